@@ -1,0 +1,89 @@
+"""Integrate the conjugate variables out for any PyMC sampler, and put them back afterwards."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pymc as pm
+import xarray as xr
+from pymc.util import get_random_generator
+
+from pymc_conjugate.errors import NotConjugateError
+from pymc_conjugate.plan import describe
+from pymc_conjugate.planning.analysis import Analysis, analyse, named_to_keep
+from pymc_conjugate.results.collapsed_model import collapsed_model
+from pymc_conjugate.results.complete import complete, stored_names
+from pymc_conjugate.results.extras import stored_draws
+from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels, as_tree, groups_of
+from pymc_conjugate.samplers.workers import Workers, default_cores
+
+
+def analyse_fully(model: Any, keep: str | Iterable[str] = ()) -> Analysis:
+    """The analysis that integrates out all it can. Raises if the model cannot be read."""
+    model = pm.modelcontext(model)
+    analysis = analyse(model, named_to_keep(model, keep), for_sampling=False)
+    if analysis.network is None:
+        reason = next(iter(analysis.reasons.values()), "it cannot be read")
+        raise NotConjugateError(f"Nothing in this model can be integrated out: {reason}.")
+    return analysis
+
+
+def collapse(model: Any = None, *, keep: str | Iterable[str] = ()) -> pm.Model:
+    """Integrate out the conjugate variables.
+
+    Parameters
+    ----------
+    model : pymc.Model, optional
+        By default, the model on the context stack. It is not changed.
+    keep : sequence of str
+        Variables to leave in the model.
+
+    Returns
+    -------
+    pymc.Model
+        A model of the other variables, whose log density is their marginal, constants included.
+        The data are fixed in it: after ``pm.set_data``, collapse again.
+    """
+    analysis = analyse_fully(model, keep)
+    return collapsed_model(analysis, analysis.parts, deterministics=True)
+
+
+def recover(
+    idata: xr.DataTree,
+    model: Any = None,
+    *,
+    keep: str | Iterable[str] = (),
+    var_names: Sequence[str] | None = None,
+    random_seed: Any = None,
+    cores: int | None = None,
+    progressbar: bool = True,
+) -> xr.DataTree:
+    """Draw the variables that :func:`collapse` integrated out, for each draw of the others.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        A fit of the collapsed model. It is not changed.
+    model : pymc.Model, optional
+        The original model. By default, the one on the context stack.
+    keep : sequence of str
+        As given to :func:`collapse`.
+    var_names, random_seed, cores, progressbar
+        As for :func:`pymc.sample`.
+
+    Returns
+    -------
+    xarray.DataTree
+        `idata` with every free variable and Deterministic, and the original model's data.
+    """
+    analysis = analyse_fully(model, keep)
+    old = idata["posterior"].to_dataset()
+    given = stored_draws(old, (factor for part in analysis.parts for factor in part.sampled))
+    names, shape = stored_names(analysis.model, var_names), (old.sizes["chain"], old.sizes["draw"])
+    with Workers(cores or default_cores(), progressbar) as workers:
+        arrays = complete(analysis, given, names, shape, workers, get_random_generator(random_seed))
+    labels = Labels(analysis.model)
+    posterior = labels.dataset(arrays, attrs=old.attrs | {"conjugate_plan": describe(analysis).to_json()})
+    posterior = posterior.assign_coords({dim: old[dim].values[: posterior.sizes[dim]] for dim in SAMPLE_DIMS})
+    return as_tree(groups_of(idata) | {"posterior": posterior} | labels.data_groups())

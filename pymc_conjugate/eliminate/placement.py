@@ -1,0 +1,157 @@
+"""Which element of which latent each row of a likelihood's parameter is, and times what."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_conjugate.errors import Declined
+from pymc_conjugate.expr import core
+from pymc_conjugate.expr.core import Array, Expr, as_expr
+from pymc_conjugate.match.linearity import describe
+from pymc_conjugate.match.product import ONE, Product, Products, join
+from pymc_conjugate.read.network import quoted
+
+
+@dataclass(frozen=True)
+class Occurrence:
+    """Each row holds element `index` of the latents laid end to end, or one minus it if `flipped`,
+    raised to `power`. Rows without a latent have the index just past the last element."""
+
+    index: Expr
+    flipped: Expr
+    power: Expr
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A parameter as `multiplier` times the occurrences of latents."""
+
+    occurrences: list[Occurrence]
+    multiplier: Product
+    exponents: dict[Expr, set[float]]
+    overlapping: bool
+    """Whether some row has more than one occurrence."""
+    scaled: bool
+    """Whether some row with a latent has a multiplier other than 1."""
+    any_flipped: bool
+    any_without: bool
+
+
+def _is_choice(node: Expr) -> bool:
+    return node.kind == "select" or (node.kind == "where" and bool(node.args[0].deps))
+
+
+def _obstacle(source: Expr, latents: frozenset[Expr]) -> Declined:
+    involved = source.deps & latents
+    shifted = source.kind in ("add", "subtract", "sum", "matmul", "linear")
+    how = "is added to other terms" if shifted else f"passes through {describe(source)}"
+    return Declined(f"it {how}", involved)
+
+
+def place(products: Products, form: Product, latents: Sequence[Expr]) -> Placement:
+    """Raises `Declined` unless the latents appear in `form` as themselves or as one minus that."""
+    wanted, count = frozenset(latents), sum(z.size for z in latents)
+    complements = {products.complement(z): z for z in latents}
+    present = [products.sources_of(atoms) for _, atoms in form.slots]
+    for slot, sources in enumerate(present):
+        for source in sources:
+            if source.deps & wanted and source not in wanted and source not in complements:
+                if _is_choice(source) and len(sources) == 1:
+                    return _place_choice(products, form, slot, source, latents)
+                raise _obstacle(source, wanted)
+    elements = dict(zip(latents, core.positions_in(latents)))
+    used = {source for sources in present for source in sources}
+    flips = [c for c in complements if c in used]
+    index_of = products.lookup([*elements.items(), *((c, elements[complements[c]]) for c in flips)], count)
+    is_flip = products.lookup([(c, True) for c in flips], False)
+    occurrences, rest = [], []
+    exponents: dict[Expr, set[float]] = {z: set() for z in latents}
+    hits = np.zeros((), dtype=np.int16)
+    for (power, atoms), sources in zip(form.slots, present):
+        here = [complements.get(source, source) for source in sources if source.deps & wanted]
+        if len(here) < len(sources):
+            rest.append((power, np.where(index_of[atoms] < count, ONE, atoms) if here else atoms))
+        if here:
+            index = np.asarray(index_of[atoms])
+            hits = hits + (index < count)
+            flipped = is_flip[atoms] if flips else False
+            occurrences.append(Occurrence(as_expr(index), as_expr(flipped), as_expr(power)))
+            for z in here:
+                exponents[z].add(power)
+    unscaled = form.coefficient == 1
+    for _, atoms in rest:
+        unscaled = unscaled & (atoms == ONE)
+    overlapping = bool((hits > 1).any())
+    return Placement(
+        occurrences if overlapping else [_merged(occurrences, count)],
+        Product(form.shape, form.coefficient, tuple(rest)),
+        exponents,
+        overlapping,
+        scaled=bool(((hits > 0) & ~unscaled).any()),
+        any_flipped=bool(flips),
+        any_without=bool((hits == 0).any()),
+    )
+
+
+def _merged(occurrences: list[Occurrence], count: int) -> Occurrence:
+    if not occurrences:
+        return Occurrence(as_expr(count), as_expr(False), as_expr(1.0))
+    merged = occurrences[0]
+    for other in occurrences[1:]:
+        here = other.index < count
+        merged = Occurrence(
+            *(core.where(here, getattr(other, f), getattr(merged, f)) for f in ("index", "flipped", "power"))
+        )
+    return merged
+
+
+def _options(node: Expr, leaves: list[Expr], latents: frozenset[Expr]) -> Expr:
+    """The positions that `node` picks among `leaves`, to which it adds what it picks from."""
+    if _is_choice(node):
+        selector = node.args[0] if node.kind == "where" else node.args[1]
+        if selector.deps & latents:
+            raise Declined("it decides which value is picked", selector.deps & latents)
+        if node.kind == "select":
+            return core.select(_options(node.args[0], leaves, latents), selector)
+        return core.where(selector, *(_options(arg, leaves, latents) for arg in node.args[1:]))
+    if node.kind == "move":
+        return core.move([_options(arg, leaves, latents) for arg in node.args], core.positions_of(node))
+    leaves.append(node)
+    return as_expr(core.positions_in(leaves)[-1])
+
+
+def _place_choice(
+    products: Products, form: Product, slot: int, source: Expr, latents: Sequence[Expr]
+) -> Placement:
+    """The latent is picked by other variables, as by a change point."""
+    power, atoms = form.slots[slot]
+    wanted = frozenset(latents)
+    others = form.slots[:slot] + form.slots[slot + 1 :]
+    tangled = any(s.deps & wanted for _, a in others for s in products.sources_of(a))
+    leaves: list[Expr] = []
+    picks: Expr = _options(source, leaves, wanted)
+    options = join([products.of(leaf) for leaf in leaves], np.arange(sum(leaf.size for leaf in leaves)))
+    raised = products.raised(options, power)
+    if tangled or raised is None or (atoms == ONE).any():
+        raise Declined(f"it is picked by {quoted(source.deps - wanted)} and also rescaled", wanted)
+    menu = place(products, raised, latents)
+    if menu.overlapping:
+        raise Declined("it multiplies another latent", wanted)
+    rows: Array = atoms - products.atoms(source).flat[0]
+    pick = picks.ravel()[rows]
+
+    def picked(entries: Expr) -> Expr:
+        same = not entries.deps and entries.size and (entries.value == entries.value.flat[0]).all()
+        return as_expr(entries.value.flat[0]) if same else core.select(core.broadcast(entries, options.shape), pick)
+
+    [entry] = menu.occurrences
+    outer = Product(form.shape, form.coefficient, others)
+    return replace(
+        menu,
+        occurrences=[Occurrence(picked(entry.index), picked(entry.flipped), picked(entry.power))],
+        multiplier=outer * products.of(picked(products.expression(menu.multiplier))),
+        scaled=menu.scaled or bool(others) or bool((form.coefficient != 1).any()),
+    )

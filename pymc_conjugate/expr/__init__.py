@@ -1,0 +1,1 @@
+"""Array expressions that run on whole batches of draws in NumPy, or convert to PyTensor."""

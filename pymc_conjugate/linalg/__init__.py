@@ -1,0 +1,1 @@
+"""Sparse least squares for many settings of a few parameters at once. Draws are the last axis."""

@@ -1,0 +1,258 @@
+"""The Gaussian integral of exp(-|A u + o|² / 2) over u, for many settings of A and o."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import scipy
+
+from pymc_conjugate.expr.classes import classify, row_of_entries
+from pymc_conjugate.expr.core import Array, as_operator, multiply_by
+from pymc_conjugate.linalg.cholesky import Cholesky, Factorisation
+from pymc_conjugate.linalg.gram import Gram
+from pymc_conjugate.match.form import OFFSET, Form
+
+_PIVOT_LOSS = 1e10  # past this, a pivot has under six good digits
+_SQUARES_LOSS = 1e6
+
+
+def evaluate(form: Form, monomials: Any, unknowns: Any) -> Any:
+    """The rows of `form`. The last row of `unknowns` multiplies the offsets."""
+    features = unknowns[form.column]
+    if form.monomial.any():
+        features = features * monomials[form.monomial]
+    return multiply_by(form.matrix, features)
+
+
+def at_setting(form: Form, monomials: Array, size: int) -> Any:
+    """The matrix [A, o] for one vector of monomials."""
+    features = np.arange(len(form.column))
+    merge = monomials[form.monomial], form.column % (size + 1), np.append(features, len(features))
+    return form.matrix @ scipy.sparse.csr_array(merge, (len(features), size + 1))
+
+
+def _decorrelating(form: Form, reference: Array, size: int) -> tuple[Any, float] | None:
+    """New unknowns, and the log determinant of the change, if the dense columns are collinear."""
+    counts = np.bincount(form.matrix.indices, minlength=len(form.column))
+    filled = np.bincount(form.column + 1, counts, size + 1)[1:] > (len(form) - size) / 4
+    columns = np.flatnonzero(filled)
+    kinds = np.unique(form.monomial[(form.column != OFFSET) & filled[form.column]]) if size else ()
+    if not 2 <= len(columns) <= min(500, len(form)) or len(kinds) > 6:
+        return None
+    design = at_setting(form, reference, size)[:, columns].toarray()
+    norms = np.sqrt(np.einsum("ij,ij->j", design, design))
+    if not (np.isfinite(norms) & (norms > 0)).all():
+        return None
+    design /= norms
+    if np.linalg.eigvalsh(design.T @ design)[0] > 1e-5:
+        return None
+    root = np.linalg.qr(design, "r")
+    if np.abs(root.diagonal()).min() < 1e-13:
+        return None
+    block = scipy.linalg.solve_triangular(root, np.eye(len(root))) / norms[:, None]
+    change = scipy.sparse.eye_array(size + 1, format="lil")
+    change[np.ix_(columns, columns)] = block
+    return change.tocsr(), float(np.log(np.abs(block.diagonal())).sum())
+
+
+class _Augmented:
+    """One setting whose normal equations cancel, solved from the design itself.
+
+    With rows scaled to unit size, [[variances, A], [Aᵀ, 0]] stays well conditioned as any
+    scale goes to zero.
+    """
+
+    def __init__(self, matrix: Any) -> None:
+        design, offset = matrix[:, :-1], matrix[:, [-1]].toarray()
+        self.weights = np.maximum(abs(design).max(axis=1).toarray().ravel(), 1e-150)
+        self.kept = np.diff(design.indptr) > 0
+        self.weights = self.weights[self.kept, None]
+        design = (design[self.kept] / self.weights).tocsr()
+        variances = self.weights.ravel() ** -2.0
+        unit = 1e3 * variances.max()  # with this, pivots come from the design where they can
+        system = scipy.sparse.block_array(
+            [[scipy.sparse.diags_array(variances / unit), design], [design.T, None]], format="csc"
+        )
+        self.lu = scipy.sparse.linalg.splu(system)
+        rows, size = design.shape
+        self.log_det = float(
+            np.log(np.abs(self.lu.U.diagonal())).sum()
+            + (rows - size) * np.log(unit)
+            - np.log(variances).sum()
+        )
+        self.mean, multipliers = self._solve(-offset[self.kept])
+        self.residuals = offset.copy()
+        self.residuals[self.kept] = -multipliers / (unit * self.weights)
+
+    def _solve(self, targets: Array) -> tuple[Array, Array]:
+        right = np.zeros((self.lu.shape[0], targets.shape[1]))
+        right[: len(targets)] = targets / self.weights
+        solution = self.lu.solve(right)
+        return solution[len(targets) :], solution[: len(targets)]
+
+    def noise(self, rng: Any, draws: int) -> Array:
+        return self._solve(rng.standard_normal((len(self.weights), draws)))[0]
+
+    def covariance_times(self, columns: Array) -> Array:
+        rows = len(self.weights)
+        right = np.concatenate([np.zeros((rows, columns.shape[1])), columns])
+        return -self.lu.solve(right)[rows:] * 1e3 * (self.weights**-2.0).max()
+
+
+@dataclass
+class Solution:
+    """log det AᵀA and each group's least sum of squares, for each setting of the monomials."""
+
+    log_det: Array
+    squares: Array
+    monomials: Array
+    factor: Factorisation
+    rescued: dict[int, _Augmented]
+
+
+class LeastSquares:
+    """The problem given by `form`, whose monomials are positions in a vector that starts with 1.
+
+    Rows and unknowns fall into independent groups, each with its own sum of squares.
+    `reference` is a typical vector of monomials, used to choose well-conditioned unknowns.
+    """
+
+    def __init__(
+        self, form: Form, reference: Array, row_group: Array, group: Array, groups: int,
+        evaluations: int, budget: float,
+    ) -> None:  # fmt: skip
+        self.size, self.given = len(group), form
+        self._group, self._row_group, self._groups = group, row_group, groups
+        self._settings = len(reference), evaluations, budget
+        self._change, self._log_change = None, 0.0
+        self.hurried = False
+        """Whether to give NaN, rather than take the slow route, where the pivots cancel."""
+        if self.size and np.ptp(group) == 0:
+            self._change, self._log_change = _decorrelating(form, reference, self.size) or (None, 0.0)
+        self._plan()
+        self._centre(reference[:, None])
+
+    def _plan(self) -> None:
+        form = self.given if self._change is None else self.given.substituted(self._change)
+        matrix, vertex, monomial = form.matrix, form.column.astype(np.intp), form.monomial
+        self.form = form
+        if self._groups > 1:  # each group has its own offset
+            vertex = vertex[matrix.indices]
+            offsets = self.size + self._row_group[row_of_entries(matrix)]
+            entries = np.where(vertex == OFFSET, offsets, vertex), monomial[matrix.indices]
+            features, members = classify(*entries)
+            vertex, monomial = (a[members] for a in entries)
+            matrix = form.with_entries(matrix.data, features, vertex, monomial).matrix
+        else:
+            vertex = np.where(vertex == OFFSET, self.size, vertex)
+        monomials, evaluations, budget = self._settings
+        self._gram = Gram(matrix, vertex, monomial, monomials, self.size)
+        self.cholesky = Cholesky(self._gram.terms, self._group, self._groups, evaluations, budget)
+        i, j, weights, terms, basis_size = self._gram.terms
+        corner = j >= self.size
+        at = j[corner] - self.size, terms[corner]
+        self._raw_squares = as_operator(
+            scipy.sparse.csr_array((np.abs(weights[corner]), at), (self._groups, basis_size))
+        )
+        self.cost = self._gram.cost + self.cholesky.cost
+        self.width = max(self._gram.width, self.cholesky.width)
+
+    def _centre(self, reference: Array) -> None:
+        """Measure the unknowns from their solution if the data are far from zero."""
+        with np.errstate(all="ignore"):
+            basis = self._gram.basis(reference)
+            factor = self.cholesky.factorise(basis)
+            raw, self.reference_loss = (self._raw_squares @ abs(basis)).sum(), factor.loss[0]
+            self.cancels = not raw < 1e4 * factor.squares.sum() + 1e-300
+            if not self.cancels or not self.size or not self.reference_loss < _PIVOT_LOSS:
+                return
+        centre = self._solve(factor, np.zeros((self.size + self._groups, 1)))[:-1, 0]
+        at = np.arange(self.size), np.full(self.size, self.size)
+        shift = scipy.sparse.csr_array((centre, at), (self.size + 1,) * 2)
+        shift = shift + scipy.sparse.eye_array(self.size + 1)
+        self._change = shift if self._change is None else self._change @ shift
+        self._plan()
+
+    def _solve(self, factor: Factorisation, noise: Any, offset: float = 1.0) -> Any:
+        return self.cholesky.solve(factor, noise, offset)[: self.size + 1]
+
+    def _by_group(self, squares: Any) -> Any:
+        rows = len(self.form)
+        parts = np.ones(rows), self._row_group, np.arange(rows + 1)
+        return multiply_by(scipy.sparse.csc_array(parts, (self._groups, rows)), squares)
+
+    def factorise(self, monomials: Array, precise: bool = False) -> Solution:
+        """With `precise`, sums of squares always come from the residuals themselves."""
+        basis = self._gram.basis(monomials)
+        factor = self.cholesky.factorise(basis)
+        solution = Solution(factor.log_det - 2 * self._log_change, factor.squares, monomials, factor, {})
+        defined = np.isfinite(basis).all(axis=0)
+        for member in np.flatnonzero(defined & ~(factor.loss < _PIVOT_LOSS)):
+            self._rescue(solution, int(member))
+        raw = self._raw_squares @ abs(basis)
+        inexact = defined & (precise | (raw > _SQUARES_LOSS * factor.squares).any(axis=0))
+        inexact[list(solution.rescued)] = False
+        members = np.flatnonzero(inexact & np.isfinite(solution.log_det))
+        step = max(1, 2**21 // (len(self.form) + 1))
+        for start in range(0, len(members), step):
+            some = members[start : start + step]
+            part = factor if len(some) == len(defined) else self.cholesky.factorise(basis[:, some])
+            mean = self._solve(part, np.zeros((self.size + self._groups, len(some))))
+            solution.squares[:, some] = self._by_group(evaluate(self.form, monomials[:, some], mean) ** 2)
+        return solution
+
+    def _rescue(self, solution: Solution, member: int) -> None:
+        if self.hurried:
+            solution.log_det[member] = np.nan
+            return
+        try:
+            augmented = _Augmented(at_setting(self.given, solution.monomials[:, member], self.size))
+        except (RuntimeError, ValueError):  # exactly singular
+            solution.log_det[member] = np.nan
+            return
+        solution.rescued[member] = augmented
+        solution.log_det[member] = augmented.log_det
+        solution.squares[:, [member]] = self._by_group(augmented.residuals**2)
+
+    def draw(self, solution: Solution, rng: Any, draws: int, offset: float = 1.0) -> Array:
+        """`offset` times the solution, plus noise of covariance (AᵀA)⁻¹ if `rng` is given.
+
+        The result has a last row equal to `offset`, as `evaluate` expects.
+        """
+        shape = self.size + self._groups, draws
+        x = self._solve(solution.factor, np.zeros(shape) if rng is None else rng.standard_normal(shape), offset)
+        if self._change is not None:
+            x = self._change @ x
+        shared = len(solution.log_det) == 1
+        for member, augmented in solution.rescued.items():
+            noise = 0.0 if rng is None else augmented.noise(rng, draws if shared else 1)
+            x[:-1, slice(None) if shared else [member]] = offset * augmented.mean + noise
+        return x
+
+    def covariance(self, solution: Solution, member: int, rows: Any, a: Array, b: Array) -> Array:
+        """Entries (a, b) of rows (AᵀA)⁻¹ rowsᵀ."""
+        if member in solution.rescued:
+            product = solution.rescued[member].covariance_times(rows.T.toarray())
+            return np.asarray((rows[a] * product.T[b]).sum(axis=1))
+        if self._change is not None:
+            rows = rows @ self._change[:-1, :-1]
+        sparse, dense = self.cholesky.whiten(solution.factor, member, rows)
+        if len(a) > 8 * len(dense):
+            return ((sparse @ sparse.T).toarray() + dense @ dense.T)[a, b]
+        within = (sparse[a] * sparse[b]).sum(axis=1) if sparse.nnz else 0.0
+        return within + np.einsum("ij,ij->i", dense[a], dense[b])
+
+    def symbolic(self, monomials: Any, precise: bool) -> tuple[Any, Any, Any]:
+        """log det, the sums of squares and the residuals, as PyTensor graphs."""
+        factor = self.cholesky.factorise(self._gram.basis(monomials))
+        mean = self._solve(factor, pt.zeros((self.size + self._groups, 1)))
+        residuals = evaluate(self.form, monomials, mean)
+        squares = factor.squares
+        if precise or self.cancels:  # at the least value, the solution's own gradient is nil
+            fixed = evaluate(self.form, monomials, pytensor.gradient.disconnected_grad(mean))
+            squares = self._by_group(fixed**2)
+        return factor.log_det - 2 * self._log_change, squares, residuals

@@ -1,0 +1,124 @@
+"""A tensor that is affine in a vector of unknowns, with coefficients that may vary."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from pymc_conjugate.errors import Declined
+from pymc_conjugate.expr.classes import classify, rank_in_group, row_of_entries
+from pymc_conjugate.expr.core import Array
+
+OFFSET = -1
+"""The column of the terms that involve no unknown."""
+MOST_ENTRIES = 250_000_000
+
+
+def _guard(entries: float) -> None:
+    if entries > MOST_ENTRIES:
+        raise Declined(f"its design would have {entries:.1e} entries")
+
+
+@dataclass(frozen=True)
+class Form:
+    """Row r is the sum over features f of ``matrix[r, f] * monomial[f] * unknown[column[f]]``.
+
+    The matrix is constant. All that varies is in the monomials, of which there are usually few.
+    """
+
+    matrix: Any
+    column: Array
+    monomial: Array
+
+    @classmethod
+    def one_per_row(cls, weights: Array, features: Array, column: Array, monomial: Array) -> Form:
+        kept = weights != 0
+        pointers = np.concatenate([[0], np.cumsum(kept)])
+        parts = weights[kept], features[kept], pointers
+        return cls(scipy.sparse.csr_array(parts, (len(weights), len(column))), column, monomial)
+
+    def __len__(self) -> int:
+        return self.matrix.shape[0]
+
+    def with_entries(self, data: Array, features: Array, column: Array, monomial: Array) -> Form:
+        """The same rows and pattern, with other entries."""
+        parts = data, features, self.matrix.indptr
+        return Form(scipy.sparse.csr_array(parts, (len(self), len(column))), column, monomial)
+
+    def pruned(self) -> Form:
+        """Without the features that no row uses."""
+        features, members = classify(self.matrix.indices)
+        used = self.matrix.indices[members]
+        return self.with_entries(self.matrix.data, features, self.column[used], self.monomial[used])
+
+    def take(self, rows: Array) -> Form:
+        _guard(np.diff(self.matrix.indptr)[rows].sum())
+        taken = replace(self, matrix=self.matrix[rows])
+        return taken.pruned() if taken.matrix.nnz < len(self.column) else taken
+
+    def left_multiplied(self, operator: Any) -> Form:
+        _guard(min(np.diff(self.matrix.indptr)[operator.indices].sum(), operator.shape[0] * len(self.column)))
+        return replace(self, matrix=operator @ self.matrix)
+
+    def scaled(self, weights: Array) -> Form:
+        """Each row times a constant. A zero weight removes the row's terms."""
+        if weights.size == 1 and weights.item() == 1:
+            return self
+        matrix = self.matrix.copy()
+        matrix.data *= weights.item() if weights.size == 1 else np.repeat(weights, np.diff(matrix.indptr))
+        matrix.eliminate_zeros()
+        return replace(self, matrix=matrix)
+
+    def __add__(self, other: Form) -> Form:
+        a, b = _on_common_features([self, other])
+        return replace(a, matrix=a.matrix + b.matrix)
+
+    def substituted(self, change: Any) -> Form:
+        """The form in new unknowns v, where the old ones are ``change @ v``.
+
+        The last row and column of `change` stand for the offset.
+        """
+        last = change.shape[1] - 1
+        terms = change[self.column]
+        old = row_of_entries(terms)
+        features, members = classify(terms.indices, self.monomial[old])
+        column = np.where(terms.indices[members] == last, OFFSET, terms.indices[members])
+        mapping = scipy.sparse.csr_array((terms.data, features, terms.indptr), (len(self.column), len(members)))
+        return Form(self.matrix @ mapping, column, self.monomial[old[members]])
+
+    def cumulative(self, length: int) -> Form:
+        """Running sums within consecutive groups of `length` rows, at the cost of the result."""
+        entries = self.matrix.tocsc()
+        row, feature = entries.indices, np.repeat(np.arange(len(self.column)), np.diff(entries.indptr))
+        run = classify(feature, row // length)[0]
+        sums = pd.Series(entries.data).groupby(run).cumsum().to_numpy()
+        continues = np.append(run[1:] == run[:-1], False)
+        ends = np.where(continues, np.append(row[1:], 0), (row // length + 1) * length)
+        spans = np.where(np.abs(sums) > 1e-14 * np.abs(entries.data), ends - row, 0)
+        _guard(spans.sum())
+        at = np.repeat(row, spans) + rank_in_group(spans), np.repeat(feature, spans)
+        return replace(self, matrix=scipy.sparse.csr_array((np.repeat(sums, spans), at), self.matrix.shape))
+
+
+def _on_common_features(forms: Sequence[Form]) -> list[Form]:
+    column = np.concatenate([form.column for form in forms])
+    monomial = np.concatenate([form.monomial for form in forms])
+    features, members = classify(column, monomial)
+    _guard(5 * len(members))
+    column, monomial = column[members], monomial[members]
+    renumbered = np.split(features, np.cumsum([len(form.column) for form in forms])[:-1])
+    return [
+        form.with_entries(form.matrix.data, new[form.matrix.indices], column, monomial)
+        for form, new in zip(forms, renumbered)
+    ]
+
+
+def stack(forms: Sequence[Form]) -> Form:
+    """The rows of several forms. Equal features merge, also within a single form."""
+    forms = _on_common_features(forms)
+    return replace(forms[0], matrix=scipy.sparse.vstack([form.matrix for form in forms], "csr"))

@@ -1,0 +1,67 @@
+"""Products of atoms, identified by a hash so that equal ones merge however they arose."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from pymc_conjugate.expr.classes import rank_in_group
+from pymc_conjugate.expr.core import Array, Expr
+from pymc_conjugate.match.product import ONE, Products, Slot
+
+UNIT = np.uint64(0)
+"""The empty product."""
+
+
+def _hash(power: float, atoms: Array) -> Array:
+    """Additive in the power where that is a multiple of 1/4, so that x / x comes to nothing."""
+    keys = atoms.astype(np.uint64)
+    if (4 * power) % 1:
+        hashes = pd.util.hash_array(keys ^ np.float64(power).view(np.uint64))
+    else:
+        hashes = pd.util.hash_array(keys) * np.int64(4 * power).astype(np.uint64)
+    return np.where(atoms == ONE, UNIT, hashes)
+
+
+class Monomials:
+    """Remembers how each monomial was made, as an earlier one times a power of an atom."""
+
+    def __init__(self, products: Products) -> None:
+        self.products = products
+        root = np.array([UNIT])
+        self._history = [(root, root, np.array([ONE]), np.zeros(1))]
+
+    def times(self, monomials: Array, slots: Sequence[Slot]) -> Array:
+        for power, atoms in slots:
+            result = monomials + _hash(power, atoms)
+            self._history.append((result, monomials, atoms, np.full(len(atoms), power)))
+            monomials = result
+        return monomials
+
+    def exponents(self, monomials: Array) -> Any:
+        """A sparse matrix of the power of each atom in each of `monomials`."""
+        made, parent, atom, power = map(np.concatenate, zip(*self._history))
+        known, first = np.unique(made, return_index=True)
+        rows, entries = np.arange(len(monomials)), [(np.zeros(0, int),) * 3]
+        shape = len(monomials), self.products.atom_count
+        while (going := monomials != UNIT).any():
+            rows, step = rows[going], first[np.searchsorted(known, monomials[going])]
+            entries.append((power[step], rows, atom[step]))
+            monomials = parent[step]
+        powers, rows, atoms = map(np.concatenate, zip(*entries))
+        matrix = scipy.sparse.csr_array((powers * 1.0, (rows, atoms)), shape)
+        matrix.eliminate_zeros()
+        return matrix
+
+    def evaluate(self, exponents: Any) -> Expr:
+        """The vector of the monomials whose powers are the rows of `exponents`."""
+        counts = np.diff(exponents.indptr)
+        at = rank_in_group(counts), np.repeat(np.arange(len(counts)), counts)
+        atoms = np.full((max(counts.max(initial=0), 1), len(counts)), ONE)
+        powers = np.ones(atoms.shape)
+        atoms[at], powers[at] = exponents.indices, exponents.data
+        return self.products.evaluate(list(zip(powers, atoms)))

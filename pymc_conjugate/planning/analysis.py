@@ -1,0 +1,160 @@
+"""From a model to checked parts, leaving to MCMC whatever any stage declines."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.errors import ConjugacyCheckWarning, Declined, InvalidModelError
+from pymc_conjugate.expr.core import Expr
+from pymc_conjugate.match.product import Products
+from pymc_conjugate.planning.choose import Chooser
+from pymc_conjugate.planning.methods import choose_method
+from pymc_conjugate.planning.structure import Structure, connected, new_products, variables_of
+from pymc_conjugate.planning.verify import discrepancy
+from pymc_conjugate.read.checks import check_inputs
+from pymc_conjugate.read.network import Factor, Network, quoted
+
+
+@dataclass
+class Analysis:
+    """How a model will be fitted. `network` is None if the model could not be read.
+
+    `reasons` says, by name, why a variable that has a conjugate prior was left to MCMC.
+    """
+
+    model: Any
+    network: Any = None
+    parts: list[Part] = field(default_factory=list)
+    barren: list[Factor] = field(default_factory=list)
+    reasons: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def gains(self) -> bool:
+        """Whether this library has anything to add to `pm.sample`."""
+        if self.network is None:
+            return False
+        return any(part.eliminated for part in self.parts) or not any(part.sampled for part in self.parts)
+
+
+def _split(structure: Structure, chooser: Chooser) -> list[Part]:
+    families, messages = chooser.choose()
+    owner = structure.network.owner
+    links = [[f, *(owner[v] for v in variables_of(f))] for f in structure.factors]
+    links += [message.factors for message in messages]
+    parts = [Part(chooser.products, factors) for factors in connected(structure.factors, links)]
+    home = {factor: part for part in parts for factor in part.factors}
+    for message in messages:
+        home[message.factors[0]].messages.append(message)
+    for factor, family in families.items():
+        home[factor].families[factor] = family
+    for part in parts:
+        gone = set(part.eliminated)
+        part.sampled = [f for f in part.factors if f.free and f.value not in gone]
+    return parts
+
+
+def _require_defined(part: Part) -> None:
+    """Each closed form must exist: surely if it is fixed, and else at some typical point."""
+    for block in part.blocks:
+        block.require_identified()
+    for update in part.updates:
+        ratio = update.log_ratio
+        if np.isfinite(ratio.value):
+            continue
+        if not update.family.proper and not ratio.deps and update.family.natural:
+            raise InvalidModelError(
+                f"The posterior is improper: the data are too few for the flat prior of "
+                f"'{update.factor.name}'. Use a proper prior."
+            )
+        if not ratio.deps or np.isnan(ratio.value):
+            raise Declined("its closed form does not hold for these data", [update.variable])
+
+
+def _require_children(structure: Structure) -> None:
+    for factor in structure.free:
+        if factor.dist.key is pm.HalfFlat and factor.keeps_support and not structure.children[factor.value]:
+            raise InvalidModelError(
+                f"The posterior is improper: no data depend on '{factor.name}', whose prior is flat."
+            )
+
+
+def _settle(part: Part, for_sampling: bool) -> None:
+    try:
+        _require_defined(part)
+        part.method = choose_method(part) if for_sampling else "pymc" if part.sampled else "exact"
+        gap = discrepancy(part) if part.eliminated else None
+    except Declined as refusal:
+        raise Declined(str(refusal), refusal.variables or part.eliminated) from None
+    if gap is not None:
+        warnings.warn(
+            f"The closed form for {quoted(part.eliminated)} differs from the model's own log density "
+            f"by {gap:.3g}, so it is not used. Unless a rule of your own is at fault, please report this.",
+            ConjugacyCheckWarning,
+            stacklevel=5,
+        )
+        raise Declined("its closed form failed the check against the model's log density", part.eliminated)
+
+
+def _plan(analysis: Analysis, kept: dict[Expr, str], products: Products, for_sampling: bool) -> None:
+    settled: dict[tuple[Any, ...], Part] = {}
+    while True:
+        structure = Structure(analysis.network, kept)
+        _require_children(structure)
+        chooser, refusals = Chooser(structure, products, kept), []
+        try:
+            parts = _split(structure, chooser)
+        except Declined as refusal:
+            parts, refusals = [], [refusal]
+        for i, part in enumerate(parts):
+            key = (*part.factors, *part.eliminated)
+            try:
+                if key not in settled:
+                    _settle(part, for_sampling)
+                parts[i] = settled.setdefault(key, part)
+            except Declined as refusal:
+                refusals.append(refusal)
+        if not refusals:
+            analysis.parts, analysis.barren = parts, structure.barren
+            analysis.reasons = {x.info: reason for x, reason in (chooser.reasons | kept).items()}
+            return
+        new = {x: str(refusal) for refusal in refusals for x in refusal.variables if x not in kept}
+        if not new:
+            raise refusals[0]
+        kept = kept | new
+
+
+def named_to_keep(model: Any, keep: str | Iterable[Any]) -> dict[str, str]:
+    names = [getattr(item, "name", item) for item in ([keep] if isinstance(keep, str) else keep)]
+    free = [rv.name for rv in model.free_RVs]
+    for name in names:
+        if name not in free:
+            raise ValueError(f"`keep` names '{name}', which is not a free variable. Those are: {', '.join(free)}.")
+    return dict.fromkeys(names, "it is named in `keep`")
+
+
+def analyse(model: Any, keep: Mapping[str, str] | None = None, for_sampling: bool = True) -> Analysis:
+    """`keep` gives variables that must be left to MCMC, with the reason.
+
+    Unless `for_sampling`, everything that can be integrated out is, whatever the cost.
+    """
+    try:
+        network = Network(model)
+        for factor in network.factors.values():
+            check_inputs(factor)
+        analysis = Analysis(model, network)
+        kept = {network.factors[name].value: reason for name, reason in (keep or {}).items()}
+        _plan(analysis, kept, new_products(network), for_sampling)
+    except (InvalidModelError, ConjugacyCheckWarning):
+        raise
+    except Exception as error:  # whatever PyMC can fit must still be fitted
+        if __import__("os").environ.get("PMC_DEBUG") and not isinstance(error, Declined): raise
+        reason = str(error) if isinstance(error, Declined) else f"the model could not be analysed ({error!r})"
+        return Analysis(model, reasons={rv.name: reason for rv in model.free_RVs})
+    return analysis

@@ -1,0 +1,78 @@
+"""Choose each part's sampler, from estimates of the work in nanoseconds."""
+
+from __future__ import annotations
+
+from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.errors import Declined
+from pymc_conjugate.expr.program import Program
+from pymc_conjugate.linalg.cholesky import TooExpensive
+from pymc_conjugate.samplers.enumeration import state_count
+from pymc_conjugate.samplers.gibbs import sweep_plan
+
+MOST_DIMENSIONS = 16
+_BATCHED_EVALUATIONS = 10_000
+_NUTS_GRADIENTS = 150_000
+_COMPILE = 3e9
+_SLOW_FACTORISATION = 8e5
+
+DESCRIPTIONS = {
+    "enumeration": "enumeration",
+    "independence": "batched independence Metropolis-Hastings",
+    "gibbs": "collapsed Gibbs sampling",
+    "pymc": "PyMC's samplers",
+}
+
+
+def _is_smooth(part: Part) -> bool:
+    """Whether the unconstrained density is proper: a circular variable's repeats for ever."""
+    return all(
+        f.value.dtype.kind == "f" and getattr(f.transform, "name", None) != "circular" for f in part.sampled
+    )
+
+
+def _needs_gibbs(part: Part) -> bool:
+    if len(part.messages) != 1 or len(part.blocks) != 1 or part.families or not part.blocks[0].varies:
+        return False
+    try:
+        part.blocks[0].solver(_SLOW_FACTORISATION + 100 * part.blocks[0].rows.size)
+    except TooExpensive:
+        return sweep_plan(part.blocks[0]) is not None
+    return False
+
+
+def _require_gain(part: Part, cost: float, original: float) -> None:
+    """Decline to collapse where NUTS on the original model should give more per second."""
+    left = sum(f.size for f in part.sampled)
+    whole = left + sum(x.size for x in part.eliminated)
+    solvers = [block.solver().cholesky for block in part.blocks if block.variables and block.varies]
+    compiling = _COMPILE * (1.05 + sum(0.3 * len(c.rounds) + (len(c.tail) > 0) for c in solvers))
+    # Fewer dimensions mean fewer steps for each effective draw.
+    collapsed = (compiling + _NUTS_GRADIENTS * (2 * cost + 20 * left)) * (left / whole) ** 0.5
+    plain = _COMPILE + _NUTS_GRADIENTS * (original + 20 * whole)
+    if collapsed > plain:
+        raise Declined(
+            f"it is conjugate, but with {left} other dimensions left to PyMC, integrating it out "
+            f"is estimated to cost {collapsed / plain:.1f} times as much per effective draw",
+            part.eliminated,
+        )
+
+
+def choose_method(part: Part) -> str:
+    """Raises `Declined` if the part is better left as it was."""
+    if not part.sampled:
+        return "exact"
+    few = _is_smooth(part) and sum(f.size for f in part.sampled) <= 2 * MOST_DIMENSIONS
+    few = few and 0 < sum(f.unconstrained.free.size for f in part.sampled) <= MOST_DIMENSIONS
+    if few and _needs_gibbs(part):
+        return "gibbs"
+    cost = Program([part.log_marginal + part.log_rest]).cost
+    if state_count(part) <= 2e6 and state_count(part) * cost < 10 * _COMPILE:
+        return "enumeration"
+    if few and _BATCHED_EVALUATIONS * cost < _COMPILE:
+        return "independence"
+    original = Program([f.logp for f in part.factors]).cost
+    if few and part.eliminated and _BATCHED_EVALUATIONS * cost < _COMPILE + _NUTS_GRADIENTS * original:
+        return "independence"
+    if part.eliminated:
+        _require_gain(part, cost, original)
+    return "pymc"

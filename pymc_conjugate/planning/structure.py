@@ -1,0 +1,110 @@
+"""What the graph alone shows: who depends on whom, and what has no bearing on the data."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+import pymc as pm
+from pytensor.graph.traversal import ancestors
+
+from pymc_conjugate.expr.core import Expr
+from pymc_conjugate.match.product import Products
+from pymc_conjugate.read.distributions import is_random
+from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.rules.base import is_within
+from pymc_conjugate.rules.gaussian import Gaussian, as_gaussian
+
+_IN_UNIT = (pm.Beta, pm.Kumaraswamy, pm.LogitNormal, pm.Dirichlet, pm.StickBreakingWeights)
+_POSITIVE = (
+    pm.Gamma, pm.InverseGamma, pm.Exponential, pm.HalfCauchy, pm.HalfStudentT, pm.HalfFlat,
+    pm.HalfNormal, pm.LogNormal, pm.Weibull, pm.Pareto, pm.Rice,
+)  # fmt: skip
+# These have no normalised density, or no way to draw from it.
+_UNDRAWABLE = ("FlatRV", "HalfFlatRV", "ICARRV", "CARRV", "InterpolatedRV", "PartialObservedRV")
+
+
+def _bounds(factor: Factor) -> tuple[bool, bool]:
+    """Whether the variable is above 0, and whether it is also below 1."""
+    key, params = factor.dist.key, factor.dist.params
+    base = key[1] if isinstance(key, tuple) and key[0] is pm.Truncated else key
+    positive, below_one = base in _POSITIVE or base in _IN_UNIT, base in _IN_UNIT
+    if factor.value.dtype.kind == "f" and (key in (pm.Uniform, pm.TruncatedNormal) or base is not key):
+        positive |= is_within(params[-2], 0, np.inf)
+        below_one |= is_within(params[-1], -np.inf, 1)
+    return positive, positive and below_one
+
+
+def new_products(network: Network) -> Products:
+    bounds = {factor.value: _bounds(factor) for factor in network.free}
+    return Products(*([v for v in bounds if bounds[v][i]] for i in (0, 1)))
+
+
+def connected[Item: Hashable](items: Sequence[Item], links: Iterable[Iterable[Item]]) -> list[list[Item]]:
+    """Split `items` into the groups that `links` join, keeping their order."""
+    leader = {item: item for item in items}
+
+    def find(item: Item) -> Item:
+        while leader[item] is not item:
+            leader[item], item = leader[leader[item]], leader[item]
+        return item
+
+    for link in links:
+        heads = [find(item) for item in link if item in leader]
+        for head in heads[1:]:
+            leader[find(head)] = find(heads[0])
+    groups: dict[Item, list[Item]] = {}
+    for item in items:
+        groups.setdefault(find(item), []).append(item)
+    return list(groups.values())
+
+
+def variables_of(factor: Factor) -> frozenset[Expr]:
+    return factor.parents | {factor.value} if factor.free else factor.parents
+
+
+def _is_drawable(factor: Factor) -> bool:
+    """Whether the factor is one of PyMC's own normalised distributions, unrestricted."""
+    registered = factor.network.registered
+    ops = [v.owner.op for v in ancestors([factor.rv], blockers=registered - {factor.rv})
+           if is_random(v) and (v is factor.rv or v not in registered)]  # fmt: skip
+    builtin = all(type(op).__module__.startswith(("pymc.distributions", "pytensor.")) for op in ops)
+    return builtin and not any(type(op).__name__ in _UNDRAWABLE for op in ops) and factor.keeps_support
+
+
+class Structure:
+    """A network without its `barren` variables, which no data or Potential depend on."""
+
+    def __init__(self, network: Network, kept: Collection[Expr]) -> None:
+        self.network = network
+        needed: set[Expr] = set()
+        self.barren: list[Factor] = []
+        self.factors: list[Factor] = []
+        for factor in reversed(network.factors.values()):
+            spare = factor.free and factor.value not in needed and factor.value not in kept
+            if spare and _is_drawable(factor):
+                self.barren.insert(0, factor)
+            else:
+                self.factors.insert(0, factor)
+                needed |= factor.parents
+        self.free = [factor for factor in self.factors if factor.free]
+        self.children: dict[Expr, list[Factor]] = {factor.value: [] for factor in self.free}
+        for factor in self.factors:
+            for parent in factor.parents:
+                self.children[parent].append(factor)
+        self._gaussians: dict[Factor, Gaussian | None] = {}
+
+    def gaussian(self, factor: Factor) -> Gaussian | None:
+        if factor not in self._gaussians:
+            self._gaussians[factor] = as_gaussian(factor.value, factor.dist)
+        return self._gaussians[factor]
+
+    def gaussians(self, factors: Iterable[Factor]) -> dict[Factor, Gaussian]:
+        """The readings of Gaussian `factors`, each once and in the model's order."""
+        order = sorted(set(factors), key=self._position.__getitem__)
+        return {f: g for f in order if (g := self.gaussian(f)) is not None}
+
+    @cached_property
+    def _position(self) -> dict[Factor, int]:
+        return {factor: i for i, factor in enumerate(self.factors)}

@@ -1,0 +1,117 @@
+"""Refuse data and parameters that define no posterior."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pymc as pm
+
+from pymc_conjugate.errors import InvalidModelError
+from pymc_conjugate.expr.core import Array, Expr, as_expr, constant, nodes
+from pymc_conjugate.read.distributions import BOUND, MATRIX, NON_NEGATIVE, POSITIVE, REAL, Dist, Domain
+from pymc_conjugate.read.network import Factor
+
+
+class Requirement(NamedTuple):
+    """Where `subject` is outside `domain`, the factor's density is zero."""
+
+    what: str
+    domain: Domain
+    subject: Expr
+
+
+def first_position(bad: Array) -> str:
+    return f" at position {np.argwhere(bad)[0].tolist()}" if bad.size > 1 else ""
+
+
+def _parameter_requirements(dist: Dist, skip: int | None = None) -> Iterator[Requirement]:
+    for inner in dist.inner:
+        yield from _parameter_requirements(inner)
+    if dist.spec is None:
+        return
+    for i, ((name, domain), param) in enumerate(zip(dist.spec.parameters.items(), dist.params)):
+        if i != skip:
+            yield Requirement(f"parameter {name}", domain, param)
+    bounded = dist.key in (pm.Uniform, pm.TruncatedNormal) or isinstance(dist.key, tuple)
+    if bounded and skip != len(dist.params) - 1:
+        width = Domain("positive", lambda x: x > 0)
+        yield Requirement("distance between the bounds", width, dist.params[-1] * 1.0 - dist.params[-2])
+    if dist.key is pm.Wishart:
+        least = dist.params[1].shape[-1] - 1
+        yield Requirement("parameter nu", Domain(f"above {least}", lambda nu: nu > least), dist.params[0])
+
+
+def _in_support(factor: Factor, unknown: list[bool]) -> Expr:
+    """Whether the value is possible for some setting of the `unknown` parameters."""
+    spec = factor.dist.spec
+    if spec is None:
+        return as_expr(True)
+    permissive = {"lower": -np.inf, "lower bound": -np.inf, "m": 0.0}
+    params = [
+        constant(np.broadcast_to(permissive.get(name, np.inf), p.shape)) if open_ else p
+        for name, p, open_ in zip(spec.parameters, factor.dist.params, unknown)
+    ]
+    if factor.dist.key is pm.Multinomial and unknown[0]:
+        params[0] = factor.value.sum(-1)
+    return as_expr(spec.support.contains(factor.value, *params))
+
+
+def conditions(
+    factor: Factor, is_positive: Callable[[Expr], bool], skip: int | None = None, support: bool = True
+) -> list[Expr]:
+    """What PyMC demands of the variables in a factor, apart from parameter number `skip`.
+
+    Demands that structure meets, or whose breach makes any formula NaN, are left out.
+    """
+    found = [
+        domain.contains(subject)
+        for _, domain, subject in _parameter_requirements(factor.dist, skip)
+        if subject.deps
+        and domain not in (REAL, BOUND, MATRIX)
+        and not (domain in (POSITIVE, NON_NEGATIVE) and is_positive(subject))
+    ]
+    params = factor.dist.params
+    if support and (factor.value.deps or any(p.deps for i, p in enumerate(params) if i != skip)):
+        found.append(_in_support(factor, [i == skip for i in range(len(params))]))
+    return [condition for condition in found if condition.deps]
+
+
+def refuse(factor: Factor, what: str, text: str, values: Array, bad: Array) -> None:
+    """Raise if anything is `bad`, naming the first such value."""
+    if bad.any():
+        shown = np.ndim(values) <= bad.ndim
+        found = f"is {np.broadcast_to(values, bad.shape)[bad][0]}" if shown else "is invalid"
+        raise InvalidModelError(
+            f"The {what} of '{factor.name}'{first_position(bad)} {found}, but must be {text}."
+        )
+
+
+def _check_covariates(factor: Factor) -> None:
+    """Trace a parameter that is not finite back to the data that make it so."""
+    for i, param in enumerate(factor.dist.params):
+        if not param.deps or np.isfinite(param.value).all():
+            continue
+        if np.isfinite(factor.logp.value).all():  # an infinite bound, or a branch not taken
+            return
+        for node in nodes([param]):
+            if not node.deps and isinstance(node.value, np.ndarray) and node.ndim:
+                values = np.squeeze(node.value)
+                name = getattr(node.info, "name", None)
+                source = f"data '{name}'" if name else "covariate"
+                what = f"{source} in parameter {factor.dist.parameter_name(i)}"
+                if node.size > 1 or np.isnan(values).any():
+                    refuse(factor, what, "finite", values, ~np.isfinite(values))
+
+
+def check_inputs(factor: Factor) -> None:
+    """Raise if the factor's density is zero or undefined whatever the free variables are."""
+    for what, domain, subject in _parameter_requirements(factor.dist):
+        if not subject.deps:
+            refuse(factor, what, domain.text, subject.value, ~domain.contains(subject).value)
+    _check_covariates(factor)
+    if factor.dist.spec is not None and not factor.value.deps:
+        holds = _in_support(factor, [bool(param.deps) for param in factor.dist.params])
+        text = factor.dist.spec.support.text
+        refuse(factor, "observed value", text, factor.value.value, ~holds.value)

@@ -1,0 +1,200 @@
+"""A model as a network of factors: one for each random variable and each Potential."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.distribution import PartialObservedRV
+from pytensor.graph.traversal import ancestors
+
+from pymc_conjugate.errors import Declined, InvalidModelError
+from pymc_conjugate.expr import core
+from pymc_conjugate.expr.core import RANDOMNESS, Array, Expr, Point
+from pymc_conjugate.expr.program import Program
+from pymc_conjugate.read import density
+from pymc_conjugate.read.dims import without_xtensors
+from pymc_conjugate.read.distributions import Dist, keeps_support, read_dist
+from pymc_conjugate.read.trace import IndexOutOfRange, Scope, as_array, trace
+
+POTENTIAL = "Potential"
+
+
+@dataclass(eq=False)
+class Factor:
+    """One term of the model's log density.
+
+    `value` is the variable itself if it is free, the data if it is observed, and the
+    expression if it is a Potential.
+    """
+
+    name: str
+    rv: Any = field(repr=False)
+    dist: Dist = field(repr=False)
+    value: Expr = field(repr=False)
+    network: Network = field(repr=False)
+    free: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.value.size
+
+    @property
+    def is_potential(self) -> bool:
+        return self.dist.name is POTENTIAL
+
+    @property
+    def transform(self) -> Any:
+        return self.network.model.rvs_to_transforms.get(self.rv)
+
+    @cached_property
+    def keeps_support(self) -> bool:
+        return keeps_support(self.rv, self.transform)
+
+    @cached_property
+    def unconstrained(self) -> density.Unconstrained:
+        return density.unconstrain(self.rv, self.value, self.transform, self.network.scope)
+
+    @cached_property
+    def logp(self) -> Expr:
+        """The elementwise log density, exactly as PyMC defines it."""
+        if self.is_potential:
+            return self.value
+        if self.dist.key is pm.Flat:
+            return core.broadcast(0.0, self.value.shape)
+        return density.log_density(self.rv, self.value, self.network.scope, self.network.registered)
+
+    @cached_property
+    def forward_draw(self) -> Expr:
+        return density.forward_draw(self.rv, self.network.scope)
+
+    @cached_property
+    def parents(self) -> frozenset[Expr]:
+        """The other free variables that this term depends on."""
+        dists = [self.dist, *self.dist.inner]
+        if all(dist.spec is not None for dist in dists):
+            exprs = [self.value, *(param for dist in dists for param in dist.params)]
+        else:
+            exprs = [self.logp]
+        if self.free and not self.keeps_support:
+            exprs.append(self.unconstrained.constrained)
+        found = frozenset().union(*(expr.deps for expr in exprs))
+        if RANDOMNESS in found:
+            raise Declined(f"the density of '{self.name}' is itself random, as with a Minibatch")
+        return frozenset(v for v in found if v in self.network.owner and v is not self.value)
+
+
+def quoted(variables: Iterable[Expr]) -> str:
+    """The names of variables, for a message."""
+    names = [f"'{v.info}'" for v in sorted(variables, key=lambda v: v.order)]
+    return ", ".join(names if len(names) < 7 else [*names[:5], f"and {len(names) - 5} more"])
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except IndexOutOfRange as error:
+        raise InvalidModelError(f"In '{name}': {error}.") from None
+
+
+class Network:
+    """The factors of `model`, parents first.
+
+    `data` gives other values for observed variables and `pm.Data` containers, by name.
+    """
+
+    def __init__(self, model: Any, data: Mapping[str, Array] | None = None) -> None:
+        self.source = model
+        self.model = model = without_xtensors(model)
+        self._data = {name: core.constant(as_array(x)) for name, x in (data or {}).items()}
+        self.scope: Scope = {v: self._data[v.name] for v in model.data_vars if v.name in self._data}
+        self.registered = set(model.basic_RVs)
+        self.owner: dict[Expr, Factor] = {}
+        self.factors: dict[str, Factor] = {}
+        free = set(model.free_RVs)
+        for rv in self._parents_first():
+            with _blaming(rv.name):
+                self.factors[rv.name] = self._read(rv, rv in free)
+        for potential in model.potentials:
+            value = self.expression(potential.name)
+            factor = Factor(potential.name, potential, Dist(None, POTENTIAL), value, self)
+            self.factors[potential.name] = factor
+        self.free = [self.factors[rv.name] for rv in model.free_RVs]
+        self.observed = [self.factors[rv.name] for rv in model.observed_RVs]
+
+    def expression(self, name: str) -> Expr:
+        """A named variable of the model, such as a Deterministic."""
+        with _blaming(name):
+            return trace([self.model.named_vars[name]], self.scope)[0]
+
+    def nearby(self, variables: Iterable[Expr], rng: Any, draws: int) -> Point:
+        """Points around the reference point, within the support of each of `variables`."""
+        ordered = sorted(variables, key=lambda v: v.order)
+        maps = {v: self.owner[v].unconstrained for v in ordered if v.dtype.kind == "f"}
+        program = Program(ordered, {v: m.constrained for v, m in maps.items()})
+        point = {v: np.broadcast_to(v.value, (draws, *v.shape)) for v in program.inputs}
+        for free in (m.free for m in maps.values()):
+            point[free] = free.value + rng.uniform(-0.5, 0.5, (draws, *free.shape))
+        return dict(zip(ordered, program(point, draws)))
+
+    def _parents_first(self) -> list[Any]:
+        # A model names each variable after its parents, except where it was rebuilt from a graph.
+        order: dict[Any, None] = {}
+        named = [v for v in self.model.named_vars.values() if v in self.registered]
+        stack = named[::-1]
+        while stack:
+            rv = stack[-1]
+            above = ancestors(rv.owner.inputs, blockers=self.registered) if rv not in order else ()
+            missing = [v for v in above if v in self.registered and v not in order]
+            if isinstance(rv.owner.op, PartialObservedRV) and rv.index == 0:
+                missing += [v for v in rv.owner.outputs[1:] if v not in order]
+            if missing:
+                stack.extend(missing)
+            else:
+                order[stack.pop()] = None
+        return list(order)
+
+    def _read(self, rv: Any, free: bool) -> Factor:
+        if isinstance(rv.owner.op, PartialObservedRV):
+            return self._read_partly_observed(rv, free)
+        dist = read_dist(rv, self.scope)
+        if free:
+            return self._free(rv, dist, density.support_point(rv, self.scope))
+        value = self._data.get(rv.name)
+        if value is None:
+            [value] = trace([self.model.rvs_to_values[rv]], self.scope)
+        if value.deps:
+            raise Declined(f"the data of '{rv.name}' are random, as with a Minibatch")
+        self.scope[rv] = value
+        return Factor(rv.name, rv, dist, value, self)
+
+    def _free(self, rv: Any, dist: Dist, start: Array) -> Factor:
+        initval = self.model.rvs_to_initial_values.get(rv)
+        if isinstance(initval, np.ndarray | np.generic | int | float | list):
+            start = np.array(np.broadcast_to(initval, start.shape), start.dtype)
+        value = self.scope[rv] = core.variable(rv.name, start)
+        self.owner[value] = Factor(rv.name, rv, dist, value, self, free=True)
+        return self.owner[value]
+
+    def _read_partly_observed(self, rv: Any, free: bool) -> Factor:
+        """As in PyMC, the missing entries are flat, and the observed part holds the density."""
+        whole, mask_var = rv.owner.inputs
+        mask = trace([mask_var], self.scope)[0].value
+        if free:
+            start = density.support_point(whole, self.scope)[mask]
+            key = pm.Flat if start.dtype.kind == "f" else None
+            if key is None:
+                raise Declined(f"'{rv.name}' is the missing part of a discrete vector")
+            return self._free(rv, Dist(key, "Flat"), start)
+        [seen] = trace([self.model.rvs_to_values[rv]], self.scope)
+        self.scope[rv], missing = seen, self.scope[rv.owner.outputs[1]]
+        positions = np.empty(mask.shape, dtype=int)
+        positions[~mask], positions[mask] = (p.ravel() for p in core.positions_in([seen, missing]))
+        value = core.move([seen, missing], positions)
+        return Factor(rv.name, whole, read_dist(whole, self.scope), value, self)

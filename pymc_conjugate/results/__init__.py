@@ -1,0 +1,1 @@
+"""From draws of the sampled variables to a complete ArviZ result."""

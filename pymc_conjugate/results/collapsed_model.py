@@ -1,0 +1,71 @@
+"""The parts of an analysis as an ordinary PyMC model, with their latents integrated out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+
+from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.expr.core import add_all, where
+from pymc_conjugate.expr.program import to_pytensor
+from pymc_conjugate.planning.analysis import Analysis
+from pymc_conjugate.read.clone import empty_copy, substitute
+from pymc_conjugate.read.network import Factor
+
+
+def _flat_stand_in(factor: Factor) -> Any:
+    """A variable with the same support and no density, where PyMC has one."""
+    if factor.value.dtype.kind == "f" and factor.transform is None:
+        return pm.Flat.dist(shape=factor.value.shape)
+    if getattr(factor.transform, "name", None) == "log":
+        return pm.HalfFlat.dist(shape=factor.value.shape)
+    return None
+
+
+def collapsed_model(analysis: Analysis, parts: Sequence[Part], deterministics: bool) -> Any:
+    network, source = analysis.network, analysis.network.model
+    model, dims = empty_copy(analysis.model), analysis.model.named_vars_to_dims
+    kept = {f for part in parts for f in part.factors if f in part.sampled or f not in part.consumed}
+    consumed = {f for part in parts for f in part.consumed}
+    # A variable that is gone can still lend its shape, or its data.
+    copies = {
+        var: pt.constant(network.scope[var].value.astype(var.dtype))
+        for var in source.basic_RVs
+        if network.factors[var.name] not in kept
+    }
+    terms = [part.log_marginal for part in parts]
+    for factor in (f for f in network.factors.values() if f in kept):
+        var, own_dims = source.named_vars[factor.name], dims.get(factor.name)
+        if factor.is_potential:
+            pm.Potential(factor.name, substitute(var, copies, freeze=True).copy(), model=model)
+        elif not factor.free:
+            data = network.scope[var].value.astype(var.dtype)
+            copies[var] = model.register_rv(substitute(var, copies, freeze=True), factor.name, observed=data, dims=own_dims)
+        else:
+            initval = source.rvs_to_initial_values.get(var)
+            rv = _flat_stand_in(factor) if factor in consumed else None
+            if rv is not None or isinstance(initval, Variable):
+                initval = factor.value.value
+            if rv is None:
+                rv = substitute(var, copies, freeze=True)
+                if factor in consumed:  # the marginal holds its density, so take its own back out
+                    terms.append(-where(factor.logp > -np.inf, factor.logp, 0.0).sum())
+            copies[var] = model.register_rv(
+                rv, factor.name, dims=own_dims, default_transform=factor.transform, initval=initval
+            )
+    inputs = {f.value: copies[source.named_vars[f.name]] for f in network.free}
+    inputs = {v: x.astype("float64") if v.dtype.kind == "f" else x for v, x in inputs.items()}
+    name = "conjugate_marginal"
+    while name in source.named_vars:
+        name += "_"
+    pm.Potential(name, to_pytensor([add_all(terms)], inputs)[0].copy(), model=model)
+    sampled = {f.value for f in kept if f.free}
+    for var in source.deterministics if deterministics else ():
+        if network.expression(var.name).deps <= sampled:
+            pm.Deterministic(var.name, substitute(var, copies, freeze=True), model=model, dims=dims.get(var.name))
+    return model

@@ -1,0 +1,73 @@
+"""The pairs that stand alone: an upper bound, and a direction."""
+
+from __future__ import annotations
+
+import numpy as np
+import pymc as pm
+
+from pymc_conjugate.expr.core import Array, Shape, Value
+from pymc_conjugate.expr.special import LOG_2PI, log_i0
+from pymc_conjugate.rules.base import Family, Kernel, Likelihood, Params, is_always
+
+UPPER_BOUND = Kernel(
+    "upper bound",
+    lambda u, n, largest: np.where(u >= largest, -n * np.log(u), -np.inf),
+    combine=(np.add, np.maximum),
+)
+DIRECTION = Kernel("direction", lambda u, c, s: c * np.cos(u) + s * np.sin(u))
+
+
+class Pareto(Family):
+    """Pareto(a, m) becomes Pareto(a + n, max(m, largest observation))."""
+
+    distribution, kernel, parameters = pm.Pareto, UPPER_BOUND, ("alpha", "m")
+
+    def update(self, prior: Params, statistics: Params) -> Params:
+        return prior[0] + statistics[0], np.maximum(prior[1], statistics[1])
+
+    def log_kernel(self, z: Value, *params: Value) -> Value:
+        return UPPER_BOUND.log(z, params[0] + 1, params[1])
+
+    def log_normalizer(self, *params: Value) -> Value:
+        alpha, m = params
+        return -np.log(alpha) - alpha * np.log(m)
+
+    def draw(self, rng: np.random.Generator, size: Shape, *params: Array) -> Array:
+        alpha, m = params
+        return m * np.exp(rng.standard_exponential(size) / alpha)
+
+
+class VonMises(Family):
+    """The vectors κ (cos μ, sin μ) add."""
+
+    distribution, kernel, parameters = pm.VonMises, DIRECTION, ("mu", "kappa")
+
+    def update(self, prior: Params, statistics: Params) -> Params:
+        mu, kappa = prior
+        c, s = kappa * np.cos(mu) + statistics[0], kappa * np.sin(mu) + statistics[1]
+        return np.arctan2(s, c), np.sqrt(c**2 + s**2)
+
+    def log_kernel(self, z: Value, *params: Value) -> Value:
+        return params[1] * np.cos(z - params[0])
+
+    def log_normalizer(self, *params: Value) -> Value:
+        return LOG_2PI + log_i0(params[1])
+
+    def draw(self, rng: np.random.Generator, size: Shape, *params: Array) -> Array:
+        return rng.vonmises(params[0], params[1], size)
+
+
+FAMILIES = [Pareto, VonMises]
+
+LIKELIHOODS = [
+    Likelihood(
+        pm.Uniform, 1, UPPER_BOUND,
+        reparameterise=lambda lower, upper: (lower, upper) if is_always(lower, 0) else None,
+        statistics=lambda y, lower: (1.0, y),
+    ),
+    Likelihood(
+        pm.VonMises, 0, DIRECTION,
+        statistics=lambda y, kappa: (kappa * np.cos(y), kappa * np.sin(y)),
+        log_base=lambda y, kappa: -LOG_2PI - log_i0(kappa),
+    ),
+]  # fmt: skip

@@ -1,0 +1,1 @@
+"""Samplers for what is left once the conjugate variables are gone. None compiles anything."""

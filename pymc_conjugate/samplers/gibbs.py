@@ -1,0 +1,2 @@
+def sweep_plan(block): return None
+def sample_gibbs(*a): pass

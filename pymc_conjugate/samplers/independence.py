@@ -1,0 +1,172 @@
+"""Independence Metropolis-Hastings for a few continuous variables.
+
+Proposals do not depend on the state, so all are evaluated in one batch. The proposal is adapted
+first and then fixed; given it, chains are independent and target the density exactly.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pymc_conjugate.expr.core import Array
+from pymc_conjugate.samplers import mixture
+from pymc_conjugate.samplers.mixture import Component, Mixture
+from pymc_conjugate.samplers.modes import Mode, find_modes, promising
+from pymc_conjugate.samplers.target import Chains, Target, Unreliable
+from pymc_conjugate.samplers.workers import Workers
+
+_BURN_IN = 10  # kept draws' worth of steps, after a start that is already near the target
+_MOST_THINNING = 30
+_CHEAP = 6e6  # nanoseconds that are not worth economising on
+
+
+class Batch(NamedTuple):
+    x: Array
+    log_density: Array
+    log_weight: Array
+
+    @property
+    def weights(self) -> Array:
+        return np.exp(self.log_weight - self.log_weight.max())
+
+
+def autocorrelation_times(weights: Array) -> Array:
+    """The chain's integrated autocorrelation time when thinned by 1, 2, ... steps.
+
+    A state is held until a proposal is accepted, so a heavy tail of weights shows as a long time.
+    """
+    w = np.sort(weights[weights > 0])
+    acceptance = (np.cumsum(w) / w + np.arange(len(w))[::-1]) / (len(weights) + 1)
+    staying = np.cumprod(np.broadcast_to(1 - acceptance, (_MOST_THINNING, len(w))), axis=0)
+    return (2 / (1 - staying) - 1) @ w / w.sum()
+
+
+class Sampler:
+    def __init__(self, target: Target, workers: Workers, rng: Any) -> None:
+        self.target, self.workers, self.rng = target, workers, rng
+        self.cost = target.cost + 100.0 * target.dimension + 200
+        self.pool: list[Batch] = []
+        self._solvers = [b.solver() for b in target.part.blocks if b.varies]
+
+    def _hurry(self, hurried: bool) -> None:
+        for solver in self._solvers:
+            solver.hurried = hurried
+
+    def search(self, initvals: Mapping[str, Any]) -> list[Mode]:
+        target, d = self.target, self.target.dimension
+        x = target.dispersed(target.start(initvals), self.rng, int(np.clip(_CHEAP / self.cost, 48, 400)))
+        self._hurry(True)
+        heights = target(x, self.workers)
+        if not np.isfinite(heights).any():
+            self._hurry(False)
+            heights = target(x, self.workers)
+        if not np.isfinite(heights).any():
+            raise Unreliable("no point of finite density was found")
+        heights = np.nan_to_num(heights, nan=-np.inf, neginf=-np.inf)
+        climb = 8 * (d * (d + 3) / 2 + 6) * self.cost
+        starts = promising(x, heights, int(np.clip(2 * _CHEAP / climb, 4, 24)))
+        spread = np.maximum(np.subtract(*np.quantile(x, [0.8, 0.2], axis=0)), 1.0)
+        return find_modes(lambda at: target(at, self.workers), x[starts], heights[starts], spread)
+
+    def propose(self, proposal: Mixture, count: int) -> Batch:
+        x, defensive = proposal.draw(self.rng, count)
+        log_density = self.target(x, self.workers)
+        if np.isnan(log_density[~defensive]).any() and any(s.hurried for s in self._solvers):
+            self._hurry(False)  # the posterior itself reaches where the quick solver gives up
+            log_density = self.target(x, self.workers)
+        log_density = np.nan_to_num(log_density, nan=-np.inf, neginf=-np.inf)
+        if not np.isfinite(log_density).any():
+            raise Unreliable("no proposal had a finite density")
+        return Batch(x, log_density, log_density - proposal.log_density(x))
+
+    def refit(self, regions: Mixture, most: int) -> Mixture:
+        """Fit each mode's region apart, so that one with little mass keeps a share."""
+        x = np.concatenate([batch.x for batch in self.pool])
+        weights = np.concatenate([w * mixture.effective_size(w) / w.sum() for w in (b.weights for b in self.pool)])
+        region = regions.log_terms(x).argmax(axis=0)
+        least = 4 * x.shape[1] + 6
+        components: list[Component] = []
+        for number, mode in enumerate(regions.components):
+            own = (region == number) & (weights > 1e-6 * weights[region == number].max(initial=0))
+            w = weights[own]
+            share = max(w.sum() / weights.sum(), 0.01)
+            if len(w) > least:
+                fitted = mixture.fit(x[own], np.minimum(w, np.partition(w, -least)[-least] * 5), most, self.rng)
+            else:
+                fitted = mixture.defended([mode._replace(weight=1.0)], mode.centre, mode.root)
+            components += [c._replace(weight=c.weight * share) for c in fitted]
+        return Mixture(components)
+
+    def _thinning(self, times: Array, draws: int) -> int:
+        """The fewest steps per draw that make two thirds of the draws effective, or more if cheap."""
+        needed = int(np.argmax(np.append(times[:-1], 0) < 1.5))
+        ideal = int(np.argmax(np.append(times[:-1], 0) < 1.15))
+        return 1 + max(needed, min(ideal, int(2 * _CHEAP / (draws * self.cost)) - 1))
+
+    def run(self, initvals: Mapping[str, Any], chains: int, draws: int) -> Chains:
+        modes = self.search(initvals)
+        top, d = max(mode.log_mass for mode in modes), self.target.dimension
+        regions = Mixture([Component(np.exp((m.log_mass - top) / 4), m.centre, m.root, 5.0) for m in modes])
+        proposal, total = regions, chains * (draws + _BURN_IN)
+        size = int(np.clip(_CHEAP / 2 / self.cost, 250 + 75 * d, 600 + 200 * d))
+        self.pool.append(self.propose(proposal, size))
+        previous, failures = np.inf, 0
+        for attempt in range(12):
+            proposal = self.refit(regions, most=min(3 + 2 * attempt, 16))
+            pilot = self.propose(proposal, size)
+            self.pool.append(pilot)
+            times = autocorrelation_times(pilot.weights)
+            thinning = self._thinning(times, total)
+            # Adapt further while that is cheaper than the thinning it might save.
+            spare = (thinning - 1) * total * self.cost < 2 * size * self.cost + _CHEAP
+            stalled = attempt >= 3 and times[0] > 0.85 * previous
+            previous = times[0]
+            if times[thinning - 1] < 1.5 and (spare or stalled):
+                rest = self.propose(proposal, max(total * thinning - size, 1000))
+                steps = Batch(*map(np.concatenate, zip(pilot, rest)))
+                if autocorrelation_times(steps.weights)[thinning - 1] < 1.9:
+                    return self._chains(steps, chains, draws, thinning)
+                self.pool[-1] = steps
+                if (failures := failures + 1) == 4:
+                    break
+            size = min(int(size * 1.4), 10_000)
+        raise Unreliable(f"its weights stayed heavy-tailed (autocorrelation time {previous:.0f})")
+
+    def _chains(self, steps: Batch, chains: int, draws: int, thinning: int) -> Chains:
+        length = (draws + _BURN_IN) * thinning
+        held, rates = [], []
+        for chain in range(chains):
+            own = np.arange(chain * length, (chain + 1) * length)
+            states = _walk(steps.log_weight[own], _BURN_IN * thinning, self.rng)
+            held.append(own[states[thinning - 1 :: thinning]])
+            rates.append((states == np.arange(length - len(states), length)).reshape(draws, thinning).mean(axis=1))
+        at = np.concatenate(held)
+        if not np.isfinite(steps.log_weight[at]).all():
+            raise Unreliable("a chain found no point of finite density")
+        self._hurry(False)
+        statistics = {"lp": steps.log_density[at].reshape(chains, draws), "acceptance_rate": np.array(rates)}
+        return Chains(self.target.constrain(steps.x[at]), statistics)
+
+
+def _walk(log_weights: Array, burn_in: int, rng: Any) -> Array:
+    """Which proposal the chain holds after each step that follows the burn-in."""
+    bars = (log_weights + rng.standard_exponential(len(log_weights))).tolist()
+    states, state, level = [], 0, -np.inf
+    for step, (weight, bar) in enumerate(zip(log_weights.tolist(), bars)):
+        if bar > level:
+            state, level = step, weight
+        states.append(state)
+    return np.array(states[burn_in:], dtype=np.intp)
+
+
+def sample_independence(
+    target: Target, workers: Workers, rng: Any, initvals: Mapping[str, Any], chains: int, draws: int
+) -> Chains:
+    with np.errstate(all="ignore"):
+        try:
+            return Sampler(target, workers, rng).run(initvals, chains, draws)
+        except np.linalg.LinAlgError:
+            raise Unreliable("its proposal degenerated") from None

@@ -1,0 +1,103 @@
+"""The proposal: a mixture of Student-t distributions, fitted to weighted points."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import lgamma
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pymc_conjugate.expr.core import Array
+
+DEFENSIVE = 1.5
+"""The degrees of freedom of the components that bound the weights in any tail."""
+_BODY = 40.0
+
+
+class Component(NamedTuple):
+    weight: float
+    centre: Array
+    root: Array
+    df: float
+
+
+@dataclass(frozen=True)
+class Mixture:
+    components: Sequence[Component]
+
+    @property
+    def weights(self) -> Array:
+        weights = np.array([c.weight for c in self.components])
+        return weights / weights.sum()
+
+    def draw(self, rng: Any, count: int) -> tuple[Array, Array]:
+        """Independent points, and whether each came from a defensive component."""
+        parts, defensive = [], []
+        for c, n in zip(self.components, rng.multinomial(count, self.weights)):
+            z = rng.standard_normal((n, len(c.centre))) * np.sqrt(c.df / rng.chisquare(c.df, (n, 1)))
+            parts.append(c.centre + z @ c.root.T)
+            defensive.append(np.full(n, c.df == DEFENSIVE))
+        order = rng.permutation(count)
+        return np.concatenate(parts)[order], np.concatenate(defensive)[order]
+
+    def log_terms(self, x: Array) -> Array:
+        """Each component's weighted log density, with points along the last axis."""
+        _, centres, roots, df = map(np.array, zip(*self.components))
+        d = x.shape[1]
+        z = np.linalg.inv(roots) @ (x.T - centres[:, :, None])
+        constant = np.array([lgamma((v + d) / 2) - lgamma(v / 2) for v in df]) - d / 2 * np.log(df * np.pi)
+        constant += np.log(self.weights) - np.linalg.slogdet(roots)[1]
+        terms = np.log(1 + np.einsum("kin,kin->kn", z, z) / df[:, None])
+        return constant[:, None] - (df[:, None] + d) / 2 * terms
+
+    def log_density(self, x: Array) -> Array:
+        terms = self.log_terms(x)
+        top = terms.max(axis=0)
+        return top + np.log(np.exp(terms - top).sum(axis=0))
+
+
+def effective_size(weights: Array) -> float:
+    return float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
+
+
+def defended(body: Sequence[Component], centre: Array, root: Array, share: float = 0.04) -> list[Component]:
+    """`body`, whose weights sum to 1, with a wide and heavy-tailed companion."""
+    tail = Component(share, centre, 1.5 * root, DEFENSIVE)
+    return [*(c._replace(weight=c.weight * (1 - share)) for c in body), tail]
+
+
+def fit(x: Array, weights: Array, most: int, rng: Any) -> list[Component]:
+    """Up to `most` components by expectation-maximisation, as many as the points can support."""
+    d, size = x.shape[1], effective_size(weights)
+    weights = weights / weights.sum()
+    centre = weights @ x
+    covariance = (x - centre).T * weights @ (x - centre)
+    root = np.linalg.cholesky(covariance + np.diag(covariance.diagonal()) * (0.1 / size + 1e-12))
+    count = int(np.clip(size // (3 * (d + 1) * (d + 2) + 30), 1, most))
+    if count == 1:
+        return defended([Component(1.0, centre, root, 15.0 if size > 20 * d else 5.0)], centre, root)
+    # With these features, both steps are single matrix products.
+    z = np.vstack([np.ones(len(x)), np.linalg.inv(root) @ (x - centre).T])
+    features = (z[:, None] * z).reshape(-1, len(x))
+    means = 0.8 * z[1:, rng.choice(len(x), count, p=weights)].T
+    shares, covariances = np.full(count, 1 / count), np.tile(0.6 * np.eye(d), (count, 1, 1))
+    for _ in range(12 + count):
+        offsets = np.concatenate([-means[:, :, None], np.broadcast_to(np.eye(d), covariances.shape)], axis=2)
+        quadratic = offsets.mT @ np.linalg.solve(covariances, offsets)
+        quadratic[:, 0, 0] += np.linalg.slogdet(covariances)[1] - 2 * np.log(shares)
+        logs = -0.5 * quadratic.reshape(count, -1) @ features
+        duty = np.exp(logs - logs.max(axis=0))
+        duty *= weights / duty.sum(axis=0)
+        moments = (duty @ features.T).reshape(count, d + 1, d + 1)
+        shares = moments[:, 0, 0] + 1e-12
+        means = moments[:, 0, 1:] / shares[:, None]
+        scatter = moments[:, 1:, 1:] / shares[:, None, None] - means[:, :, None] * means[:, None]
+        # A component that rests on few points is pulled towards a sphere of its own size.
+        pull = (d / (d + shares * size))[:, None, None]
+        radius = np.einsum("kii->k", scatter)[:, None, None] / d
+        covariances = (1 - pull) * scatter + pull * (0.5 * np.abs(radius) + 0.05 * pull) * np.eye(d)
+    roots = root @ np.linalg.cholesky(covariances)
+    body = [Component(w, centre + root @ m, r, _BODY) for w, m, r in zip(shares, means, roots)]
+    return defended(body, centre, root)

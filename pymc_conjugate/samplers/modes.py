@@ -1,0 +1,90 @@
+"""Find a density's modes by Newton's method from many starts at once, without gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_conjugate.expr.core import Array
+
+type Density = Callable[[Array], Array]
+
+_STEP_LENGTHS = np.array([4.0, 2.0, 1.0, 0.4, 0.1, 0.01])
+_NEGLIGIBLE = 25.0  # a mode this far below the best in log mass is dropped
+
+
+class Mode(NamedTuple):
+    """A Laplace approximation."""
+
+    centre: Array
+    root: Array
+    log_mass: float
+
+
+def promising(x: Array, heights: Array, count: int) -> Array:
+    """The points that are furthest from any higher one, and so likely in basins of their own."""
+    order = np.argsort(-heights)[: max(np.isfinite(heights).sum() * 3 // 4, 1)]
+    scaled = x[order] - x[order[0]]
+    scaled /= np.quantile(np.abs(scaled), 0.75, axis=0) + 1e-12
+    norms = (scaled**2).sum(axis=1)
+    distances = norms[:, None] + norms - 2 * scaled @ scaled.T
+    distances[~np.tri(len(order), k=-1, dtype=bool)] = np.inf
+    # Outliers are far from everything, so distance counts for less the further down the order.
+    merit = distances.min(axis=1) / (1 + norms) / np.sqrt(1 + np.arange(len(order)))
+    return order[np.argsort(-merit)[:count]]
+
+
+def _derivatives(density: Density, x: Array, height: Array, h: Array) -> tuple[Array, Array]:
+    """The gradient and negative Hessian at each row of `x`, in units of the steps `h`."""
+    count, d = x.shape
+    i, j = np.tril_indices(d, -1)
+    axes = np.eye(d)
+    stencil = np.concatenate([axes, -axes, axes[i] + axes[j]])
+    change = density((x[:, None] + h[:, None] * stencil).reshape(-1, d)).reshape(count, -1)
+    change = np.nan_to_num(change - height[:, None], nan=-1e3, neginf=-1e3)
+    up, down, both = change[:, :d], change[:, d : 2 * d], change[:, 2 * d :]
+    curvature = -(up + down)[:, :, None] * axes
+    curvature[:, i, j] = curvature[:, j, i] = up[:, i] + up[:, j] - both
+    return (up - down) / 2, curvature
+
+
+def find_modes(density: Density, x: Array, heights: Array, spread: Array) -> list[Mode]:
+    """Climb from each row of `x`. `spread` is a generous scale for each coordinate."""
+    x, heights, (count, d) = x.copy(), heights.copy(), x.shape
+    h, roots = np.tile(1e-3 * spread, (count, 1)), np.zeros((count, d, d))
+    whiteners = np.zeros((count, d, d))
+    active, alive = np.ones(count, dtype=bool), np.ones(count, dtype=bool)
+    for _ in range(60):
+        if not (at := np.flatnonzero(active)).size:
+            break
+        unit, reach = h[at], spread + np.abs(x[at])
+        gradient, curvature = _derivatives(density, x[at], heights[at], unit)
+        # A broad quadratic keeps flat directions from sending steps to infinity.
+        values, vectors = np.linalg.eigh(curvature + (unit / (5 * reach))[:, :, None] ** 2 * np.eye(d))
+        values = np.maximum(np.abs(values), 1e-14)
+        along = np.einsum("sij,si->sj", vectors, gradient)
+        step = unit * np.einsum("sij,sj->si", vectors, along / values)
+        step /= np.maximum(1, np.abs(step / reach).max(axis=1, keepdims=True))
+        roots[at] = unit[:, :, None] * vectors / np.sqrt(values)[:, None]
+        whiteners[at] = vectors * np.sqrt(values)[:, None] / unit[:, :, None]
+        ideal = 0.05 * unit / np.sqrt(np.abs(np.einsum("sii->si", curvature)) + 1e-300)
+        h[at] = np.clip(ideal, unit / 100, np.minimum(100 * unit, 0.05 * reach))
+
+        trials = x[at, None] + _STEP_LENGTHS[:, None] * step[:, None]
+        found = density(trials.reshape(-1, d)).reshape(len(at), -1)
+        best = np.nan_to_num(found, nan=-np.inf).argmax(axis=1)
+        gain = np.nan_to_num(found[np.arange(len(at)), best] - heights[at], nan=-1.0)
+        moved = gain > 0
+        x[at[moved]], heights[at[moved]] = trials[moved, best[moved]], found[moved, best[moved]]
+        active[at] = (gain > 0.05) | (h[at] < unit / 20).any(axis=1)
+        # Drop a climber that has come within the peak of a higher one.
+        apart = (np.einsum("abi,bij->abj", x[:, None] - x, whiteners) ** 2).sum(axis=-1)
+        drop = heights - heights[:, None]
+        higher = (drop > 0) | ((drop == 0) & np.tri(count, k=-1, dtype=bool))
+        alive &= ~((np.minimum(apart, apart.T) < 4) & (np.maximum(apart, apart.T) < 16) & higher & alive).any(axis=1)
+        active &= alive
+    masses = heights + np.linalg.slogdet(roots)[1]
+    alive &= masses > masses[alive].max() - _NEGLIGIBLE
+    return [Mode(x[s], roots[s], masses[s]) for s in np.flatnonzero(alive)]

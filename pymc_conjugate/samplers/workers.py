@@ -1,0 +1,68 @@
+"""Run work in batches on several threads, with results that do not depend on how many."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from pymc.progress_bar import create_simple_progress, default_progress_theme
+from threadpoolctl import threadpool_limits
+
+_BATCH_ELEMENTS = 2**18  # arrays of this size stay in cache, and outweigh Python's overhead
+# Estimated nanoseconds of work past which threads, a limit on BLAS's own threads, and a
+# progress bar are each worth their set-up.
+_THREADS, _BLAS_LIMIT, _PROGRESS = 2e6, 1e8, 1e9
+
+
+def default_cores() -> int:
+    return min(4, os.cpu_count() or 1)
+
+
+def spawn(rng: np.random.Generator, count: int) -> list[np.random.Generator]:
+    """Independent generators, of NumPy's fastest kind."""
+    seeds = np.random.SeedSequence(rng.integers(2**63, size=2).tolist()).spawn(count)
+    return [np.random.Generator(np.random.SFC64(seed)) for seed in seeds]
+
+
+def batches(count: int, width: int, cost: float) -> list[slice]:
+    """Split `count` items that each hold `width` numbers and take `cost` nanoseconds."""
+    pieces = max(-(-count * width // _BATCH_ELEMENTS), 2 if count * cost > _THREADS else 1)
+    ends = np.linspace(0, count, min(pieces + (pieces % 2 if pieces > 1 else 0), max(count, 1)) + 1).astype(int)
+    return [slice(a, b) for a, b in zip(ends, ends[1:])]
+
+
+class Workers(ExitStack):
+    """A context with up to `cores` threads and, for long work, a progress bar."""
+
+    def __init__(self, cores: int = 1, progressbar: Any = False, theme: Any = None) -> None:
+        super().__init__()
+        self.cores, self._shows_progress = cores, bool(progressbar)
+        self._theme = theme or default_progress_theme
+        self._pool = ThreadPoolExecutor(cores)
+        self.callback(self._pool.shutdown, cancel_futures=True)
+        self._limited = False
+
+    def tracked[T](self, items: Iterator[T], count: int, cost: float, description: str) -> Iterator[T]:
+        """Pass on `items`, which take `cost` nanoseconds in all."""
+        if cost > _BLAS_LIMIT and not self._limited:
+            self._limited = True
+            self.enter_context(threadpool_limits(1))
+        if not self._shows_progress or cost < _PROGRESS:
+            yield from items
+            return
+        with create_simple_progress(progressbar=True, progressbar_theme=self._theme) as progress:
+            task = progress.add_task(description, total=count)
+            for item in items:
+                yield item
+                progress.advance(task)
+
+    def map[T, R](self, function: Callable[[T], R], tasks: Sequence[T], cost: float, description: str) -> Iterator[R]:
+        def results() -> Iterator[R]:
+            threaded = self.cores > 1 and len(tasks) > 1 and cost > _THREADS
+            yield from (self._pool.map if threaded else map)(function, tasks)
+
+        return self.tracked(results(), len(tasks), cost, description)
