@@ -13,7 +13,7 @@ from pymc.sampling import mcmc
 from pymc.sampling.parallel import _cpu_count
 from pymc.util import get_random_generator
 
-from pymc_conjugate.samplers.workers import default_cores
+from pymc_conjugate.samplers.workers import Workers, default_cores
 
 _DEFAULTS = {name: p.default for name, p in inspect.signature(mcmc.sample).parameters.items()}
 _STEP_KEYWORDS = {
@@ -77,9 +77,8 @@ class Options:
     def idata_kwargs(self) -> dict[str, Any]:
         return self["idata_kwargs"] or {}
 
-    @property
-    def progressbar(self) -> Any:
-        return not self["quiet"] and self["progressbar"]
+    def workers(self) -> Workers:
+        return Workers(self.threads, not self["quiet"] and self["progressbar"], self["progressbar_theme"])
 
     @property
     def initvals(self) -> dict[str, Any]:

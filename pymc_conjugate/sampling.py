@@ -72,44 +72,51 @@ def _sample_uncompiled(analysis: Analysis, options: Options, workers: Workers) -
     return given, {name: (np.sum if name == "lp" else np.mean)(xs, axis=0) for name, xs in statistics.items()}
 
 
+def _sample_with_pymc(
+    analysis: Analysis, parts: list[Part], options: Options
+) -> tuple[Point, dict[str, xr.Dataset]]:
+    collapsed = collapsed_model(analysis, parts, deterministics=False)
+    groups = groups_of(pymc_sample(options.draws, **options.for_collapsed(collapsed)))
+    return stored_draws(groups["posterior"], (f for part in parts for f in part.sampled)), groups
+
+
+def _warn_of_poor_convergence(analysis: Analysis, given: Point, labels: Labels) -> None:
+    chained = [f for part in analysis.parts if part.method in ("independence", "gibbs") for f in part.sampled]
+    if chained:
+        posterior = labels.dataset({factor.name: given[factor.value] for factor in chained})
+        log_warnings(run_convergence_checks(as_tree({"posterior": posterior}), analysis.model))
+
+
 def fit(analysis: Analysis, options: Options) -> xr.DataTree:
     start, model = time.perf_counter(), analysis.model
-    names = stored_names(model, options["var_names"])
+    names, shape = stored_names(model, options["var_names"]), (options.chains, options.draws)
     require_memory(outputs_of(analysis.network, names), options.chains * options.draws)
-    for part in analysis.parts:
-        part.method = "pymc" if part.sampled and options.needs_pymc_sampler else part.method
     if not options["quiet"]:
         _log.info(describe(analysis).summary())
-    labels = Labels(model, options.idata_kwargs.get("coords"), options.idata_kwargs.get("dims"))
-    shape, groups, attrs = (options.chains, options.draws), {}, {"tuning_steps": 0}
-
-    def new_workers() -> Workers:
-        return Workers(options.threads, options.progressbar, options["progressbar_theme"])
-
-    with new_workers() as workers:
+    with options.workers() as workers:
         given, statistics = _sample_uncompiled(analysis, options, workers)
-    by_mcmc = [v.info for part in analysis.parts if part.method in ("independence", "gibbs") for v in (f.value for f in part.sampled)]
+    found: dict[str, xr.Dataset] = {}
+    attrs: dict[str, Any] = {"tuning_steps": 0}
     if rest := [part for part in analysis.parts if part.method == "pymc"]:
-        collapsed = collapsed_model(analysis, rest, deterministics=False)
-        groups = groups_of(pymc_sample(options.draws, **options.for_collapsed(collapsed)))
-        found = groups["posterior"]
-        shape, attrs = (found.sizes["chain"], found.sizes["draw"]), {"tuning_steps": found.attrs.get("tuning_steps", 0)}
-        given = {v: x[: shape[0], : shape[1]] for v, x in given.items()}
-        given |= stored_draws(found, (factor for part in rest for factor in part.sampled))
-    elif statistics:
-        groups["sample_stats"] = labels.dataset(statistics)
-    with new_workers() as workers:
+        more, found = _sample_with_pymc(analysis, rest, options)
+        posterior = found["posterior"]  # which may be short, after an interruption
+        shape = posterior.sizes["chain"], posterior.sizes["draw"]
+        given = {v: x[: shape[0], : shape[1]] for v, x in given.items()} | more
+        attrs["tuning_steps"] = posterior.attrs.get("tuning_steps", 0)
+    with options.workers() as workers:
         arrays = complete(analysis, given, names, shape, workers, options.rng)
-    attrs |= {"sampling_time": time.perf_counter() - start, "conjugate_plan": describe(analysis).to_json()}
-    posterior = labels.dataset(arrays, attrs=attrs)
-    if "sample_stats" in groups and posterior.sizes.get("draw", shape[1]) < shape[1]:
-        groups["sample_stats"] = groups["sample_stats"].isel(draw=slice(posterior.sizes["draw"]))
-    groups = {"posterior": posterior} | {g: d for g, d in groups.items() if g.endswith(("sample_stats", "warmup_posterior"))}
-    groups = add_densities(groups, analysis.network, labels, options.idata_kwargs)
-    if by_mcmc and options["compute_convergence_checks"] and not options["quiet"]:
-        checked = labels.dataset({v.info: x for v, x in given.items() if v.info in by_mcmc})
-        log_warnings(run_convergence_checks(as_tree({"posterior": checked}), model))
-    return as_tree(groups | labels.data_groups())
+        labels = Labels(model, options.idata_kwargs.get("coords"), options.idata_kwargs.get("dims"))
+        attrs |= {"sampling_time": time.perf_counter() - start, "conjugate_plan": describe(analysis).to_json()}
+        groups = {"posterior": labels.dataset(arrays, attrs=attrs)}
+        if statistics and not rest:
+            found["sample_stats"] = labels.dataset(statistics)
+        groups |= {g: d for g, d in found.items() if g == "sample_stats" or g.startswith("warmup")}
+        if "sample_stats" in groups and (done := groups["posterior"].sizes.get("draw", shape[1])) < shape[1]:
+            groups["sample_stats"] = groups["sample_stats"].isel(draw=slice(done))
+        groups = add_densities(groups, analysis.network, labels, options.idata_kwargs)
+        if options["compute_convergence_checks"] and not options["quiet"]:
+            _warn_of_poor_convergence(analysis, given, labels)
+        return as_tree(groups | labels.data_groups())
 
 
 def _sample(model: Any, keep: str | Iterable[str], options: Options) -> Any:

@@ -19,7 +19,8 @@ from pymc_conjugate.expr.program import Program
 from pymc_conjugate.expr.special import LOG_2PI, log_det
 from pymc_conjugate.linalg.cholesky import TooExpensive
 from pymc_conjugate.linalg.least_squares import LeastSquares, Solution, at_setting, evaluate
-from pymc_conjugate.match.form import OFFSET, Form
+from pymc_conjugate.linalg.sweeps import Sweeps, restricted
+from pymc_conjugate.match.form import OFFSET
 from pymc_conjugate.read.network import Factor, quoted
 from pymc_conjugate.rules.base import Family
 from pymc_conjugate.rules.gaussian import Gaussian
@@ -70,6 +71,12 @@ class Block:
             )  # fmt: skip
         return self._solver
 
+    @cached_property
+    def sweeps(self) -> Sweeps:
+        """Raises `TooExpensive` unless the latents split into cheap subsets."""
+        variables = [np.arange(c.start, c.stop) for c in self.rows.columns.values()]
+        return Sweeps(self.rows.form, self.reference, variables, 1e6 + 1000 * self.rows.size)
+
     def require_identified(self) -> None:
         """The data must pin down every direction in which the priors are flat."""
         owner, rows = self.network.owner, self.rows
@@ -78,9 +85,7 @@ class Block:
             return
         ranges = [np.arange(rows.size)[rows.columns[x]] for x in flat]
         columns = np.concatenate(ranges)
-        features = np.flatnonzero(np.isin(rows.form.column, columns))
-        column = np.searchsorted(columns, rows.form.column[features])
-        form = Form(rows.form.matrix[:, features], column, rows.form.monomial[features])
+        form = restricted(rows.form, columns, with_offset=False)
         zeros = np.zeros(len(form), np.intp), np.zeros(len(columns), np.intp)
         with np.errstate(all="ignore"):
             if LeastSquares(form, self.reference, *zeros, 1, 1, _LARGEST_COST).reference_loss < 1e12:

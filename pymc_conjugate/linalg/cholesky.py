@@ -51,6 +51,10 @@ def namespace(x: Any) -> Any:
     return np if isinstance(x, np.ndarray) else pt
 
 
+def _rows(x: Any, index: Array) -> Any:
+    return x.take(index, 0) if isinstance(x, np.ndarray) else x[index]
+
+
 def _dense_cost(size: int) -> float:
     return 100 + 5 * size**2 + size**3 / 50
 
@@ -86,6 +90,18 @@ def _distinct_rows(matrix: Any) -> tuple[Any, Array, Array]:
     return matrix[members], classes, factor
 
 
+class _Magnitudes:
+    """The sums of the absolute values of the terms of some rows."""
+
+    def __init__(self, rows: Any) -> None:
+        self._used = np.unique(rows.indices)
+        self._operator = as_operator(abs(rows[:, self._used]))
+
+    def __call__(self, basis: Array) -> Array:
+        terms = basis.take(self._used, 0)
+        return self._operator @ np.abs(terms, out=terms)
+
+
 class _Round:
     """The elimination of `pivots`. Its *values* are the distinct pivots and entries below them."""
 
@@ -110,7 +126,8 @@ class _Round:
             self.pivot_class, return_inverse=True, return_counts=True
         )
         self.counts, self.log_factor = counts[None] * 1.0, np.log(self.pivot_factor).sum()
-        self.magnitudes = as_operator(abs(rows[self.distinct_pivots]))
+        self.inverse_root = self.pivot_factor[:, None] ** -0.5
+        self.magnitudes = _Magnitudes(rows[self.distinct_pivots])
         self.ratio = below_factor / self.pivot_factor[self.owner]
 
         # Entry (a, b) loses below[a] * below[b] / pivot, for each pair under one pivot.
@@ -151,6 +168,11 @@ class Factorisation:
     tail: Any
     loss: Any
     """The largest factor by which a pivot is smaller than the terms that were summed into it."""
+
+    def take(self, members: Array) -> Factorisation:
+        rounds = [(pivots.take(members, 1), multipliers.take(members, 1)) for pivots, multipliers in self.rounds]
+        tail = None if self.tail is None else self.tail[members]
+        return Factorisation(self.log_det[members], self.squares[:, members], rounds, tail, self.loss[members])
 
 
 class Cholesky:
@@ -208,7 +230,7 @@ class Cholesky:
         self._layout = np.full((width, width), len(inner))
         self._layout[row, column] = self._layout[column, row] = np.arange(len(inner))
         self._layout[-1, -1] = len(inner) + 1
-        self._magnitudes = as_operator(abs(coefficients[inner[self._layout.diagonal()[:-1]]]))
+        self._magnitudes = _Magnitudes(coefficients[inner[self._layout.diagonal()[:-1]]])
         membership = np.ones(len(tail)), (group[tail], np.arange(len(tail)))
         self._membership = as_operator(scipy.sparse.csr_array(membership, (self.groups, len(tail))))
 
@@ -217,12 +239,14 @@ class Cholesky:
         log_det, loss, kept = 0.0 * basis[0], 1.0, []
         for step in self.rounds:
             values = multiply_by(step.values, basis)
-            pivots = values[step.distinct_pivots]
+            pivots = _rows(values, step.distinct_pivots)
             log_det = log_det + (multiply_by(step.counts, xp.log(pivots))[0] + step.log_factor)
             if xp is np:
-                loss = np.maximum(loss, (step.magnitudes @ abs(basis) / abs(pivots)).max(axis=0))
-            multipliers = values[step.numerator] / pivots[step.denominator]
-            basis = xp.concatenate([basis[step.kept], multipliers[step.left] * values[step.right]])
+                loss = np.maximum(loss, (step.magnitudes(basis) / abs(pivots)).max(axis=0))
+            multipliers = _rows(values, step.numerator) / _rows(pivots, step.denominator)
+            updates = _rows(multipliers, step.left)
+            updates *= _rows(values, step.right)
+            basis = xp.concatenate([_rows(basis, step.kept), updates])
             kept.append((pivots, multipliers))
         squares, root = multiply_by(self._corners, basis), None
         if len(self.tail):
@@ -236,7 +260,7 @@ class Cholesky:
             log_det = log_det + 2 * xp.log(roots).sum(axis=0)
             squares = squares - multiply_by(self._membership, root[:, -1, :-1].T ** 2)
             if xp is np:
-                loss = np.maximum(loss, (self._magnitudes @ abs(basis) / roots**2).max(axis=0))
+                loss = np.maximum(loss, (self._magnitudes(basis) / roots**2).max(axis=0))
         return Factorisation(log_det, squares, kept, root, loss + 0 * log_det)
 
     def solve(self, factor: Factorisation, noise: Any, offset: float = 1.0) -> Any:
@@ -257,11 +281,11 @@ class Cholesky:
             right = x[self.tail] - offset * factor.tail[:, -1, :-1].T
             x = put(self.tail, _back_substitute(factor.tail[:, :-1, :-1], right))
         for step, (pivots, multipliers) in zip(self.rounds[::-1], factor.rounds[::-1]):
-            own = x[step.pivots]
-            own *= (1 / xp.sqrt(pivots))[step.pivot_class]
-            own *= step.pivot_factor[:, None] ** -0.5
-            below = x[step.other]
-            below *= multipliers[step.multiplier]
+            own = _rows(x, step.pivots)
+            own *= _rows(1 / xp.sqrt(pivots), step.pivot_class)
+            own *= step.inverse_root
+            below = _rows(x, step.other)
+            below *= _rows(multipliers, step.multiplier)
             own -= multiply_by(step.gather, below)
             x = put(step.pivots, own)
         return x
@@ -271,7 +295,7 @@ class Cholesky:
         parts = [rows[:, :0]]
         for step, (pivots, multipliers) in zip(self.rounds, factor.rounds):
             own, inside = rows[:, step.pivots], step.other < self.size
-            parts.append(own * (pivots[step.pivot_class, member] * step.pivot_factor) ** -0.5)
+            parts.append(own * (pivots[step.pivot_class, member] ** -0.5 * step.inverse_root[:, 0]))
             weights = (step.ratio * multipliers[step.multiplier, member])[inside]
             at = step.owner[inside], step.other[inside]
             rows = rows - own @ scipy.sparse.csr_array((weights, at), (own.shape[1], self.size))

@@ -16,7 +16,7 @@ from pymc_conjugate.linalg.cholesky import Cholesky, Factorisation
 from pymc_conjugate.linalg.gram import Gram
 from pymc_conjugate.match.form import OFFSET, Form
 
-_PIVOT_LOSS = 1e10  # past this, a pivot has under six good digits
+PIVOT_LOSS = 1e10  # past this, a pivot has under six good digits
 _SQUARES_LOSS = 1e6
 
 
@@ -128,16 +128,16 @@ class LeastSquares:
         self.size, self.given = len(group), form
         self._group, self._row_group, self._groups = group, row_group, groups
         self._settings = len(reference), evaluations, budget
-        self._change, self._log_change = None, 0.0
+        self.change, self._log_change = None, 0.0
         self.hurried = False
         """Whether to give NaN, rather than take the slow route, where the pivots cancel."""
         if self.size and np.ptp(group) == 0:
-            self._change, self._log_change = _decorrelating(form, reference, self.size) or (None, 0.0)
+            self.change, self._log_change = _decorrelating(form, reference, self.size) or (None, 0.0)
         self._plan()
         self._centre(reference[:, None])
 
     def _plan(self) -> None:
-        form = self.given if self._change is None else self.given.substituted(self._change)
+        form = self.given if self.change is None else self.given.substituted(self.change)
         matrix, vertex, monomial = form.matrix, form.column.astype(np.intp), form.monomial
         self.form = form
         if self._groups > 1:  # each group has its own offset
@@ -168,13 +168,13 @@ class LeastSquares:
             factor = self.cholesky.factorise(basis)
             raw, self.reference_loss = (self._raw_squares @ abs(basis)).sum(), factor.loss[0]
             self.cancels = not raw < 1e4 * factor.squares.sum() + 1e-300
-            if not self.cancels or not self.size or not self.reference_loss < _PIVOT_LOSS:
+            if not self.cancels or not self.size or not self.reference_loss < PIVOT_LOSS:
                 return
         centre = self._solve(factor, np.zeros((self.size + self._groups, 1)))[:-1, 0]
         at = np.arange(self.size), np.full(self.size, self.size)
         shift = scipy.sparse.csr_array((centre, at), (self.size + 1,) * 2)
         shift = shift + scipy.sparse.eye_array(self.size + 1)
-        self._change = shift if self._change is None else self._change @ shift
+        self.change = shift if self.change is None else self.change @ shift
         self._plan()
 
     def _solve(self, factor: Factorisation, noise: Any, offset: float = 1.0) -> Any:
@@ -191,7 +191,7 @@ class LeastSquares:
         factor = self.cholesky.factorise(basis)
         solution = Solution(factor.log_det - 2 * self._log_change, factor.squares, monomials, factor, {})
         defined = np.isfinite(basis).all(axis=0)
-        for member in np.flatnonzero(defined & ~(factor.loss < _PIVOT_LOSS)):
+        for member in np.flatnonzero(defined & ~(factor.loss < PIVOT_LOSS)):
             self._rescue(solution, int(member))
         raw = self._raw_squares @ abs(basis)
         inexact = defined & (precise | (raw > _SQUARES_LOSS * factor.squares).any(axis=0))
@@ -225,8 +225,8 @@ class LeastSquares:
         """
         shape = self.size + self._groups, draws
         x = self._solve(solution.factor, np.zeros(shape) if rng is None else rng.standard_normal(shape), offset)
-        if self._change is not None:
-            x = self._change @ x
+        if self.change is not None:
+            x = self.change @ x
         shared = len(solution.log_det) == 1
         for member, augmented in solution.rescued.items():
             noise = 0.0 if rng is None else augmented.noise(rng, draws if shared else 1)
@@ -238,8 +238,8 @@ class LeastSquares:
         if member in solution.rescued:
             product = solution.rescued[member].covariance_times(rows.T.toarray())
             return np.asarray((rows[a] * product.T[b]).sum(axis=1))
-        if self._change is not None:
-            rows = rows @ self._change[:-1, :-1]
+        if self.change is not None:
+            rows = rows @ self.change[:-1, :-1]
         sparse, dense = self.cholesky.whiten(solution.factor, member, rows)
         if len(a) > 8 * len(dense):
             return ((sparse @ sparse.T).toarray() + dense @ dense.T)[a, b]

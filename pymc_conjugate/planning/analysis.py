@@ -20,6 +20,7 @@ from pymc_conjugate.planning.structure import Structure, connected, new_products
 from pymc_conjugate.planning.verify import discrepancy
 from pymc_conjugate.read.checks import check_inputs
 from pymc_conjugate.read.network import Factor, Network, quoted
+from pymc_conjugate.samplers.workers import collector_paused
 
 
 @dataclass
@@ -139,6 +140,7 @@ def named_to_keep(model: Any, keep: str | Iterable[Any]) -> dict[str, str]:
     return dict.fromkeys(names, "it is named in `keep`")
 
 
+@collector_paused()
 def analyse(model: Any, keep: Mapping[str, str] | None = None, for_sampling: bool = True) -> Analysis:
     """`keep` gives variables that must be left to MCMC, with the reason.
 

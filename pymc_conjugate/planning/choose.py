@@ -145,8 +145,7 @@ class Chooser:
         x, children = factor.value, self.structure.children[factor.value]
         if x in self.affinity.obstacles:
             raise Declined(self.affinity.obstacles[x])
-        message = MeanMessage(self.structure.gaussians(children), factor, self.products)
-        return Unit([], {factor: kind()}, [message], {}, {factor, *children})
+        return Unit(families={factor: kind()}, consumed={factor, *children})
 
     def _routes(self, factor: Factor, kind: type[Family]) -> Iterator[bool]:
         """Whether to treat the Gaussian children as a block, in order of preference."""
@@ -262,6 +261,16 @@ class Chooser:
                 accepted[unit] = None
         return self._messages(list(accepted))
 
+    def _deferred(self, unit: Unit) -> list[Message]:
+        """Messages that structure has already vouched for, and so are built only if chosen."""
+        if unit.gaussians:
+            return [self._block(unit.gaussians, [])]
+        return [
+            MeanMessage(self.structure.gaussians(self.structure.children[f.value]), f, self.products)
+            for f, family in unit.families.items()
+            if family.kernel is NORMAL
+        ]
+
     def _messages(self, units: list[Unit]) -> tuple[dict[Factor, Family], list[Message]]:
         families: dict[Factor, Family] = {}
         messages: list[Message] = []
@@ -269,7 +278,7 @@ class Chooser:
         for unit in units:
             families |= unit.families
             try:
-                messages += unit.messages or ([self._block(unit.gaussians, [])] if unit.gaussians else [])
+                messages += unit.messages or self._deferred(unit)
             except Declined as refusal:
                 raise Declined(str(refusal), unit.variables) from None
             for child, pairs in unit.readings.items():

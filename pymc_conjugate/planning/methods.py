@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.expr.program import Program
 from pymc_conjugate.linalg.cholesky import TooExpensive
 from pymc_conjugate.samplers.enumeration import state_count
-from pymc_conjugate.samplers.gibbs import sweep_plan
 
 MOST_DIMENSIONS = 16
 _BATCHED_EVALUATIONS = 10_000
@@ -33,10 +34,12 @@ def _is_smooth(part: Part) -> bool:
 def _needs_gibbs(part: Part) -> bool:
     if len(part.messages) != 1 or len(part.blocks) != 1 or part.families or not part.blocks[0].varies:
         return False
-    try:
-        part.blocks[0].solver(_SLOW_FACTORISATION + 100 * part.blocks[0].rows.size)
-    except TooExpensive:
-        return sweep_plan(part.blocks[0]) is not None
+    [block] = part.blocks
+    with suppress(TooExpensive):
+        block.solver(_SLOW_FACTORISATION + 100 * block.rows.size)
+        return False
+    with suppress(TooExpensive):
+        return len(block.sweeps.subsets) > 1
     return False
 
 

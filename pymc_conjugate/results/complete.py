@@ -123,10 +123,11 @@ def complete(
     for factor in reversed(analysis.barren):
         needed |= variables_of(factor) if factor.parents or factor.value in needed else set()
     barren = [_Barren(factor) for factor in analysis.barren if factor.value in needed]
-    parts = [part for part in analysis.parts if needed & set(part.eliminated)]
+    parts = [part for part in analysis.parts if (needed & set(part.eliminated)) - set(given)]
     programs = [program, *(b.draw for b in barren), *(u.program for part in parts for u in part.updates)]
     solvers = [block.solver() for part in parts for block in part.blocks if block.varies]
     drawn = [x.size for part in parts for x in part.eliminated] + [b.variable.size for b in barren]
+    drawn += [x.size for x, _ in outputs.values() if x in given]
     width = max([*drawn, *(p.width for p in (*programs, *solvers))])
     cost = _DRAW_COST * sum(drawn) + sum(p.cost for p in (*programs, *solvers))
 

@@ -1,2 +1,170 @@
-def sweep_plan(block): return None
-def sample_gibbs(*a): pass
+"""Collapsed Gibbs sampling for large crossed designs, in time linear in the design's entries.
+
+Each step takes one subset of the Gaussian unknowns. With that subset integrated out and the
+rest fixed, it updates the subset's own hyperparameters by Metropolis-Hastings, and then redraws
+the subset. See Papaspiliopoulos, Roberts and Zanella, "Scalable inference for crossed random
+effects models".
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.expr.core import Array
+from pymc_conjugate.expr.program import Program
+from pymc_conjugate.linalg.sweeps import Subset
+from pymc_conjugate.samplers.modes import find_modes
+from pymc_conjugate.samplers.target import Chains, Target, Unreliable
+from pymc_conjugate.samplers.workers import Workers
+
+_DF = 8.0
+_WALK_SHARE = 0.1  # of random-walk proposals, which get a chain out of the proposal's tails
+
+
+@dataclass
+class _Step:
+    """A subset, the coordinates that are updated with it, and their Student-t proposal."""
+
+    subset: Subset
+    own: Array
+    centre: Array = field(default_factory=lambda: np.zeros(0))
+    root: Array = field(default_factory=lambda: np.zeros((0, 0)))
+
+    def _log_proposal(self, x: Array) -> Array:
+        z = np.linalg.solve(self.root, (x[:, self.own] - self.centre).T)
+        return -(_DF + len(self.own)) / 2 * np.log1p((z**2).sum(axis=0) / _DF)
+
+    def propose(self, x: Array, rng: Any) -> tuple[Array, Array]:
+        """New points, and the log ratio of the reverse and forward proposal densities."""
+        jump, new = rng.standard_normal((len(x), len(self.own))) @ self.root.T, x.copy()
+        if rng.random() < _WALK_SHARE:
+            new[:, self.own] += jump * 2 / np.sqrt(max(len(self.own), 1))
+            return new, np.zeros(len(x))
+        new[:, self.own] = self.centre + jump * np.sqrt(_DF / rng.chisquare(_DF, (len(x), 1)))
+        forward, backward = np.split(self._log_proposal(np.concatenate([new, x])), 2)
+        return new, backward - forward
+
+
+class _Gibbs:
+    def __init__(self, part: Part, rng: Any) -> None:
+        [self.block], self.rng = part.blocks, rng
+        self.sweeps = self.block.sweeps
+        self.target = Target(part, self.block.rows.log_constant + part.log_rest)
+        self.program = Program([self.target.log_density, self.block.rows.monomials], self.target.define)
+        self.steps: list[_Step] = []
+
+    def prepare(self, x: Array) -> tuple[Array, Array]:
+        """What depends on the hyperparameters alone: their log density, and the monomials."""
+        log_prior, monomials = self.program(self.target.split(x), len(x))
+        return log_prior, np.ascontiguousarray(monomials.T)
+
+    def conditional(self, subset: Subset, x: Array, unknowns: Array) -> Array:
+        log_prior, monomials = self.prepare(x)
+        return log_prior + subset.integrate(monomials, np.repeat(unknowns, len(x), axis=1))[0]
+
+    def redraw(self, subset: Subset, x: Array, unknowns: Array) -> None:
+        log_density, factor = subset.integrate(self.prepare(x[None])[1], unknowns)
+        if not np.isfinite(log_density).all():
+            raise Unreliable("the density is not finite at the start")
+        subset.redraw(factor, unknowns, self.rng)
+
+    def settle(self, x: Array) -> Array:
+        """Give each coordinate to the subset that constrains it least, and climb to the bulk."""
+        subsets, unknowns = self.sweeps.subsets, np.zeros((self.block.rows.size + 1, 1))
+        unknowns[-1] = 1
+        for subset in subsets * 3:
+            self.redraw(subset, x, unknowns)
+        stencil = x + 0.01 * np.concatenate([np.zeros((1, len(x))), np.eye(len(x)), -np.eye(len(x))])
+        heights = np.array([self.conditional(subset, stencil, unknowns) for subset in subsets])
+        up, down = np.split(heights[:, 1:] - heights[:, :1], 2, axis=1)
+        curvature = np.nan_to_num(np.abs(up + down), nan=np.inf)
+        able = curvature <= 1.5 * curvature.min(axis=0)
+        owner = np.full(len(x), -1)
+        for i in np.argsort(able.sum(axis=0), kind="stable"):
+            owner[i] = min(np.flatnonzero(able[:, i]), key=lambda k: (owner == k).sum())
+        self.steps = [_Step(subset, np.flatnonzero(owner == k)) for k, subset in enumerate(subsets)]
+        for step in self.steps * 6:
+            if len(step.own):
+                self._climb(step, x, unknowns)
+            self.redraw(step.subset, x, unknowns)
+        return unknowns
+
+    def _climb(self, step: _Step, x: Array, unknowns: Array) -> None:
+        def density(own: Array) -> Array:
+            points = np.tile(x, (len(own), 1))
+            points[:, step.own] = own
+            return self.conditional(step.subset, points, unknowns)
+
+        start = x[None, step.own]
+        [mode] = find_modes(density, start, density(start), np.ones(len(step.own)))
+        x[step.own], step.centre, step.root = mode.centre, mode.centre, 1.1 * mode.root
+
+    def sweep(self, x: Array, state: tuple[Array, Array], unknowns: Array) -> float:
+        """Update all chains in place. Returns the share of steps that each accepted."""
+        (log_prior, monomials), chains, accepted = state, len(x), 0
+        for step in self.steps:
+            new, correction = step.propose(x, self.rng)
+            new_prior, new_monomials = self.prepare(new)
+            both = np.concatenate([monomials, new_monomials], axis=1)
+            integral, factor = step.subset.integrate(both, np.concatenate([unknowns, unknowns], axis=1))
+            gain = new_prior - log_prior + integral[chains:] - integral[:chains] + correction
+            accept = gain > -self.rng.standard_exponential(chains)
+            x[accept], log_prior[accept] = new[accept], new_prior[accept]
+            monomials[:, accept] = new_monomials[:, accept]
+            step.subset.redraw(factor.take(np.arange(chains) + chains * accept), unknowns, self.rng)
+            accepted = accepted + accept / len(self.steps)
+        return accepted
+
+    def adapt(self, history: Array) -> None:
+        for step in self.steps:
+            if len(step.own):
+                own = history[:, step.own]
+                trust = len(own) / (len(own) + 20 * len(step.own))
+                covariance = trust * np.atleast_2d(np.cov(own.T)) + (1 - trust) * step.root @ step.root.T
+                step.centre, step.root = own.mean(axis=0), np.linalg.cholesky(covariance)
+
+
+def _require_mixing(columns: Array) -> None:
+    """`columns` has axes (chain, draw, quantity)."""
+    from arviz_stats.base import array_stats
+
+    if not np.isfinite(columns).all():
+        raise Unreliable("a draw is not finite")
+    if columns.shape[1] >= 100:
+        share = array_stats.ess(columns, chain_axis=0, draw_axis=1, method="mean").min() / columns[..., 0].size
+        if not share > 0.02:
+            raise Unreliable(f"only {share:.1%} of its draws were effective")
+
+
+def sample_gibbs(
+    part: Part, workers: Workers, rng: Any, initvals: Mapping[str, Any], chains: int, draws: int, tune: int | None
+) -> Chains:
+    gibbs = _Gibbs(part, rng)
+    block, tune = gibbs.block, max(80 if tune is None else tune, 20)
+    with np.errstate(all="ignore"):
+        start = gibbs.target.start(initvals)
+        unknowns, x = np.repeat(gibbs.settle(start), chains, axis=1), np.tile(start, (chains, 1))
+        for step in gibbs.steps:
+            x[:, step.own] += rng.uniform(-1, 1, (chains, len(step.own))) @ step.root.T
+        state: Any = tuple(a.copy() for a in gibbs.prepare(x))
+        history, rates = np.empty((chains, tune + draws, len(start))), np.empty((chains, tune + draws))
+        latents = {v: np.empty((chains, draws, *v.shape)) for v in block.variables}
+        cost = (tune + draws) * (2 * chains * gibbs.sweeps.cost + 1e6)
+        for i in workers.tracked(iter(range(tune + draws)), tune + draws, cost, "Sampling"):
+            if i in (tune // 3, tune):
+                gibbs.adapt(history[:, i // 4 : i].reshape(-1, len(start)))
+            rates[:, i] = gibbs.sweep(x, state, unknowns)
+            history[:, i] = x
+            if i >= tune:
+                for v, values in block.values(state[1], gibbs.sweeps.change @ unknowns).items():
+                    latents[v][:, i - tune] = values
+    watched = [z.reshape(chains, draws, -1)[..., :: max(z[0, 0].size // 3, 1)] for z in latents.values() if draws]
+    _require_mixing(np.concatenate([history[:, tune:], *watched], axis=-1))
+    point = gibbs.target.constrain(history[:, tune:].reshape(-1, len(start)))
+    point |= {v: z.reshape(chains * draws, *v.shape) for v, z in latents.items()}
+    return Chains(point, {"acceptance_rate": rates[:, tune:]})

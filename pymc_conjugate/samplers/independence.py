@@ -13,7 +13,7 @@ import numpy as np
 
 from pymc_conjugate.expr.core import Array
 from pymc_conjugate.samplers import mixture
-from pymc_conjugate.samplers.mixture import Component, Mixture
+from pymc_conjugate.samplers.mixture import Component, Mixture, Proposal, Warp
 from pymc_conjugate.samplers.modes import Mode, find_modes, promising
 from pymc_conjugate.samplers.target import Chains, Target, Unreliable
 from pymc_conjugate.samplers.workers import Workers
@@ -33,15 +33,25 @@ class Batch(NamedTuple):
         return np.exp(self.log_weight - self.log_weight.max())
 
 
-def autocorrelation_times(weights: Array) -> Array:
-    """The chain's integrated autocorrelation time when thinned by 1, 2, ... steps.
+def autocorrelation_times(batch: Batch) -> Array:
+    """The largest integrated autocorrelation time of a coordinate, when thinned by 1, 2, ... steps.
 
     A state is held until a proposal is accepted, so a heavy tail of weights shows as a long time.
     """
-    w = np.sort(weights[weights > 0])
-    acceptance = (np.cumsum(w) / w + np.arange(len(w))[::-1]) / (len(weights) + 1)
-    staying = np.cumprod(np.broadcast_to(1 - acceptance, (_MOST_THINNING, len(w))), axis=0)
-    return (2 / (1 - staying) - 1) @ w / w.sum()
+    order = np.argsort(batch.log_weight)
+    order = order[batch.weights[order] > 1e-9]
+    w, x = batch.weights[order], batch.x[order]
+    acceptance = (np.cumsum(w) / w + np.arange(len(w))[::-1]) / (len(batch.x) + 1)
+    # Squared normal scores say how much each state counts towards a coordinate's variance.
+    shares = w[:, None] * (0.1 + mixture.normal_scores(x, w) ** 2)
+    shares /= shares.sum(axis=0)
+    times, staying = np.ones(_MOST_THINNING), 1.0
+    for k in range(_MOST_THINNING):
+        staying = staying * (1 - acceptance)
+        times[k] = ((2 / (1 - staying) - 1) @ shares).max()
+        if times[k] < 1.05:
+            break
+    return times
 
 
 class Sampler:
@@ -71,7 +81,7 @@ class Sampler:
         spread = np.maximum(np.subtract(*np.quantile(x, [0.8, 0.2], axis=0)), 1.0)
         return find_modes(lambda at: target(at, self.workers), x[starts], heights[starts], spread)
 
-    def propose(self, proposal: Mixture, count: int) -> Batch:
+    def propose(self, proposal: Proposal, count: int) -> Batch:
         x, defensive = proposal.draw(self.rng, count)
         log_density = self.target(x, self.workers)
         if np.isnan(log_density[~defensive]).any() and any(s.hurried for s in self._solvers):
@@ -82,23 +92,25 @@ class Sampler:
             raise Unreliable("no proposal had a finite density")
         return Batch(x, log_density, log_density - proposal.log_density(x))
 
-    def refit(self, regions: Mixture, most: int) -> Mixture:
+    def refit(self, regions: Mixture, most: int) -> Proposal:
         """Fit each mode's region apart, so that one with little mass keeps a share."""
         x = np.concatenate([batch.x for batch in self.pool])
         weights = np.concatenate([w * mixture.effective_size(w) / w.sum() for w in (b.weights for b in self.pool)])
         region = regions.log_terms(x).argmax(axis=0)
         least = 4 * x.shape[1] + 6
-        components: list[Component] = []
+        shares, fitted = [], []
         for number, mode in enumerate(regions.components):
             own = (region == number) & (weights > 1e-6 * weights[region == number].max(initial=0))
-            w = weights[own]
-            share = max(w.sum() / weights.sum(), 0.01)
+            w, warp = weights[own], Warp()
+            shares.append(max(w.sum() / weights.sum(), 0.01))
             if len(w) > least:
-                fitted = mixture.fit(x[own], np.minimum(w, np.partition(w, -least)[-least] * 5), most, self.rng)
+                w = np.minimum(w, np.partition(w, -least)[-least] * 5)
+                warp = mixture.fit_warp(x[own], w)
+                components = mixture.fit(warp.backward(x[own])[0], w, most, self.rng)
             else:
-                fitted = mixture.defended([mode._replace(weight=1.0)], mode.centre, mode.root)
-            components += [c._replace(weight=c.weight * share) for c in fitted]
-        return Mixture(components)
+                components = mixture.defended([mode._replace(weight=1.0)], mode.centre, mode.root)
+            fitted.append((warp, Mixture(components)))
+        return Proposal(np.array(shares), fitted)
 
     def _thinning(self, times: Array, draws: int) -> int:
         """The fewest steps per draw that make two thirds of the draws effective, or more if cheap."""
@@ -110,7 +122,7 @@ class Sampler:
         modes = self.search(initvals)
         top, d = max(mode.log_mass for mode in modes), self.target.dimension
         regions = Mixture([Component(np.exp((m.log_mass - top) / 4), m.centre, m.root, 5.0) for m in modes])
-        proposal, total = regions, chains * (draws + _BURN_IN)
+        proposal, total = Proposal(np.ones(1), [(Warp(), regions)]), chains * (draws + _BURN_IN)
         size = int(np.clip(_CHEAP / 2 / self.cost, 250 + 75 * d, 600 + 200 * d))
         self.pool.append(self.propose(proposal, size))
         previous, failures = np.inf, 0
@@ -118,7 +130,7 @@ class Sampler:
             proposal = self.refit(regions, most=min(3 + 2 * attempt, 16))
             pilot = self.propose(proposal, size)
             self.pool.append(pilot)
-            times = autocorrelation_times(pilot.weights)
+            times = autocorrelation_times(pilot)
             thinning = self._thinning(times, total)
             # Adapt further while that is cheaper than the thinning it might save.
             spare = (thinning - 1) * total * self.cost < 2 * size * self.cost + _CHEAP
@@ -127,7 +139,7 @@ class Sampler:
             if times[thinning - 1] < 1.5 and (spare or stalled):
                 rest = self.propose(proposal, max(total * thinning - size, 1000))
                 steps = Batch(*map(np.concatenate, zip(pilot, rest)))
-                if autocorrelation_times(steps.weights)[thinning - 1] < 1.9:
+                if autocorrelation_times(steps)[thinning - 1] < 1.9:
                     return self._chains(steps, chains, draws, thinning)
                 self.pool[-1] = steps
                 if (failures := failures + 1) == 4:

@@ -8,12 +8,12 @@ from math import lgamma
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 
 from pymc_conjugate.expr.core import Array
 
-DEFENSIVE = 1.5
-"""The degrees of freedom of the components that bound the weights in any tail."""
-_BODY = 40.0
+# Degrees of freedom: of the components that bound the weights in any tail, and of the others.
+_DEFENSIVE, _BODY = 2.0, 10.0
 
 
 class Component(NamedTuple):
@@ -32,16 +32,6 @@ class Mixture:
         weights = np.array([c.weight for c in self.components])
         return weights / weights.sum()
 
-    def draw(self, rng: Any, count: int) -> tuple[Array, Array]:
-        """Independent points, and whether each came from a defensive component."""
-        parts, defensive = [], []
-        for c, n in zip(self.components, rng.multinomial(count, self.weights)):
-            z = rng.standard_normal((n, len(c.centre))) * np.sqrt(c.df / rng.chisquare(c.df, (n, 1)))
-            parts.append(c.centre + z @ c.root.T)
-            defensive.append(np.full(n, c.df == DEFENSIVE))
-        order = rng.permutation(count)
-        return np.concatenate(parts)[order], np.concatenate(defensive)[order]
-
     def log_terms(self, x: Array) -> Array:
         """Each component's weighted log density, with points along the last axis."""
         _, centres, roots, df = map(np.array, zip(*self.components))
@@ -52,10 +42,73 @@ class Mixture:
         terms = np.log(1 + np.einsum("kin,kin->kn", z, z) / df[:, None])
         return constant[:, None] - (df[:, None] + d) / 2 * terms
 
+
+class Warp(NamedTuple):
+    """x = centre + scale y - left min(y, 0)² + right max(y, 0)², for each coordinate.
+
+    The logarithm of a scale often has an exponential tail, which this makes Gaussian.
+    """
+
+    centre: Any = 0.0
+    scale: Any = 1.0
+    left: Any = 0.0
+    right: Any = 0.0
+
+    def forward(self, y: Array) -> Array:
+        return self.centre + y * (self.scale + np.where(y < 0, self.left, self.right) * abs(y))
+
+    def backward(self, x: Array) -> tuple[Array, Array]:
+        """y, and the log determinant of dy/dx."""
+        shift = x - self.centre
+        slope = np.sqrt(self.scale**2 + 4 * np.where(shift < 0, self.left, self.right) * abs(shift))
+        return 2 * shift / (self.scale + slope), -np.einsum("ni->n", np.log(slope))
+
+
+def normal_scores(x: Array, weights: Array) -> Array:
+    """Each coordinate's weighted rank, as a quantile of the standard Normal."""
+    ranking, scores = np.argsort(x, axis=0), np.empty(x.shape)
+    mass = weights[ranking] / weights.sum()
+    levels = np.clip(np.cumsum(mass, axis=0) - mass / 2, 1e-4, 1 - 1e-4)
+    np.put_along_axis(scores, ranking, scipy.special.ndtri(levels), axis=0)
+    return scores
+
+
+def fit_warp(x: Array, weights: Array) -> Warp:
+    y = normal_scores(x, weights).T
+    design = np.stack([np.ones_like(y), y, -(np.minimum(y, 0) ** 2), np.maximum(y, 0) ** 2], axis=1)
+    weighted = design * weights
+    gram = weighted @ design.mT + 1e-9 * weights.sum() * np.eye(4)
+    _, scale, left, right = np.linalg.solve(gram, weighted @ (x - x[0]).T[:, :, None])[..., 0].T
+    left, right, middle = np.maximum(left, 0), np.maximum(right, 0), np.abs(y).argmin(axis=1)
+    return Warp(x[middle, np.arange(len(y))], np.maximum(abs(scale), 0.3 * (left + right)), left, right)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A mixture of warped mixtures, one for each mode."""
+
+    shares: Array
+    regions: Sequence[tuple[Warp, Mixture]]
+
+    def draw(self, rng: Any, count: int) -> tuple[Array, Array]:
+        """Independent points, and whether each came from a defensive component."""
+        parts, defensive = [], []
+        for (warp, mixture), n in zip(self.regions, rng.multinomial(count, self.shares / self.shares.sum())):
+            for c, own in zip(mixture.components, rng.multinomial(n, mixture.weights)):
+                z = rng.standard_normal((own, len(c.centre))) * np.sqrt(c.df / rng.chisquare(c.df, (own, 1)))
+                parts.append(warp.forward(c.centre + z @ c.root.T))
+                defensive.append(np.full(own, c.df == _DEFENSIVE))
+        order = rng.permutation(count)
+        return np.concatenate(parts)[order], np.concatenate(defensive)[order]
+
     def log_density(self, x: Array) -> Array:
-        terms = self.log_terms(x)
-        top = terms.max(axis=0)
-        return top + np.log(np.exp(terms - top).sum(axis=0))
+        terms = []
+        for (warp, mixture), share in zip(self.regions, self.shares / self.shares.sum()):
+            y, log_jacobian = warp.backward(x)
+            terms.append(mixture.log_terms(y) + (log_jacobian + np.log(share)))
+        logs = np.concatenate(terms)
+        top = logs.max(axis=0)
+        return top + np.log(np.exp(logs - top).sum(axis=0))
 
 
 def effective_size(weights: Array) -> float:
@@ -64,7 +117,7 @@ def effective_size(weights: Array) -> float:
 
 def defended(body: Sequence[Component], centre: Array, root: Array, share: float = 0.04) -> list[Component]:
     """`body`, whose weights sum to 1, with a wide and heavy-tailed companion."""
-    tail = Component(share, centre, 1.5 * root, DEFENSIVE)
+    tail = Component(share, centre, 1.5 * root, _DEFENSIVE)
     return [*(c._replace(weight=c.weight * (1 - share)) for c in body), tail]
 
 
@@ -77,7 +130,7 @@ def fit(x: Array, weights: Array, most: int, rng: Any) -> list[Component]:
     root = np.linalg.cholesky(covariance + np.diag(covariance.diagonal()) * (0.1 / size + 1e-12))
     count = int(np.clip(size // (3 * (d + 1) * (d + 2) + 30), 1, most))
     if count == 1:
-        return defended([Component(1.0, centre, root, 15.0 if size > 20 * d else 5.0)], centre, root)
+        return defended([Component(1.0, centre, root, _BODY if size > 20 * d else 5.0)], centre, root)
     # With these features, both steps are single matrix products.
     z = np.vstack([np.ones(len(x)), np.linalg.inv(root) @ (x - centre).T])
     features = (z[:, None] * z).reshape(-1, len(x))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,18 @@ _THREADS, _BLAS_LIMIT, _PROGRESS = 2e6, 1e8, 1e9
 
 def default_cores() -> int:
     return min(4, os.cpu_count() or 1)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Graph nodes are many and short-lived. A full garbage collection, which they would set off,
+    takes ten times as long as a small fit."""
+    restore = gc.enable if gc.isenabled() else gc.disable
+    gc.disable()
+    try:
+        yield
+    finally:
+        restore()
 
 
 def spawn(rng: np.random.Generator, count: int) -> list[np.random.Generator]:
@@ -45,6 +58,7 @@ class Workers(ExitStack):
         self._pool = ThreadPoolExecutor(cores)
         self.callback(self._pool.shutdown, cancel_futures=True)
         self._limited = False
+        self.enter_context(collector_paused())
 
     def tracked[T](self, items: Iterator[T], count: int, cost: float, description: str) -> Iterator[T]:
         """Pass on `items`, which take `cost` nanoseconds in all."""

@@ -1,0 +1,102 @@
+"""Conditional least-squares problems, for designs too large to factorise whole."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy
+
+from pymc_conjugate.expr.core import Array
+from pymc_conjugate.linalg.cholesky import Cholesky, Factorisation
+from pymc_conjugate.linalg.gram import Gram, cross_products
+from pymc_conjugate.linalg.least_squares import PIVOT_LOSS, LeastSquares
+from pymc_conjugate.match.form import OFFSET, Form
+
+_SMALL = 40  # unknowns that cost little in every subset
+
+
+def restricted(form: Form, columns: Array, with_offset: bool) -> Form:
+    """`form` with the other unknowns at zero, and `columns` renumbered from zero."""
+    features = np.flatnonzero(np.isin(form.column, columns) | (with_offset & (form.column == OFFSET)))
+    column = form.column[features]
+    column = np.where(column == OFFSET, OFFSET, np.searchsorted(columns, column))
+    return Form(form.matrix[:, features], column, form.monomial[features])
+
+
+class Subset:
+    """Some of the unknowns, given the rest."""
+
+    def __init__(self, form: Form, gram: Any, columns: Array, monomials: int, budget: float) -> None:
+        self.columns, size = columns, len(columns)
+        own = np.isin(form.column, columns)
+        self._own_monomial, self._rest_monomial = form.monomial[own], form.monomial[~own]
+        self._rest_column = form.column[~own]
+        self._across, self._among = gram[own][:, ~own], gram[~own][:, ~own]
+        inner = restricted(form, columns, with_offset=False)
+        features = np.arange(len(inner.column))
+        self._by_unknown = scipy.sparse.csr_array((np.ones(len(features)), (inner.column, features)), (size, len(features)))
+        self._gram = Gram(inner.matrix, inner.column, inner.monomial, monomials, size)
+        # The rest enter as offsets, whose products with everything are appended to the basis.
+        *terms, count = self._gram.terms
+        border = np.full(size + 1, size), np.arange(size + 1), np.ones(size + 1), count + np.arange(size + 1)
+        joined: Any = (*map(np.concatenate, zip(terms, border)), count + size + 1)
+        self.cholesky = Cholesky(joined, np.zeros(size, np.intp), 1, 10_000, budget)
+        self.cost = self.cholesky.cost + self._gram.cost + self._across.nnz + self._among.nnz
+
+    def integrate(self, monomials: Array, unknowns: Array) -> tuple[Array, Factorisation]:
+        """The log of the integral over the subset, up to a constant, for each column of both."""
+        rest = unknowns.take(self._rest_column, 0) * monomials.take(self._rest_monomial, 0)
+        moments = self._by_unknown @ (monomials.take(self._own_monomial, 0) * (self._across @ rest))
+        squares = np.einsum("fb,fb->b", rest, self._among @ rest)
+        factor = self.cholesky.factorise(np.concatenate([self._gram.basis(monomials), moments, squares[None]]))
+        return np.where(factor.loss < PIVOT_LOSS, -(factor.log_det + factor.squares[0]) / 2, np.nan), factor
+
+    def redraw(self, factor: Factorisation, unknowns: Array, rng: Any) -> None:
+        noise = rng.standard_normal((len(self.columns) + 1, unknowns.shape[1]))
+        unknowns[self.columns] = self.cholesky.solve(factor, noise)[:-1]
+
+
+class Sweeps:
+    """Overlapping subsets that cover the unknowns, each cheap to factorise.
+
+    `variables` lists the unknowns of each latent. Small latents, such as the intercept, are in
+    every subset, and a large one shares its subset with those that it is nested in.
+    """
+
+    def __init__(self, form: Form, reference: Array, variables: Sequence[Array], budget: float) -> None:
+        size = sum(map(len, variables))
+        by_size = sorted(variables, key=len)
+        count = int(np.searchsorted(np.cumsum([len(v) * (1 + 100 * (len(v) > 8)) for v in by_size]), _SMALL, "right"))
+        small, large = np.sort(np.concatenate([np.zeros(0, int), *by_size[:count]])), by_size[count:][::-1]
+        self.change = self._conditioning(form, reference, small, size)
+        form = form.substituted(self.change)
+        gram = cross_products(form.matrix).tocsr()
+        features = np.arange(len(form.column))
+        merge = scipy.sparse.csr_array((np.ones(len(features)), (form.column % (size + 1), features)), (size + 1, len(features)))
+        pattern = merge @ abs(gram) @ merge.T
+        self.subsets: list[Subset] = []
+        covered = np.zeros(size, dtype=bool)
+        for seed in large:
+            if not covered[seed].all():
+                members = [seed]
+                for other in large:
+                    sparse = (pattern[m][:, other].nnz <= 2 * max(len(m), len(other)) for m in members)
+                    if other is not seed and all(sparse):
+                        members.append(other)
+                columns = np.sort(np.concatenate([small, *members]))
+                covered[columns] = True
+                self.subsets.append(Subset(form, gram, columns, len(reference), budget))
+        self.cost = sum(subset.cost for subset in self.subsets)
+
+    @staticmethod
+    def _conditioning(form: Form, reference: Array, small: Array, size: int) -> Any:
+        """Decorrelate and centre the small latents, as the whole problem's solver would."""
+        groups = np.zeros(len(form), np.intp), np.zeros(len(small), np.intp)
+        inner = LeastSquares(restricted(form, small, True), reference, *groups, 1, 1, np.inf).change
+        change = scipy.sparse.eye_array(size + 1, format="lil")
+        if inner is not None:
+            at = np.append(small, size)
+            change[np.ix_(at, at)] = inner.toarray()
+        return change.tocsr()
