@@ -1,3 +1,45 @@
-from pymc_conjugate.plan import explain
-from pymc_conjugate.sampling import sample, accelerate
+"""Solve the conjugate parts of a PyMC model in closed form, and sample only what is left."""
+
+from pymc_conjugate import rules, testing
+from pymc_conjugate._version import __version__
+from pymc_conjugate.closed.form import ClosedForm
 from pymc_conjugate.collapsing import collapse, recover
+from pymc_conjugate.cross_validation import loo
+from pymc_conjugate.errors import (
+    ConjugacyCheckWarning,
+    InvalidModelError,
+    NotConjugateError,
+    UnreliableEstimateError,
+)
+from pymc_conjugate.evidence import Evidence, log_evidence
+from pymc_conjugate.exact import Posterior, posterior
+from pymc_conjugate.plan import Plan, explain
+from pymc_conjugate.prediction import sample_posterior_predictive
+from pymc_conjugate.sampling import accelerate, sample
+from pymc_conjugate.validation.report import Validation
+from pymc_conjugate.validation.run import validate
+
+__all__ = [
+    "ClosedForm",
+    "ConjugacyCheckWarning",
+    "Evidence",
+    "InvalidModelError",
+    "NotConjugateError",
+    "Plan",
+    "Posterior",
+    "UnreliableEstimateError",
+    "Validation",
+    "__version__",
+    "accelerate",
+    "collapse",
+    "explain",
+    "log_evidence",
+    "loo",
+    "posterior",
+    "recover",
+    "rules",
+    "sample",
+    "sample_posterior_predictive",
+    "testing",
+    "validate",
+]

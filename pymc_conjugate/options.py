@@ -21,7 +21,14 @@ _STEP_KEYWORDS = {
     *inspect.signature(pm.NUTS).parameters,
     *inspect.signature(pm.NUTS.__mro__[1]).parameters,
 }
-_IDATA_KEYWORDS = {"coords", "dims", "log_likelihood", "log_prior", "include_transformed", "save_warmup"}
+_IDATA_KEYWORDS = {
+    "coords",
+    "dims",
+    "log_likelihood",
+    "log_prior",
+    "include_transformed",
+    "save_warmup",
+}
 
 
 def _count(name: str, value: Any, least: int) -> int:
@@ -57,9 +64,13 @@ class Options:
     def validate(self) -> None:
         """Refuse what `pm.sample` would, which may never be called."""
         if unknown := set(self.given) - set(_DEFAULTS) - _STEP_KEYWORDS:
-            raise TypeError(f"sample() got unexpected keyword arguments: {', '.join(sorted(unknown))}")
+            raise TypeError(
+                f"sample() got unexpected keyword arguments: {', '.join(sorted(unknown))}"
+            )
         if self["nuts_sampler"] not in (None, "pymc", "nutpie", "numpyro", "blackjax"):
-            raise ValueError(f"`nuts_sampler` is {self['nuts_sampler']!r}, which PyMC does not know.")
+            raise ValueError(
+                f"`nuts_sampler` is {self['nuts_sampler']!r}, which PyMC does not know."
+            )
         if isinstance(self["random_seed"], int) and self["random_seed"] < 0:
             raise ValueError("`random_seed` must not be negative. Pass None for no seed.")
         self.draws = _count("draws", self.draws, 0)
@@ -78,7 +89,9 @@ class Options:
         return self["idata_kwargs"] or {}
 
     def workers(self) -> Workers:
-        return Workers(self.threads, not self["quiet"] and self["progressbar"], self["progressbar_theme"])
+        return Workers(
+            self.threads, not self["quiet"] and self["progressbar"], self["progressbar_theme"]
+        )
 
     @property
     def initvals(self) -> dict[str, Any]:

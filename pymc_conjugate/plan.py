@@ -47,7 +47,9 @@ class Plan:
     model: Any = field(default=None, compare=False, repr=False)
 
     def _rows(self) -> list[tuple[str, str, str]]:
-        return [(name, fate, self.reasons[name]) for fate in _COLOURS for name in getattr(self, fate)]
+        return [
+            (name, fate, self.reasons[name]) for fate in _COLOURS for name in getattr(self, fate)
+        ]
 
     def __repr__(self) -> str:
         width = max([0, *map(len, self.reasons)])
@@ -72,7 +74,9 @@ class Plan:
             return f"[{', '.join(names[:8])}{more}]"
 
         parts = [f"Solved exactly: {listed(self.exact)}"] if self.exact else []
-        parts += [f"Integrated out, then drawn exactly: {listed(self.collapsed)}"] * bool(self.collapsed)
+        parts += [f"Integrated out, then drawn exactly: {listed(self.collapsed)}"] * bool(
+            self.collapsed
+        )
         for method in dict.fromkeys(self.methods.values()):
             names = tuple(name for name, m in self.methods.items() if m == method)
             parts.append(f"Sampled by {DESCRIPTIONS[method]}: {listed(names)}")
@@ -101,8 +105,15 @@ class Plan:
             fate = fates[var.name]
             op = getattr(var.owner.op, "core_op", var.owner.op)
             dist = getattr(op, "_print_name", ("",))[0]
-            label = graphviz.nohtml("\n".join(map(graphviz.escape, (var.name, "~", dist, f"({fate})"))))
-            return {"label": label, "shape": "ellipse", "style": "filled", "fillcolor": _COLOURS[fate]}
+            label = graphviz.nohtml(
+                "\n".join(map(graphviz.escape, (var.name, "~", dist, f"({fate})")))
+            )
+            return {
+                "label": label,
+                "shape": "ellipse",
+                "style": "filled",
+                "fillcolor": _COLOURS[fate],
+            }
 
         formatters = {"Free Random Variable": free_variable}
         return pm.model_to_graphviz(self.model, node_formatters=formatters, **kwargs)
@@ -113,12 +124,18 @@ def _eliminated_reasons(part: Part) -> dict[str, str]:
     reasons = {}
     for factor in part.families:
         children = [f for f in part.factors if factor.value in f.parents]
-        listed = ", ".join(f"'{c.name}' ({c.dist.name})" for c in children[:4]) + " and more" * (len(children) > 4)
+        listed = ", ".join(f"'{c.name}' ({c.dist.name})" for c in children[:4]) + " and more" * (
+            len(children) > 4
+        )
         reasons[factor.name] = f"Its {factor.dist.name} prior is conjugate to {listed}{given}."
     for block in part.blocks:
         for x in block.variables:
             others = [other for other in block.variables[:8] if other is not x]
-            jointly = f", jointly with {quoted(others)}" * bool(others) if len(block.variables) < 8 else ", jointly with others"
+            jointly = (
+                f", jointly with {quoted(others)}" * bool(others)
+                if len(block.variables) < 8
+                else ", jointly with others"
+            )
             reasons[x.info] = f"It is linear and Gaussian{jointly}{given}."
     return reasons
 
@@ -128,20 +145,26 @@ def describe(analysis: Analysis) -> Plan:
     fates, methods, reasons = dict.fromkeys(free, "sampled"), dict.fromkeys(free, "pymc"), {}
     if analysis.gains:
         for part in analysis.parts:
-            fates |= dict.fromkeys((x.info for x in part.eliminated), "collapsed" if part.sampled else "exact")
+            fates |= dict.fromkeys(
+                (x.info for x in part.eliminated), "collapsed" if part.sampled else "exact"
+            )
             methods |= dict.fromkeys((f.name for f in part.sampled), part.method)
             reasons |= _eliminated_reasons(part)
         for factor in analysis.barren:
             exact = all(fates[parent.info] == "exact" for parent in factor.parents)
             fates[factor.name] = "exact" if exact else "collapsed"
-            reasons[factor.name] = "No data depend on it, so it is drawn from its prior given its parents."
+            reasons[factor.name] = (
+                "No data depend on it, so it is drawn from its prior given its parents."
+            )
     for name in free:
         if fates[name] == "sampled":
             why = analysis.reasons.get(name) or _default_reason(analysis, name)
             reasons[name] = f"Sampled by {DESCRIPTIONS[methods[name]]}: {why}."
     exact, collapsed, sampled = (tuple(n for n in free if fates[n] == fate) for fate in _COLOURS)
     ordered = {name: reasons[name] for name in free}
-    return Plan(exact, collapsed, sampled, ordered, {n: methods[n] for n in sampled}, analysis.model)
+    return Plan(
+        exact, collapsed, sampled, ordered, {n: methods[n] for n in sampled}, analysis.model
+    )
 
 
 def _default_reason(analysis: Analysis, name: str) -> str:

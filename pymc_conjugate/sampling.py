@@ -49,7 +49,9 @@ def _run(part: Part, options: Options, workers: Workers, rng: Any) -> Chains:
     return sample_independence(Target(part), workers, rng, options.initvals, *shape)
 
 
-def _sample_uncompiled(analysis: Analysis, options: Options, workers: Workers) -> tuple[Point, dict[str, Array]]:
+def _sample_uncompiled(
+    analysis: Analysis, options: Options, workers: Workers
+) -> tuple[Point, dict[str, Array]]:
     """Sample the parts that need no compiler. Those whose diagnostics are poor go to PyMC."""
     parts = [part for part in analysis.parts if part.method not in ("exact", "pymc")]
     given: Point = {}
@@ -60,16 +62,22 @@ def _sample_uncompiled(analysis: Analysis, options: Options, workers: Workers) -
         except Unreliable as problem:
             reason = f"{DESCRIPTIONS[part.method]} was unreliable: {problem}"
             if not options["quiet"]:
-                _log.warning("Handing %s over to PyMC, as %s.", quoted(f.value for f in part.sampled), reason)
+                _log.warning(
+                    "Handing %s over to PyMC, as %s.", quoted(f.value for f in part.sampled), reason
+                )
             if part.method == "gibbs":  # too large to collapse
                 raise Declined(reason, part.eliminated) from None
             part.method = "pymc"
             analysis.reasons |= {factor.name: reason for factor in part.sampled}
             continue
-        given |= {v: x.reshape(options.chains, options.draws, *x.shape[1:]) for v, x in point.items()}
+        given |= {
+            v: x.reshape(options.chains, options.draws, *x.shape[1:]) for v, x in point.items()
+        }
         for name, values in own.items():
             statistics.setdefault(name, []).append(values)
-    return given, {name: (np.sum if name == "lp" else np.mean)(xs, axis=0) for name, xs in statistics.items()}
+    return given, {
+        name: (np.sum if name == "lp" else np.mean)(xs, axis=0) for name, xs in statistics.items()
+    }
 
 
 def _sample_with_pymc(
@@ -81,13 +89,18 @@ def _sample_with_pymc(
 
 
 def _warn_of_poor_convergence(analysis: Analysis, given: Point, labels: Labels) -> None:
-    chained = [f for part in analysis.parts if part.method in ("independence", "gibbs") for f in part.sampled]
+    chained = [
+        f
+        for part in analysis.parts
+        if part.method in ("independence", "gibbs")
+        for f in part.sampled
+    ]
     if chained:
         posterior = labels.dataset({factor.name: given[factor.value] for factor in chained})
         log_warnings(run_convergence_checks(as_tree({"posterior": posterior}), analysis.model))
 
 
-def fit(analysis: Analysis, options: Options) -> xr.DataTree:
+def fit(analysis: Analysis, options: Options, labels: Labels) -> xr.DataTree:
     start, model = time.perf_counter(), analysis.model
     names, shape = stored_names(model, options["var_names"]), (options.chains, options.draws)
     require_memory(outputs_of(analysis.network, names), options.chains * options.draws)
@@ -105,13 +118,21 @@ def fit(analysis: Analysis, options: Options) -> xr.DataTree:
         attrs["tuning_steps"] = posterior.attrs.get("tuning_steps", 0)
     with options.workers() as workers:
         arrays = complete(analysis, given, names, shape, workers, options.rng)
-        labels = Labels(model, options.idata_kwargs.get("coords"), options.idata_kwargs.get("dims"))
-        attrs |= {"sampling_time": time.perf_counter() - start, "conjugate_plan": describe(analysis).to_json()}
+        labels = labels.updated(
+            options.idata_kwargs.get("coords"), options.idata_kwargs.get("dims")
+        )
+        attrs |= {
+            "sampling_time": time.perf_counter() - start,
+            "conjugate_plan": describe(analysis).to_json(),
+        }
         groups = {"posterior": labels.dataset(arrays, attrs=attrs)}
         if statistics and not rest:
             found["sample_stats"] = labels.dataset(statistics)
         groups |= {g: d for g, d in found.items() if g == "sample_stats" or g.startswith("warmup")}
-        if "sample_stats" in groups and (done := groups["posterior"].sizes.get("draw", shape[1])) < shape[1]:
+        if (
+            "sample_stats" in groups
+            and (done := groups["posterior"].sizes.get("draw", shape[1])) < shape[1]
+        ):
             groups["sample_stats"] = groups["sample_stats"].isel(draw=slice(done))
         groups = add_densities(groups, analysis.network, labels, options.idata_kwargs)
         if options["compute_convergence_checks"] and not options["quiet"]:
@@ -130,7 +151,7 @@ def _sample(model: Any, keep: str | Iterable[str], options: Options) -> Any:
             break
         options.validate()
         try:
-            return fit(analysis, options)
+            return fit(analysis, options, Labels(model))
         except Declined as refusal:
             new = {x.info: str(refusal) for x in refusal.variables if x.info not in kept}
             if not new:
@@ -142,7 +163,9 @@ def _sample(model: Any, keep: str | Iterable[str], options: Options) -> Any:
     return pymc_sample(options.draws, model=model, **options.given)
 
 
-def sample(draws: int = 1000, *, model: Any = None, keep: str | Iterable[str] = (), **kwargs: Any) -> Any:
+def sample(
+    draws: int = 1000, *, model: Any = None, keep: str | Iterable[str] = (), **kwargs: Any
+) -> Any:
     """Draw from the posterior, solving in closed form whatever is conjugate.
 
     With nothing to solve, this is :func:`pymc.sample`, draw for draw.
@@ -192,7 +215,9 @@ def accelerate() -> Iterator[None]:
 
     @functools.wraps(previous)
     def accelerated(draws: int = 1000, *, model: Any = None, **kwargs: Any) -> Any:
-        return _sample(model, (), Options(draws, kwargs, soft_sampler=kwargs.get("nuts_sampler") == "pymc"))
+        return _sample(
+            model, (), Options(draws, kwargs, soft_sampler=kwargs.get("nuts_sampler") == "pymc")
+        )
 
     accelerated.unaccelerated = getattr(previous, "unaccelerated", previous)  # type: ignore[attr-defined]
     pm.sample = accelerated

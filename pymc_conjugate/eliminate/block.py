@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_conjugate.eliminate.rows import Rows
+from pymc_conjugate.eliminate.rows import Rows, is_matrix
 from pymc_conjugate.eliminate.scales import find_groups, require_kronecker
 from pymc_conjugate.errors import Declined, InvalidModelError
 from pymc_conjugate.expr import core
@@ -33,13 +32,15 @@ _LARGEST_COST = 1e11  # a dense factor of about 17,000 rows, or 2 GB
 class Block:
     """The integral of `gaussians` over the unknowns of `rows`, as a kernel of the scale `latents`."""
 
-    def __init__(self, gaussians: Mapping[Factor, Gaussian], rows: Rows, scales: Sequence[Expr]) -> None:
+    def __init__(
+        self, gaussians: Mapping[Factor, Gaussian], rows: Rows, scales: Sequence[Expr]
+    ) -> None:
         self.gaussians, self.rows, self.latents = gaussians, rows, list(scales)
         self.factors = list(gaussians)
         self.network = self.factors[0].network
         self.variables = list(rows.columns)
         self.groups = find_groups(rows, scales)
-        self.wishart = next((z for z in scales if self.network.owner[z].dist.op.ndim_supp == 2), None)
+        self.wishart = next((z for z in scales if is_matrix(z, self.network)), None)
         if self.wishart is not None:
             if len(scales) > 1:
                 raise Declined("it shares its Gaussian terms with another scale", scales)
@@ -88,7 +89,10 @@ class Block:
         form = restricted(rows.form, columns, with_offset=False)
         zeros = np.zeros(len(form), np.intp), np.zeros(len(columns), np.intp)
         with np.errstate(all="ignore"):
-            if LeastSquares(form, self.reference, *zeros, 1, 1, _LARGEST_COST).reference_loss < 1e12:
+            if (
+                LeastSquares(form, self.reference, *zeros, 1, 1, _LARGEST_COST).reference_loss
+                < 1e12
+            ):
                 return
         if len(columns) <= 2000:
             design = at_setting(form, self.reference, len(columns))[:, :-1]
@@ -181,9 +185,14 @@ class Block:
             roots = np.linalg.inv(np.linalg.cholesky(precisions)).mT[:, which]
             spread = roots @ noise.T.reshape(draws, -1, size, 1)
             return mean + spread.reshape(draws, -1).T, log_det(precisions)[:, which].sum(axis=1) / 2
-        scales = np.concatenate([np.ones((1, draws)), *(point[z].reshape(draws, -1).T for z in self.latents)])
+        scales = np.concatenate(
+            [np.ones((1, draws)), *(point[z].reshape(draws, -1).T for z in self.latents)]
+        )
         powers = [np.full(z.size, groups.offset_power.get(z, 0.0)) for z in self.latents]
-        k, e = np.concatenate([[0.0], *powers])[groups.of_column, None], groups.column_power[:, None]
+        k, e = (
+            np.concatenate([[0.0], *powers])[groups.of_column, None],
+            groups.column_power[:, None],
+        )
         logs = np.log(scales)[groups.of_column]
         return mean * np.exp((k - e) * logs) + noise * np.exp(-e * logs), (e * logs).sum(axis=0)
 
@@ -215,14 +224,16 @@ class Block:
         solution = self.solve(self.program(point, draws)[0])
         if not self.latents and not density:
             return self.values(solution.monomials, solver.draw(solution, rng, draws)), None
-        mean, noise = solver.draw(solution, None, len(solution.log_det)), solver.draw(solution, rng, draws, 0.0)
+        mean, noise = (
+            solver.draw(solution, None, len(solution.log_det)),
+            solver.draw(solution, rng, draws, 0.0),
+        )
         unknowns, log_density = mean + noise, 0.0
         if self.latents:
             unknowns[:-1], log_density = self._rescaled(point, mean[:-1], noise[:-1])
         if density:
             squares = (evaluate(self.rows.form, solution.monomials, noise) ** 2).sum(axis=0)
-            log_density += (solution.log_det - squares - self.rows.size * LOG_2PI) / 2 - self.rows.log_jacobian
+            log_density += (
+                solution.log_det - squares - self.rows.size * LOG_2PI
+            ) / 2 - self.rows.log_jacobian
         return self.values(solution.monomials, unknowns), log_density
-
-    def with_rows(self, **changes: Any) -> Block:
-        return Block(self.gaussians, replace(self.rows, **changes), self.latents)

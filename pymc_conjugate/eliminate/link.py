@@ -33,7 +33,9 @@ class Reading(NamedTuple):
     others: tuple[Expr, ...]
 
     def serves(self, kernel: Kernel) -> bool:
-        return kernel is self.row.kernel or (kernel is BINOMIAL and self.row.kernel.link == "product")
+        return kernel == self.row.kernel or (
+            kernel == BINOMIAL and self.row.kernel.link == "product"
+        )
 
     def is_only_in_u(self, latent: Expr) -> bool:
         return not any(latent in x.deps for x in (self.factor.value, *self.others))
@@ -42,7 +44,11 @@ class Reading(NamedTuple):
 def read(factor: Factor, row: Likelihood) -> Reading | None:
     if row.distribution != factor.dist.key:
         return None
-    params = factor.dist.params if row.reparameterise is None else row.reparameterise(*factor.dist.params)
+    params = (
+        factor.dist.params
+        if row.reparameterise is None
+        else row.reparameterise(*factor.dist.params)
+    )
     if params is None:
         return None
     others = tuple(cast(as_expr(p), "float64") for i, p in enumerate(params) if i != row.parameter)
@@ -82,7 +88,9 @@ class Link:
         shape = np.broadcast_shapes(y.shape, form.shape[:-1])
         at = np.broadcast_to(y, shape)[..., None]
         full = (*shape, form.shape[-1])
-        return form.rearranged(shape, lambda a: np.take_along_axis(np.broadcast_to(a, full), at, -1)[..., 0])
+        return form.rearranged(
+            shape, lambda a: np.take_along_axis(np.broadcast_to(a, full), at, -1)[..., 0]
+        )
 
     def _require_simplex(self, form: Product) -> None:
         """The probabilities must be polynomials that sum to 1.
@@ -92,11 +100,20 @@ class Link:
         u, owner = self.reading.u, self.factor.network.owner
         sources = [s for _, atoms in form.slots for s in self.products.sources_of(atoms)]
         place(self.products, form, self.latents)  # for its more telling refusals
-        plain = all(s.kind in ("variable", "subtract") and self.products.is_positive(s) for s in sources)
+        plain = all(
+            s.kind in ("variable", "subtract") and self.products.is_positive(s) for s in sources
+        )
         plain &= all(s.kind == "variable" or s.args[1].kind == "variable" for s in sources)
-        if plain and all(p > 0 and p % 1 == 0 for p, _ in form.slots) and (form.coefficient >= 0).all():
+        if (
+            plain
+            and all(p > 0 and p % 1 == 0 for p, _ in form.slots)
+            and (form.coefficient >= 0).all()
+        ):
             rng = np.random.default_rng(0)
-            point = {v: rng.uniform(0.1, 0.9, (1, *v.shape)) for v in sorted(u.deps, key=lambda v: v.order)}
+            point = {
+                v: rng.uniform(0.1, 0.9, (1, *v.shape))
+                for v in sorted(u.deps, key=lambda v: v.order)
+            }
             for v in point:
                 if owner[v].dist.key in SIMPLEX_PRIORS:
                     point[v] /= point[v].sum(-1, keepdims=True)
@@ -109,7 +126,9 @@ class Link:
         if link == "product":
             return
         if found.overlapping:
-            raise Declined("it multiplies another latent, or another of its own elements", self.latents)
+            raise Declined(
+                "it multiplies another latent, or another of its own elements", self.latents
+            )
         if found.any_flipped and link != "probability":
             raise Declined("it is subtracted from 1", self.latents)
         if link == "scale":
@@ -120,7 +139,9 @@ class Link:
             raise Declined("it is multiplied by something else", self.latents)
         elif any(powers - {1.0} for powers in found.exponents.values()):
             raise Declined("it is raised to a power", self.latents)
-        if np.maximum in (self.kernel.combine or ()) and (self.factor.value.deps or self._index.deps):
+        if np.maximum in (self.kernel.combine or ()) and (
+            self.factor.value.deps or self._index.deps
+        ):
             raise Declined("its largest observation is not fixed", self.latents)
 
     @property
@@ -134,16 +155,24 @@ class Link:
         sources = [s for _, atoms in multiplier.slots for s in self.products.sources_of(atoms)]
         if not all(map(self.products.is_positive, [*sources, *self.latents])):
             raise Declined("its multiplier may be negative", self.latents)
-        self._refuse("exposure or multiplier", "finite and not negative", multiplier.coefficient, bad)
+        self._refuse(
+            "exposure or multiplier", "finite and not negative", multiplier.coefficient, bad
+        )
 
     def _refuse(self, what: str, text: str, values: core.Array, bad: core.Array) -> None:
         refuse(self.factor, what, text, values, np.broadcast_to(bad, self.shape))
 
     def exponent(self, latent: Expr) -> float | None:
         """For a scale link, the power of the latent in the parameter."""
-        return next(iter(self.placement.exponents[latent]), None) if self.kernel.link == "scale" else 1.0
+        return (
+            next(iter(self.placement.exponents[latent]), None)
+            if self.kernel.link == "scale"
+            else 1.0
+        )
 
-    def terms(self, y: Expr) -> tuple[list[tuple[Value, Shape]], list[tuple[Occurrence, tuple[Value, ...]]]]:
+    def terms(
+        self, y: Expr
+    ) -> tuple[list[tuple[Value, Shape]], list[tuple[Occurrence, tuple[Value, ...]]]]:
         """For observations `y`: the terms of the log density that involve no latent, each with
         the shape that it spans, and the statistics that each occurrence of a latent receives."""
         row, others, found = self.reading.row, self.reading.others, self.placement
@@ -155,7 +184,9 @@ class Link:
             h, coefficient = statistics[0], found.multiplier.coefficient
             base.append((h * varying, self.shape))
             if (coefficient != 1).any():
-                base.append((h * fixed if coefficient.all() else xlogy(h, as_expr(coefficient)), self.shape))
+                base.append(
+                    (h * fixed if coefficient.all() else xlogy(h, as_expr(coefficient)), self.shape)
+                )
         if self.kernel.link == "product":
             return base, [(o, (statistics[0] * o.power,)) for o in found.occurrences]
         [occurrence] = found.occurrences
@@ -166,16 +197,22 @@ class Link:
             if without is not None:
                 base.append((core.where(without, -statistics[1], 0.0), self.shape))
         elif without is not None:
-            base.append((core.where(without, self.kernel.log(multiplier, *statistics), 0.0), self.shape))
+            base.append(
+                (core.where(without, self.kernel.log(multiplier, *statistics), 0.0), self.shape)
+            )
         return base, [(occurrence, statistics)]
 
     @cached_property
-    def own_terms(self) -> tuple[list[tuple[Value, Shape]], list[tuple[Occurrence, tuple[Value, ...]]]]:
+    def own_terms(
+        self,
+    ) -> tuple[list[tuple[Value, Shape]], list[tuple[Occurrence, tuple[Value, ...]]]]:
         base, entries = self.terms(self.factor.value)
         h, coefficient = entries[0][1][0], self.placement.multiplier.coefficient
         if self.kernel.link in ("scale", "product") and not h.deps and not coefficient.all():
             text = "positive, since something was observed there"
-            self._refuse("exposure or probability", text, coefficient, (coefficient == 0) & (h.value > 0))
+            self._refuse(
+                "exposure or probability", text, coefficient, (coefficient == 0) & (h.value > 0)
+            )
         return base, entries
 
     def _conditions(self) -> list[Expr]:
@@ -196,9 +233,11 @@ class Link:
         totals = [self.products.total(term, shape) for term, shape in self.own_terms[0]]
         return core.add_all([*totals, *within(self._conditions())])
 
-    def oriented(self, occurrence: Occurrence, statistics: tuple[Value, ...], kernel: Kernel) -> tuple[Value, ...]:
+    def oriented(
+        self, occurrence: Occurrence, statistics: tuple[Value, ...], kernel: Kernel
+    ) -> tuple[Value, ...]:
         """The statistics as a family with `kernel` takes them."""
-        if kernel is not BINOMIAL:
+        if kernel != BINOMIAL:
             return statistics
         s, f = statistics if len(statistics) == 2 else (statistics[0], as_expr(0.0))
         return core.where(occurrence.flipped, f, s), core.where(occurrence.flipped, s, f)
@@ -219,9 +258,14 @@ class Link:
         kernel = family.kernel
         if kernel not in self._totals:
             sums = [
-                [self._sum(s, o.index, kernel.merger(i)) for i, s in enumerate(self.oriented(o, stats, kernel))]
+                [
+                    self._sum(s, o.index, kernel.merger(i))
+                    for i, s in enumerate(self.oriented(o, stats, kernel))
+                ]
                 for o, stats in self.own_terms[1]
             ]
             self._totals[kernel] = [core.add_all(column) for column in zip(*sums)]
         start = sum(z.size for z in self.latents[: self.latents.index(latent)])
-        return tuple(x[start : start + latent.size].reshape(*latent.shape) for x in self._totals[kernel])
+        return tuple(
+            x[start : start + latent.size].reshape(*latent.shape) for x in self._totals[kernel]
+        )

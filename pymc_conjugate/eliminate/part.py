@@ -31,7 +31,9 @@ class Part:
 
     @cached_property
     def eliminated(self) -> list[Expr]:
-        return [f.value for f in self.families] + [x for block in self.blocks for x in block.variables]
+        return [f.value for f in self.families] + [
+            x for block in self.blocks for x in block.variables
+        ]
 
     @cached_property
     def consumed(self) -> set[Factor]:
@@ -48,7 +50,9 @@ class Part:
             Update(
                 factor,
                 family,
-                merged(family.kernel, [m.statistics(factor.value, family) for m in heard[factor.value]]),
+                merged(
+                    family.kernel, [m.statistics(factor.value, family) for m in heard[factor.value]]
+                ),
                 self.products,
             )
             for factor, family in self.families.items()

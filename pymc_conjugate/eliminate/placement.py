@@ -65,7 +65,9 @@ def place(products: Products, form: Product, latents: Sequence[Expr]) -> Placeme
     elements = dict(zip(latents, core.positions_in(latents)))
     used = {source for sources in present for source in sources}
     flips = [c for c in complements if c in used]
-    index_of = products.lookup([*elements.items(), *((c, elements[complements[c]]) for c in flips)], count)
+    index_of = products.lookup(
+        [*elements.items(), *((c, elements[complements[c]]) for c in flips)], count
+    )
     is_flip = products.lookup([(c, True) for c in flips], False)
     occurrences, rest = [], []
     exponents: dict[Expr, set[float]] = {z: set() for z in latents}
@@ -103,7 +105,10 @@ def _merged(occurrences: list[Occurrence], count: int) -> Occurrence:
     for other in occurrences[1:]:
         here = other.index < count
         merged = Occurrence(
-            *(core.where(here, getattr(other, f), getattr(merged, f)) for f in ("index", "flipped", "power"))
+            *(
+                core.where(here, getattr(other, f), getattr(merged, f))
+                for f in ("index", "flipped", "power")
+            )
         )
     return merged
 
@@ -118,7 +123,9 @@ def _options(node: Expr, leaves: list[Expr], latents: frozenset[Expr]) -> Expr:
             return core.select(_options(node.args[0], leaves, latents), selector)
         return core.where(selector, *(_options(arg, leaves, latents) for arg in node.args[1:]))
     if node.kind == "move":
-        return core.move([_options(arg, leaves, latents) for arg in node.args], core.positions_of(node))
+        return core.move(
+            [_options(arg, leaves, latents) for arg in node.args], core.positions_of(node)
+        )
     leaves.append(node)
     return as_expr(core.positions_in(leaves)[-1])
 
@@ -133,7 +140,9 @@ def _place_choice(
     tangled = any(s.deps & wanted for _, a in others for s in products.sources_of(a))
     leaves: list[Expr] = []
     picks: Expr = _options(source, leaves, wanted)
-    options = join([products.of(leaf) for leaf in leaves], np.arange(sum(leaf.size for leaf in leaves)))
+    options = join(
+        [products.of(leaf) for leaf in leaves], np.arange(sum(leaf.size for leaf in leaves))
+    )
     raised = products.raised(options, power)
     if tangled or raised is None or (atoms == ONE).any():
         raise Declined(f"it is picked by {quoted(source.deps - wanted)} and also rescaled", wanted)
@@ -145,7 +154,11 @@ def _place_choice(
 
     def picked(entries: Expr) -> Expr:
         same = not entries.deps and entries.size and (entries.value == entries.value.flat[0]).all()
-        return as_expr(entries.value.flat[0]) if same else core.select(core.broadcast(entries, options.shape), pick)
+        return (
+            as_expr(entries.value.flat[0])
+            if same
+            else core.select(core.broadcast(entries, options.shape), pick)
+        )
 
     [entry] = menu.occurrences
     outer = Product(form.shape, form.coefficient, others)

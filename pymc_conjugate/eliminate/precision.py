@@ -17,7 +17,11 @@ def _squared_root(node: Expr) -> Expr | None:
     root, transposed = node.args
     if root.kind != "cholesky" or transposed.kind != "move" or transposed.args != (root,):
         return None
-    return root.args[0] if (core.positions_of(transposed) == core.positions_in([root])[0].mT).all() else None
+    return (
+        root.args[0]
+        if (core.positions_of(transposed) == core.positions_in([root])[0].mT).all()
+        else None
+    )
 
 
 def _peel(products: Products, matrix: Expr, latent: Expr) -> tuple[Product, Array, int]:
@@ -27,7 +31,11 @@ def _peel(products: Products, matrix: Expr, latent: Expr) -> tuple[Product, Arra
     """
     refusal = Declined("the precision is not a scalar multiple of it", [latent])
     form, size = products.of(matrix), latent.shape[-1]
-    own = [i for i, (_, a) in enumerate(form.slots) if any(latent in s.deps for s in products.sources_of(a))]
+    own = [
+        i
+        for i, (_, a) in enumerate(form.slots)
+        if any(latent in s.deps for s in products.sources_of(a))
+    ]
     if len(own) != 1 or matrix.shape[-1] != size or form.slots[own[0]][0] != 1:
         raise refusal
     atoms = np.broadcast_to(form.slots[own[0]][1], form.shape)
@@ -37,7 +45,10 @@ def _peel(products: Products, matrix: Expr, latent: Expr) -> tuple[Product, Arra
     which, entry = np.divmod(atoms - products.atoms(source).flat[0], size * size)
     layout = np.arange(size * size).reshape(size, size)
     rest = Product(form.shape, form.coefficient, form.slots[: own[0]] + form.slots[own[0] + 1 :])
-    scalars = [np.broadcast_to(a, form.shape) for a in (which, rest.coefficient, *(a for _, a in rest.slots))]
+    scalars = [
+        np.broadcast_to(a, form.shape)
+        for a in (which, rest.coefficient, *(a for _, a in rest.slots))
+    ]
     whole = (entry == layout).all() or (entry == layout.T).all()
     if not whole or which.min(initial=0) < 0 or any((a != a[..., :1, :1]).any() for a in scalars):
         raise refusal

@@ -23,7 +23,7 @@ from pymc_conjugate.match.linearity import describe
 from pymc_conjugate.match.monomials import UNIT, Monomials
 from pymc_conjugate.match.product import ONE, Product, Products
 from pymc_conjugate.read.checks import conditions, refuse
-from pymc_conjugate.read.network import Factor, quoted
+from pymc_conjugate.read.network import Factor, Network, quoted
 from pymc_conjugate.rules.gaussian import Gaussian, Residuals, zero_sum_axes
 
 _DEEPEST_SHIFT = 4
@@ -63,9 +63,16 @@ class Rows:
     basis: Any
 
 
+def is_matrix(scale: Expr, network: Network) -> bool:
+    """Whether a scale latent is a Wishart precision."""
+    return network.owner[scale].dist.op.ndim_supp == 2
+
+
 def _differences(length: int) -> Any:
     """A sparse basis of the vectors that sum to zero. Its Gram determinant is `length`."""
-    return scipy.sparse.eye_array(length, length - 1) - scipy.sparse.eye_array(length, length - 1, k=-1)
+    return scipy.sparse.eye_array(length, length - 1) - scipy.sparse.eye_array(
+        length, length - 1, k=-1
+    )
 
 
 def _embedding(latent: Factor) -> tuple[Any, float]:
@@ -113,27 +120,45 @@ class _Builder:
             for residuals in gaussian.residuals:
                 form, weight = self._standardised(factor, residuals, affine)
                 forms.append(form)
-                spans.append(Span(factor, residuals, slice(start, start + len(form)), weight.shape, weight))
+                spans.append(
+                    Span(factor, residuals, slice(start, start + len(form)), weight.shape, weight)
+                )
                 start += len(form)
         return affine, forms, spans
 
-    def _standardised(self, factor: Factor, residuals: Residuals, affine: Affine) -> tuple[Form, Product]:
+    def _standardised(
+        self, factor: Factor, residuals: Residuals, affine: Affine
+    ) -> tuple[Form, Product]:
         deviation, scale, products = residuals.deviation, residuals.scale, self.products
-        matrices = [z for z in self.scales if z in scale.deps and factor.network.owner[z].dist.op.ndim_supp == 2]
+        matrices = [z for z in self.scales if is_matrix(z, factor.network)]
+        if not residuals.normalised and not (deviation.deps | scale.deps) & set(matrices):
+            matrices = []
         if residuals.joint and not matrices:
             whitening = core.inverse(core.cholesky(scale)) * np.tri(scale.shape[-1])
             whitened = core.matmul(whitening, deviation.reshape(*deviation.shape, 1))
             weight = products.of(np.diagonal(whitening, axis1=-2, axis2=-1))  # type: ignore[arg-type]
             return affine.of(whitened), replace(weight, shape=whitened.shape[:-1])
-        if matrices and not residuals.joint:
-            raise Declined(f"one of its entries is the scale of '{factor.name}'", matrices)
+        if matrices and not (residuals.joint and matrices[0] in scale.deps):
+            raise Declined(f"it is not the precision of '{factor.name}'", matrices)
         with np.errstate(all="ignore"):
-            weight = wishart_whitening(products, scale, matrices[0]) if matrices else products.of(scale) ** -1
+            weight = (
+                wishart_whitening(products, scale, matrices[0])
+                if matrices
+                else products.of(scale) ** -1
+            )
         shape = np.broadcast_shapes(deviation.shape, weight.shape)
         bad = ~((weight.coefficient > 0) & (weight.coefficient < np.inf))
-        if bad.any() and not any(not products.is_positive(s) for _, a in weight.slots for s in products.sources_of(a)):
+        if bad.any() and not any(
+            not products.is_positive(s) for _, a in weight.slots for s in products.sources_of(a)
+        ):
             with np.errstate(all="ignore"):
-                refuse(factor, "multiplier of the scale", "positive and finite", 1 / weight.coefficient, np.broadcast_to(bad, shape))
+                refuse(
+                    factor,
+                    "multiplier of the scale",
+                    "positive and finite",
+                    1 / weight.coefficient,
+                    np.broadcast_to(bad, shape),
+                )
         return affine.times(deviation, weight, shape), replace(weight, shape=shape)
 
 
@@ -150,14 +175,20 @@ def _running_sums(found: LongSum, size: int) -> Any:
 def _require_plain(products: Products, atoms: Array, scales: Sequence[Expr]) -> None:
     for source in products.sources_of(atoms) if scales else ():
         if source not in scales and (involved := source.deps & set(scales)):
-            how = "is added to other terms" if source.kind == "add" else f"passes through {describe(source)}"
+            how = (
+                "is added to other terms"
+                if source.kind == "add"
+                else f"passes through {describe(source)}"
+            )
             raise Declined(f"it {how}", involved)
 
 
 def without_scales(weight: Product, tag_of: Array) -> tuple[Product, list[tuple[float, Array]]]:
     """`weight` with the scale latents set to 1, and the power and tags of each slot."""
     tags = [(power, np.asarray(tag_of[atoms])) for power, atoms in weight.slots]
-    slots = [(p, np.where(t >= 0, ONE, a)) for (p, a), (_, t) in zip(weight.slots, tags) if (t < 0).any()]
+    slots = [
+        (p, np.where(t >= 0, ONE, a)) for (p, a), (_, t) in zip(weight.slots, tags) if (t < 0).any()
+    ]
     return replace(weight, slots=tuple(slots)), tags
 
 
@@ -187,7 +218,10 @@ def _constants(builder: _Builder, spans: list[Span]) -> tuple[Expr, Array]:
             for power, tag in tags if scales else ():
                 np.add.at(powers, np.broadcast_to(tag, span.shape).ravel(), power)
     for factor, gaussian in builder.gaussians.items():
-        terms += [products.total(gaussian.extra), *within(conditions(factor, products.is_positive, support=False))]
+        terms += [
+            products.total(gaussian.extra),
+            *within(conditions(factor, products.is_positive, support=False)),
+        ]
     constant = core.add_all(terms)
     if tangled := constant.deps & eliminated:
         raise Declined(f"a normalising constant depends on {quoted(tangled)}", tangled)
@@ -203,7 +237,9 @@ def _numbered(builder: _Builder, forms: list[Form]) -> tuple[list[Form], Expr, A
     tags = tag_table(builder.products, builder.scales)[exponents.indices]
     rows = row_of_entries(exponents)[tags >= 0]
     if len(np.unique(rows)) < len(rows):
-        raise Declined("it multiplies another scale, or another of its own elements", builder.scales)
+        raise Declined(
+            "it multiplies another scale, or another of its own elements", builder.scales
+        )
     tag, power = np.full(len(members), -1), np.zeros(len(members))
     tag[rows], power[rows] = tags[tags >= 0], exponents.data[tags >= 0]
     exponents.data[tags >= 0] = 0
@@ -228,7 +264,7 @@ def build_rows(
     the earlier rows that it came from.
     """
     builder = _Builder(gaussians, latents, scales, products, shift=not plain)
-    matrices = any(z.ndim > 1 and next(iter(gaussians)).network.owner[z].dist.op.ndim_supp == 2 for z in scales)
+    matrices = any(is_matrix(z, next(iter(gaussians)).network) for z in scales)
     summable = np.full(builder.size, basis is None and not plain and not matrices)
     while True:
         try:

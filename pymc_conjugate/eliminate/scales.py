@@ -70,12 +70,11 @@ def require_kronecker(rows: Rows, groups: Groups, latent: Expr) -> None:
     """A Wishart precision also needs every coordinate to have the same design."""
     size = latent.shape[-1]
     aligned = all(c.start % size == 0 for c in rows.columns.values()) and rows.size % size == 0
-    tagged = all(s.shape[-1:] == (size,) and any(p == 0.5 for p, _ in s.weight.slots) for s in rows.spans)
-    if aligned and tagged and (groups.of_column > 0).all() and (groups.column_power == 0.5).all():
+    if aligned and (groups.of_column > 0).all() and (groups.column_power == 0.5).all():
         # The entries are linear in the monomials, so a random setting of those decides.
         generic = np.random.default_rng(0).uniform(1, 2, rows.monomials.size)
         design = at_setting(rows.form, generic, rows.size)[:, :-1]
         repeated = scipy.sparse.kron(design[::size, ::size], scipy.sparse.eye_array(size), "csr")
-        if not rows.size or not (abs(design - repeated) > 1e-12 * abs(design)).nnz:
+        if (abs(design - repeated).sum(axis=0) <= 1e-11 * abs(design).sum(axis=0)).all():
             return
     raise Declined("the coordinates that it couples have different designs or priors", [latent])

@@ -33,7 +33,9 @@ class Message(Protocol):
     def statistics(self, latent: Expr, family: Family) -> tuple[Expr, ...]: ...
 
 
-def total(function: Callable[..., Value], params: Params, statistics: Params = (), weights: Params = ()) -> Expr:
+def total(
+    function: Callable[..., Value], params: Params, statistics: Params = (), weights: Params = ()
+) -> Expr:
     """A `Total` that computes each distinct combination of parameters and statistics once."""
     params, statistics, weights = (tuple(map(as_expr, xs)) for xs in (params, statistics, weights))
     shape = np.broadcast_shapes(*(x.shape for x in (*params, *statistics, *weights)))
@@ -48,7 +50,10 @@ def total(function: Callable[..., Value], params: Params, statistics: Params = (
     counts = np.bincount(codes)
     average = scipy.sparse.csr_array((1 / counts[codes], (codes, np.arange(size))))
     values = function(
-        *(p.reshape(1) if p.size == 1 else core.broadcast(p, shared).ravel()[which[members]] for p in params),
+        *(
+            p.reshape(1) if p.size == 1 else core.broadcast(p, shared).ravel()[which[members]]
+            for p in params
+        ),
         *(s[members] for s in flat),
         *(core.linear(average, core.broadcast(w, shape)) for w in weights),
     )
@@ -67,13 +72,17 @@ def merged(kernel: Kernel, parts: Sequence[Params]) -> Params:
 class Update:
     """The prior of `factor`, times a kernel with the given `statistics`."""
 
-    def __init__(self, factor: Factor, family: Family, statistics: Params, products: Products) -> None:
+    def __init__(
+        self, factor: Factor, family: Family, statistics: Params, products: Products
+    ) -> None:
         self.factor, self.family, self.variable = factor, family, factor.value
         self.prior: Any = prior_of(factor, family)
         self.statistics = tuple(map(as_expr, statistics))
         self.posterior = tuple(map(as_expr, family.update(self.prior, self.statistics)))
         valid = within(conditions(factor, products.is_positive, support=False))
-        self.log_ratio = core.add_all([family.log_ratio(self.prior, self.statistics, total), *valid])
+        self.log_ratio = core.add_all(
+            [family.log_ratio(self.prior, self.statistics, total), *valid]
+        )
 
     @cached_property
     def program(self) -> Program:
@@ -86,7 +95,9 @@ class Update:
 
     def draw(self, point: Point, rng: Any, draws: int) -> Array:
         with np.errstate(all="ignore"):
-            values = self.family.draw(rng, (draws, *self.variable.shape), *self.parameters(point, draws))
+            values = self.family.draw(
+                rng, (draws, *self.variable.shape), *self.parameters(point, draws)
+            )
         return values.astype(self.variable.dtype, copy=False)
 
     def log_density(self, point: Point, draws: int) -> Array:

@@ -11,6 +11,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ _serial = itertools.count()
 # Where PyTensor's name for a ufunc differs from NumPy's or SciPy's.
 _PYTENSOR_NAMES = {
     "absolute": "abs",
+    "betaln": "special.betaln",
     "divide": "true_div",
     "equal": "eq",
     "expit": "sigmoid",
@@ -154,7 +156,7 @@ class Expr(NDArrayOperatorsMixin):
         if name == "matmul":
             return matmul(*map(as_expr, args))
         return elementwise(
-            name, ufunc, lambda *a: getattr(pt, _PYTENSOR_NAMES.get(name, name))(*a), *args
+            name, ufunc, lambda *a: attrgetter(_PYTENSOR_NAMES.get(name, name))(pt)(*a), *args
         )
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -328,7 +330,9 @@ def matmul(a: Expr, b: Expr) -> Expr:
     if a.shape[-1] != b.shape[-2]:
         raise ValueError(f"matrices of shapes {a.shape} and {b.shape} cannot be multiplied")
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-    return apply("matmul", [a, b], run, pt.matmul, like=_blank(shape, np.result_type(a.dtype, b.dtype)))
+    return apply(
+        "matmul", [a, b], run, pt.matmul, like=_blank(shape, np.result_type(a.dtype, b.dtype))
+    )
 
 
 def as_operator(matrix: Any) -> Any:

@@ -12,7 +12,15 @@ from pymc_conjugate.expr.core import RANDOMNESS, Array, Expr, Point, batched, no
 
 # Rough nanoseconds per element. Methods are chosen by estimates, not by timing, so that a seed
 # gives the same draws on every run.
-_COSTS = {"gammaln": 15.0, "log_rising": 30.0, "power": 8.0, "log": 3.0, "log1p": 4.0, "exp": 3.0}
+_COSTS = {
+    "gammaln": 15.0,
+    "log_rising": 30.0,
+    "power": 8.0,
+    "log": 3.0,
+    "log1p": 4.0,
+    "exp": 3.0,
+    "random": 30.0,
+}
 _PYTHON_CALL = 20_000.0
 
 
@@ -85,7 +93,9 @@ class Program:
         """Estimated nanoseconds per draw."""
         if self._ragged:
             self.cost += _PYTHON_CALL * len(steps)
-        self.width = max([1, *(n.info.width if n.kind == "solver" else n.size for n, _, _ in steps)])
+        self.width = max(
+            [1, *(n.info.width if n.kind == "solver" else n.size for n, _, _ in steps)]
+        )
         """Elements per draw in the largest intermediate array."""
 
     def __call__(self, point: Point, draws: int, rng: Any = None) -> list[Array]:
@@ -93,7 +103,9 @@ class Program:
             rows = [self._run(take(point, slice(i, i + 1)), 1, rng) for i in range(draws)]
             return [np.concatenate(column) for column in zip(*rows)]
         results = self._run(point, draws, rng)
-        return [r if len(r) == draws else np.broadcast_to(r, (draws, *r.shape[1:])) for r in results]
+        return [
+            r if len(r) == draws else np.broadcast_to(r, (draws, *r.shape[1:])) for r in results
+        ]
 
     def _run(self, point: Point, draws: int, rng: Any) -> list[Array]:
         values: dict[Expr, Any] = {**point, **self._constants, RANDOMNESS: (rng, draws)}

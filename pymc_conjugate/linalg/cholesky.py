@@ -135,7 +135,10 @@ class _Round:
         a = np.repeat(np.arange(len(below)), partners)
         b = a - rank_in_group(partners)
         self.multiplier, members = classify(self.below_class, self.pivot_class[self.owner])
-        self.numerator, self.denominator = self.below_class[members], self.pivot_class[self.owner[members]]
+        self.numerator, self.denominator = (
+            self.below_class[members],
+            self.pivot_class[self.owner[members]],
+        )
         term, members = classify(self.multiplier[a], self.below_class[b])
         self.left, self.right = self.multiplier[a[members]], self.below_class[b[members]]
 
@@ -170,9 +173,14 @@ class Factorisation:
     """The largest factor by which a pivot is smaller than the terms that were summed into it."""
 
     def take(self, members: Array) -> Factorisation:
-        rounds = [(pivots.take(members, 1), multipliers.take(members, 1)) for pivots, multipliers in self.rounds]
+        rounds = [
+            (pivots.take(members, 1), multipliers.take(members, 1))
+            for pivots, multipliers in self.rounds
+        ]
         tail = None if self.tail is None else self.tail[members]
-        return Factorisation(self.log_det[members], self.squares[:, members], rounds, tail, self.loss[members])
+        return Factorisation(
+            self.log_det[members], self.squares[:, members], rounds, tail, self.loss[members]
+        )
 
 
 class Cholesky:
@@ -214,7 +222,9 @@ class Cholesky:
         self.width = max([(left + 1) ** 2, groups, *sizes])
         """Elements per member of the batch in the largest array of a run."""
 
-    def _with_diagonal(self, terms: tuple[Array, Array, Array, Array, int], alive: Array) -> Entries:
+    def _with_diagonal(
+        self, terms: tuple[Array, Array, Array, Array, int], alive: Array
+    ) -> Entries:
         all_ = np.flatnonzero(np.append(alive, np.ones(self.groups, dtype=bool)))
         padding = all_, all_, np.zeros(len(all_)), np.zeros_like(all_)
         return collect(*map(np.concatenate, zip(terms, padding)), max(terms[4], 1))  # type: ignore[call-arg]

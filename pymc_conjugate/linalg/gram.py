@@ -47,7 +47,9 @@ class Gram:
     Feature f of `matrix` belongs to unknown or offset `vertex[f]`, with monomial `monomial[f]`.
     """
 
-    def __init__(self, matrix: Any, vertex: Array, monomial: Array, monomials: int, size: int) -> None:
+    def __init__(
+        self, matrix: Any, vertex: Array, monomial: Array, monomials: int, size: int
+    ) -> None:
         varying = _varying_rows(matrix, vertex)
         if len(np.unique(vertex[vertex >= size])) > 1:
             varying[:] = False  # dense products would join the groups

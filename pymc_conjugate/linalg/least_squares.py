@@ -132,7 +132,10 @@ class LeastSquares:
         self.hurried = False
         """Whether to give NaN, rather than take the slow route, where the pivots cancel."""
         if self.size and np.ptp(group) == 0:
-            self.change, self._log_change = _decorrelating(form, reference, self.size) or (None, 0.0)
+            self.change, self._log_change = _decorrelating(form, reference, self.size) or (
+                None,
+                0.0,
+            )
         self._plan()
         self._centre(reference[:, None])
 
@@ -189,7 +192,9 @@ class LeastSquares:
         """With `precise`, sums of squares always come from the residuals themselves."""
         basis = self._gram.basis(monomials)
         factor = self.cholesky.factorise(basis)
-        solution = Solution(factor.log_det - 2 * self._log_change, factor.squares, monomials, factor, {})
+        solution = Solution(
+            factor.log_det - 2 * self._log_change, factor.squares, monomials, factor, {}
+        )
         defined = np.isfinite(basis).all(axis=0)
         for member in np.flatnonzero(defined & ~(factor.loss < PIVOT_LOSS)):
             self._rescue(solution, int(member))
@@ -202,7 +207,9 @@ class LeastSquares:
             some = members[start : start + step]
             part = factor if len(some) == len(defined) else self.cholesky.factorise(basis[:, some])
             mean = self._solve(part, np.zeros((self.size + self._groups, len(some))))
-            solution.squares[:, some] = self._by_group(evaluate(self.form, monomials[:, some], mean) ** 2)
+            solution.squares[:, some] = self._by_group(
+                evaluate(self.form, monomials[:, some], mean) ** 2
+            )
         return solution
 
     def _rescue(self, solution: Solution, member: int) -> None:
@@ -224,7 +231,9 @@ class LeastSquares:
         The result has a last row equal to `offset`, as `evaluate` expects.
         """
         shape = self.size + self._groups, draws
-        x = self._solve(solution.factor, np.zeros(shape) if rng is None else rng.standard_normal(shape), offset)
+        x = self._solve(
+            solution.factor, np.zeros(shape) if rng is None else rng.standard_normal(shape), offset
+        )
         if self.change is not None:
             x = self.change @ x
         shared = len(solution.log_det) == 1

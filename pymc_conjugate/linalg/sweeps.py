@@ -19,7 +19,9 @@ _SMALL = 40  # unknowns that cost little in every subset
 
 def restricted(form: Form, columns: Array, with_offset: bool) -> Form:
     """`form` with the other unknowns at zero, and `columns` renumbered from zero."""
-    features = np.flatnonzero(np.isin(form.column, columns) | (with_offset & (form.column == OFFSET)))
+    features = np.flatnonzero(
+        np.isin(form.column, columns) | (with_offset & (form.column == OFFSET))
+    )
     column = form.column[features]
     column = np.where(column == OFFSET, OFFSET, np.searchsorted(columns, column))
     return Form(form.matrix[:, features], column, form.monomial[features])
@@ -28,7 +30,9 @@ def restricted(form: Form, columns: Array, with_offset: bool) -> Form:
 class Subset:
     """Some of the unknowns, given the rest."""
 
-    def __init__(self, form: Form, gram: Any, columns: Array, monomials: int, budget: float) -> None:
+    def __init__(
+        self, form: Form, gram: Any, columns: Array, monomials: int, budget: float
+    ) -> None:
         self.columns, size = columns, len(columns)
         own = np.isin(form.column, columns)
         self._own_monomial, self._rest_monomial = form.monomial[own], form.monomial[~own]
@@ -36,11 +40,18 @@ class Subset:
         self._across, self._among = gram[own][:, ~own], gram[~own][:, ~own]
         inner = restricted(form, columns, with_offset=False)
         features = np.arange(len(inner.column))
-        self._by_unknown = scipy.sparse.csr_array((np.ones(len(features)), (inner.column, features)), (size, len(features)))
+        self._by_unknown = scipy.sparse.csr_array(
+            (np.ones(len(features)), (inner.column, features)), (size, len(features))
+        )
         self._gram = Gram(inner.matrix, inner.column, inner.monomial, monomials, size)
         # The rest enter as offsets, whose products with everything are appended to the basis.
         *terms, count = self._gram.terms
-        border = np.full(size + 1, size), np.arange(size + 1), np.ones(size + 1), count + np.arange(size + 1)
+        border = (
+            np.full(size + 1, size),
+            np.arange(size + 1),
+            np.ones(size + 1),
+            count + np.arange(size + 1),
+        )
         joined: Any = (*map(np.concatenate, zip(terms, border)), count + size + 1)
         self.cholesky = Cholesky(joined, np.zeros(size, np.intp), 1, 10_000, budget)
         self.cost = self.cholesky.cost + self._gram.cost + self._across.nnz + self._among.nnz
@@ -50,8 +61,12 @@ class Subset:
         rest = unknowns.take(self._rest_column, 0) * monomials.take(self._rest_monomial, 0)
         moments = self._by_unknown @ (monomials.take(self._own_monomial, 0) * (self._across @ rest))
         squares = np.einsum("fb,fb->b", rest, self._among @ rest)
-        factor = self.cholesky.factorise(np.concatenate([self._gram.basis(monomials), moments, squares[None]]))
-        return np.where(factor.loss < PIVOT_LOSS, -(factor.log_det + factor.squares[0]) / 2, np.nan), factor
+        factor = self.cholesky.factorise(
+            np.concatenate([self._gram.basis(monomials), moments, squares[None]])
+        )
+        return np.where(
+            factor.loss < PIVOT_LOSS, -(factor.log_det + factor.squares[0]) / 2, np.nan
+        ), factor
 
     def redraw(self, factor: Factorisation, unknowns: Array, rng: Any) -> None:
         noise = rng.standard_normal((len(self.columns) + 1, unknowns.shape[1]))
@@ -65,16 +80,28 @@ class Sweeps:
     every subset, and a large one shares its subset with those that it is nested in.
     """
 
-    def __init__(self, form: Form, reference: Array, variables: Sequence[Array], budget: float) -> None:
+    def __init__(
+        self, form: Form, reference: Array, variables: Sequence[Array], budget: float
+    ) -> None:
         size = sum(map(len, variables))
         by_size = sorted(variables, key=len)
-        count = int(np.searchsorted(np.cumsum([len(v) * (1 + 100 * (len(v) > 8)) for v in by_size]), _SMALL, "right"))
-        small, large = np.sort(np.concatenate([np.zeros(0, int), *by_size[:count]])), by_size[count:][::-1]
+        count = int(
+            np.searchsorted(
+                np.cumsum([len(v) * (1 + 100 * (len(v) > 8)) for v in by_size]), _SMALL, "right"
+            )
+        )
+        small, large = (
+            np.sort(np.concatenate([np.zeros(0, int), *by_size[:count]])),
+            by_size[count:][::-1],
+        )
         self.change = self._conditioning(form, reference, small, size)
         form = form.substituted(self.change)
         gram = cross_products(form.matrix).tocsr()
         features = np.arange(len(form.column))
-        merge = scipy.sparse.csr_array((np.ones(len(features)), (form.column % (size + 1), features)), (size + 1, len(features)))
+        merge = scipy.sparse.csr_array(
+            (np.ones(len(features)), (form.column % (size + 1), features)),
+            (size + 1, len(features)),
+        )
         pattern = merge @ abs(gram) @ merge.T
         self.subsets: list[Subset] = []
         covered = np.zeros(size, dtype=bool)
@@ -82,7 +109,9 @@ class Sweeps:
             if not covered[seed].all():
                 members = [seed]
                 for other in large:
-                    sparse = (pattern[m][:, other].nnz <= 2 * max(len(m), len(other)) for m in members)
+                    sparse = (
+                        pattern[m][:, other].nnz <= 2 * max(len(m), len(other)) for m in members
+                    )
                     if other is not seed and all(sparse):
                         members.append(other)
                 columns = np.sort(np.concatenate([small, *members]))

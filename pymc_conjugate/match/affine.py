@@ -82,7 +82,9 @@ class Affine:
         codes, slots = product.classes()
         count = len(slots[0][1]) if slots else 1
         monomial = self.monomials.times(np.full(count, UNIT), slots)
-        weights, codes = (np.broadcast_to(a, node.shape).ravel() for a in (product.coefficient, codes))
+        weights, codes = (
+            np.broadcast_to(a, node.shape).ravel() for a in (product.coefficient, codes)
+        )
         return Form.one_per_row(weights, codes, np.full(count, OFFSET), monomial)
 
     def broadcast(self, node: Expr, shape: Shape) -> Form:
@@ -161,7 +163,9 @@ class Affine:
         chosen = np.flatnonzero(private)[first]
         weights, monomial = form.matrix.data[chosen], form.monomial[form.matrix.indices[chosen]]
         follows = np.diff(rows // length, prepend=-1) == 0
-        alike = (monomial == np.roll(monomial, 1)) & ((weights == np.roll(weights, 1)) | (not uniform))
+        alike = (monomial == np.roll(monomial, 1)) & (
+            (weights == np.roll(weights, 1)) | (not uniform)
+        )
         if len(rows) and (follows & alike).sum() > 0.8 * len(form):
             raise LongSum(column[chosen], follows, weights)
 
@@ -180,12 +184,17 @@ class Affine:
         side = self._side(node)
         a, b = node.args
         # With the summed axis last, both sides broadcast to (..., rows, columns, summed).
-        views: list[Callable[[Array], Array]] = [lambda x: x[..., :, None, :], lambda x: x.mT[..., None, :, :]]
+        views: list[Callable[[Array], Array]] = [
+            lambda x: x[..., :, None, :],
+            lambda x: x.mT[..., None, :, :],
+        ]
         other, shape = node.args[1 - side], (*node.shape, a.shape[-1])
         if other.deps:
             return self.of((core.rearrange(a, views[0]) * core.rearrange(b, views[1])).sum(-1))
         at = views[side](core.positions_in([node.args[side]])[0])
-        weights, at = (np.broadcast_to(x, shape).ravel() for x in (views[1 - side](other.value), at))
+        weights, at = (
+            np.broadcast_to(x, shape).ravel() for x in (views[1 - side](other.value), at)
+        )
         parts = weights.astype(float), at.copy(), np.arange(node.size + 1) * shape[-1]
         operator = scipy.sparse.csr_array(parts, (node.size, node.args[side].size))
         operator.eliminate_zeros()

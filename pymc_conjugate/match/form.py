@@ -62,7 +62,12 @@ class Form:
         return taken.pruned() if taken.matrix.nnz < len(self.column) else taken
 
     def left_multiplied(self, operator: Any) -> Form:
-        _guard(min(np.diff(self.matrix.indptr)[operator.indices].sum(), operator.shape[0] * len(self.column)))
+        _guard(
+            min(
+                np.diff(self.matrix.indptr)[operator.indices].sum(),
+                operator.shape[0] * len(self.column),
+            )
+        )
         return replace(self, matrix=operator @ self.matrix)
 
     def scaled(self, weights: Array) -> Form:
@@ -70,7 +75,9 @@ class Form:
         if weights.size == 1 and weights.item() == 1:
             return self
         matrix = self.matrix.copy()
-        matrix.data *= weights.item() if weights.size == 1 else np.repeat(weights, np.diff(matrix.indptr))
+        matrix.data *= (
+            weights.item() if weights.size == 1 else np.repeat(weights, np.diff(matrix.indptr))
+        )
         matrix.eliminate_zeros()
         return replace(self, matrix=matrix)
 
@@ -88,13 +95,18 @@ class Form:
         old = row_of_entries(terms)
         features, members = classify(terms.indices, self.monomial[old])
         column = np.where(terms.indices[members] == last, OFFSET, terms.indices[members])
-        mapping = scipy.sparse.csr_array((terms.data, features, terms.indptr), (len(self.column), len(members)))
+        mapping = scipy.sparse.csr_array(
+            (terms.data, features, terms.indptr), (len(self.column), len(members))
+        )
         return Form(self.matrix @ mapping, column, self.monomial[old[members]])
 
     def cumulative(self, length: int) -> Form:
         """Running sums within consecutive groups of `length` rows, at the cost of the result."""
         entries = self.matrix.tocsc()
-        row, feature = entries.indices, np.repeat(np.arange(len(self.column)), np.diff(entries.indptr))
+        row, feature = (
+            entries.indices,
+            np.repeat(np.arange(len(self.column)), np.diff(entries.indptr)),
+        )
         run = classify(feature, row // length)[0]
         sums = pd.Series(entries.data).groupby(run).cumsum().to_numpy()
         continues = np.append(run[1:] == run[:-1], False)
@@ -102,7 +114,9 @@ class Form:
         spans = np.where(np.abs(sums) > 1e-14 * np.abs(entries.data), ends - row, 0)
         _guard(spans.sum())
         at = np.repeat(row, spans) + rank_in_group(spans), np.repeat(feature, spans)
-        return replace(self, matrix=scipy.sparse.csr_array((np.repeat(sums, spans), at), self.matrix.shape))
+        return replace(
+            self, matrix=scipy.sparse.csr_array((np.repeat(sums, spans), at), self.matrix.shape)
+        )
 
 
 def _on_common_features(forms: Sequence[Form]) -> list[Form]:

@@ -9,7 +9,13 @@ from pymc_conjugate.expr.core import Expr, nodes
 
 LINEAR_KINDS = {"add", "subtract", "negative", "move", "sum", "cumsum", "linear", "widen"}
 # For these kinds, the positions of the arguments in which the node is linear.
-PARTLY_LINEAR = {"divide": (0,), "where": (1, 2), "select": (0,), "multiply": (0, 1), "matmul": (0, 1)}
+PARTLY_LINEAR = {
+    "divide": (0,),
+    "where": (1, 2),
+    "select": (0,),
+    "multiply": (0, 1),
+    "matmul": (0, 1),
+}
 
 _DESCRIPTIONS = {
     "divide": "a denominator",

@@ -205,7 +205,9 @@ class Products:
 
     def _opaque(self, node: Expr) -> Product:
         if not node.deps:
-            return Product(node.shape, core.unbroadcast(np.asarray(node.value)).astype(float, copy=False))
+            return Product(
+                node.shape, core.unbroadcast(np.asarray(node.value)).astype(float, copy=False)
+            )
         return Product(node.shape, np.ones(()), ((1.0, self.atoms(node)),))
 
     def _move(self, node: Expr) -> Product:
@@ -344,9 +346,13 @@ class Products:
                 terms.append(self._sum_product(sign, self.of(node), bins, shape, length))
         return reduce(np.add, terms)
 
-    def _sum_product(self, sign: float, form: Product, bins: Array, shape: Shape, length: int) -> Expr:
+    def _sum_product(
+        self, sign: float, form: Product, bins: Array, shape: Shape, length: int
+    ) -> Expr:
         codes, slots = form.classes()
-        weights, rows, codes = (np.broadcast_to(a, shape).ravel() for a in (form.coefficient, bins, codes))
+        weights, rows, codes = (
+            np.broadcast_to(a, shape).ravel() for a in (form.coefficient, bins, codes)
+        )
         if not slots:
             sums = np.bincount(rows, weights, length) if length > 1 else weights.sum(keepdims=True)
             return as_expr(sign * sums[:length])
@@ -361,7 +367,9 @@ class Products:
 
     def expression(self, form: Product) -> Expr:
         codes, slots = form.classes()
-        return self.evaluate(slots)[codes] * form.coefficient if slots else as_expr(form.coefficient)
+        return (
+            self.evaluate(slots)[codes] * form.coefficient if slots else as_expr(form.coefficient)
+        )
 
     def log_terms(self, form: Product) -> tuple[Array, Expr]:
         """Two terms that sum to the logarithm: a constant, and one that is taken once per class."""
@@ -379,7 +387,9 @@ _RULES: dict[str, Callable[[Products, Expr], Product | None]] = {
     "divide": lambda self, node: self.of(node.args[0]) * self.of(node.args[1]) ** -1,
     "negative": lambda self, node: self.of(node.args[0]) * Product((), -np.ones(())),
     "power": Products._power,
-    **dict.fromkeys(_POWERS, lambda self, node: self.raised(self.of(node.args[0]), _POWERS[node.kind])),
+    **dict.fromkeys(
+        _POWERS, lambda self, node: self.raised(self.of(node.args[0]), _POWERS[node.kind])
+    ),
     "absolute": Products._magnitude_or_sign,
     "sign": Products._magnitude_or_sign,
     "add": Products._add,

@@ -41,7 +41,9 @@ class Analysis:
         """Whether this library has anything to add to `pm.sample`."""
         if self.network is None:
             return False
-        return any(part.eliminated for part in self.parts) or not any(part.sampled for part in self.parts)
+        return any(part.eliminated for part in self.parts) or not any(
+            part.sampled for part in self.parts
+        )
 
 
 def _split(structure: Structure, chooser: Chooser) -> list[Part]:
@@ -61,7 +63,7 @@ def _split(structure: Structure, chooser: Chooser) -> list[Part]:
     return parts
 
 
-def _require_defined(part: Part) -> None:
+def require_defined(part: Part) -> None:
     """Each closed form must exist: surely if it is fixed, and else at some typical point."""
     for block in part.blocks:
         block.require_identified()
@@ -80,7 +82,11 @@ def _require_defined(part: Part) -> None:
 
 def _require_children(structure: Structure) -> None:
     for factor in structure.free:
-        if factor.dist.key is pm.HalfFlat and factor.keeps_support and not structure.children[factor.value]:
+        if (
+            factor.dist.key is pm.HalfFlat
+            and factor.keeps_support
+            and not structure.children[factor.value]
+        ):
             raise InvalidModelError(
                 f"The posterior is improper: no data depend on '{factor.name}', whose prior is flat."
             )
@@ -88,7 +94,7 @@ def _require_children(structure: Structure) -> None:
 
 def _settle(part: Part, for_sampling: bool) -> None:
     try:
-        _require_defined(part)
+        require_defined(part)
         part.method = choose_method(part) if for_sampling else "pymc" if part.sampled else "exact"
         gap = discrepancy(part) if part.eliminated else None
     except Declined as refusal:
@@ -100,10 +106,14 @@ def _settle(part: Part, for_sampling: bool) -> None:
             ConjugacyCheckWarning,
             stacklevel=5,
         )
-        raise Declined("its closed form failed the check against the model's log density", part.eliminated)
+        raise Declined(
+            "its closed form failed the check against the model's log density", part.eliminated
+        )
 
 
-def _plan(analysis: Analysis, kept: dict[Expr, str], products: Products, for_sampling: bool) -> None:
+def _plan(
+    analysis: Analysis, kept: dict[Expr, str], products: Products, for_sampling: bool
+) -> None:
     settled: dict[tuple[Any, ...], Part] = {}
     while True:
         structure = Structure(analysis.network, kept)
@@ -136,12 +146,16 @@ def named_to_keep(model: Any, keep: str | Iterable[Any]) -> dict[str, str]:
     free = [rv.name for rv in model.free_RVs]
     for name in names:
         if name not in free:
-            raise ValueError(f"`keep` names '{name}', which is not a free variable. Those are: {', '.join(free)}.")
+            raise ValueError(
+                f"`keep` names '{name}', which is not a free variable. Those are: {', '.join(free)}."
+            )
     return dict.fromkeys(names, "it is named in `keep`")
 
 
 @collector_paused()
-def analyse(model: Any, keep: Mapping[str, str] | None = None, for_sampling: bool = True) -> Analysis:
+def analyse(
+    model: Any, keep: Mapping[str, str] | None = None, for_sampling: bool = True
+) -> Analysis:
     """`keep` gives variables that must be left to MCMC, with the reason.
 
     Unless `for_sampling`, everything that can be integrated out is, whatever the cost.
@@ -156,7 +170,12 @@ def analyse(model: Any, keep: Mapping[str, str] | None = None, for_sampling: boo
     except (InvalidModelError, ConjugacyCheckWarning):
         raise
     except Exception as error:  # whatever PyMC can fit must still be fitted
-        if __import__("os").environ.get("PMC_DEBUG") and not isinstance(error, Declined): raise
-        reason = str(error) if isinstance(error, Declined) else f"the model could not be analysed ({error!r})"
+        if __import__("os").environ.get("PMC_DEBUG") and not isinstance(error, Declined):
+            raise
+        reason = (
+            str(error)
+            if isinstance(error, Declined)
+            else f"the model could not be analysed ({error!r})"
+        )
         return Analysis(model, reasons={rv.name: reason for rv in model.free_RVs})
     return analysis

@@ -53,7 +53,9 @@ def _wrong_power(factor: Factor, family: Family, q: float, child: Factor) -> str
     if child.dist.key in (pm.Normal, pm.LogNormal, pm.MvNormal) or child.dist.inner:
         role = {-2: "`sigma`", -1: "the variance", 1: "`tau`"}
         if q in role:
-            return f"{what} on {role[q]} of '{child.name}'; on {role[family.q]} it would be conjugate"  # type: ignore[index]
+            return (
+                f"{what} on {role[q]} of '{child.name}'; on {role[family.q]} it would be conjugate"  # type: ignore[index]
+            )
     return f"{what} conjugate to '{child.name}' with the power {family.q:g} of it as the rate, not {q:g}"
 
 
@@ -100,7 +102,9 @@ class Chooser:
                 self._shared[id(reading)] = None
         return self._shared[id(reading)]
 
-    def _reading(self, child: Factor, x: Expr, family: type[Family]) -> tuple[Reading, float | None]:
+    def _reading(
+        self, child: Factor, x: Expr, family: type[Family]
+    ) -> tuple[Reading, float | None]:
         """How `child` is conjugate to `x`, and the power of `x` in its parameter."""
         if child not in self._readings:
             self._readings[child] = [r for row in registry.LIKELIHOODS if (r := read(child, row))]
@@ -110,7 +114,9 @@ class Chooser:
         if not fitting[0].is_only_in_u(x):
             raise Declined(f"it is in more than one parameter of '{child.name}'")
         try:
-            return fitting[0], (self._joint_link(fitting[0]) or self._link(fitting[0], [x])).exponent(x)
+            return fitting[0], (
+                self._joint_link(fitting[0]) or self._link(fitting[0], [x])
+            ).exponent(x)
         except Declined as refusal:
             raise Declined(f"{refusal} on its way to '{child.name}'", [x]) from None
 
@@ -157,7 +163,9 @@ class Chooser:
         else:  # a block sums the data once even if the mean varies, but cannot be shared
             residuals = [r for g in gaussians.values() for r in g.residuals]
             alone = all(r.scale.deps <= {factor.value} for r in residuals)
-            yield from [True, False] if alone and any(r.deviation.deps for r in residuals) else [False]
+            yield from (
+                [True, False] if alone and any(r.deviation.deps for r in residuals) else [False]
+            )
 
     def _kinds(self, factor: Factor) -> list[type[Family]]:
         if not factor.keeps_support:
@@ -170,7 +178,7 @@ class Chooser:
         for kind in self._kinds(factor) if self.structure.children[factor.value] else ():
             for as_block in self._routes(factor, kind):
                 try:
-                    if kind.kernel is NORMAL:
+                    if kind.kernel == NORMAL:
                         return self._mean_unit(factor, kind)
                     block = self._block([], [factor]) if as_block else None
                     unit = Unit(messages=[block] if block else [])
@@ -179,7 +187,9 @@ class Chooser:
                 except Declined as refusal:
                     refusals.append(refusal)
         if refusals:  # the most specific is one that names the variable
-            self.reasons[factor.value] = str(max(refusals, key=lambda r: (bool(r.variables), "conjugate" in str(r))))
+            self.reasons[factor.value] = str(
+                max(refusals, key=lambda r: (bool(r.variables), "conjugate" in str(r)))
+            )
         return None
 
     def _scaled_unit(self, latents: list[Factor], scales: list[Factor]) -> Unit | None:
@@ -208,12 +218,16 @@ class Chooser:
         for some in ([scales] if len(scales) > 1 else []) + [[s] for s in scales[:8]]:
             variables = {s.value for s in some}
             scaled = [f for f in latents if f.parents & variables or not gaussians[f].proper]
-            for subset in [latents] * bool(len(scaled) < len(latents) and variables & in_means) + [scaled]:
+            for subset in [latents] * bool(len(scaled) < len(latents) and variables & in_means) + [
+                scaled
+            ]:
                 gain = sum(f.size for f in (*subset, *some)) - best.size
                 if subset and gain > 0 and self._could_scale(subset, variables):
                     best = self._scaled_unit(subset, some) or best
         for factor in set(latents) - set(best.gaussians):
-            self.reasons[factor.value] = f"integrating out {quoted(f.value for f in best.families)} removes more"
+            self.reasons[factor.value] = (
+                f"integrating out {quoted(f.value for f in best.families)} removes more"
+            )
         return best
 
     def _could_scale(self, latents: list[Factor], scales: set[Expr]) -> bool:
@@ -255,7 +269,9 @@ class Chooser:
                 if rivals and not self._can_share(factor, [*rivals, unit]):
                     winners = quoted(x for u in rivals for x in u.variables)
                     for x in unit.variables:
-                        self.reasons[x] = f"it is conjugate only given {winners}, which is integrated out instead"
+                        self.reasons[x] = (
+                            f"it is conjugate only given {winners}, which is integrated out instead"
+                        )
                     break
             else:
                 accepted[unit] = None
@@ -266,9 +282,11 @@ class Chooser:
         if unit.gaussians:
             return [self._block(unit.gaussians, [])]
         return [
-            MeanMessage(self.structure.gaussians(self.structure.children[f.value]), f, self.products)
+            MeanMessage(
+                self.structure.gaussians(self.structure.children[f.value]), f, self.products
+            )
             for f, family in unit.families.items()
-            if family.kernel is NORMAL
+            if family.kernel == NORMAL
         ]
 
     def _messages(self, units: list[Unit]) -> tuple[dict[Factor, Family], list[Message]]:

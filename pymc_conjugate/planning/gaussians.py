@@ -74,7 +74,9 @@ def gaussian_latents(
     for a, b, factor in affinity.products:
         sides = sorted((a & chosen, b & chosen), key=lambda side: sum(x.size for x in side))
         for x in sides[0] if sides[1] else ():
-            reasons[x] = f"it multiplies {quoted(sides[1])} in '{factor.name}', and only one side can go"
+            reasons[x] = (
+                f"it multiplies {quoted(sides[1])} in '{factor.name}', and only one side can go"
+            )
             chosen.discard(x)
     return [factor for factor in structure.free if factor.value in chosen]
 

@@ -10,7 +10,7 @@ from pymc_conjugate.expr.program import Program
 from pymc_conjugate.linalg.cholesky import TooExpensive
 from pymc_conjugate.samplers.enumeration import state_count
 
-MOST_DIMENSIONS = 16
+MOST_DIMENSIONS, MOST_STATES = 16, 2e6
 _BATCHED_EVALUATIONS = 10_000
 _NUTS_GRADIENTS = 150_000
 _COMPILE = 3e9
@@ -24,15 +24,25 @@ DESCRIPTIONS = {
 }
 
 
-def _is_smooth(part: Part) -> bool:
-    """Whether the unconstrained density is proper: a circular variable's repeats for ever."""
-    return all(
-        f.value.dtype.kind == "f" and getattr(f.transform, "name", None) != "circular" for f in part.sampled
+def has_few_dimensions(part: Part) -> bool:
+    """Whether few continuous variables remain. A circular one's density repeats for ever."""
+    return (
+        all(
+            f.value.dtype.kind == "f" and getattr(f.transform, "name", None) != "circular"
+            for f in part.sampled
+        )
+        and sum(f.size for f in part.sampled) <= 2 * MOST_DIMENSIONS
+        and 0 < sum(f.unconstrained.free.size for f in part.sampled) <= MOST_DIMENSIONS
     )
 
 
 def _needs_gibbs(part: Part) -> bool:
-    if len(part.messages) != 1 or len(part.blocks) != 1 or part.families or not part.blocks[0].varies:
+    if (
+        len(part.messages) != 1
+        or len(part.blocks) != 1
+        or part.families
+        or not part.blocks[0].varies
+    ):
         return False
     [block] = part.blocks
     with suppress(TooExpensive):
@@ -64,17 +74,20 @@ def choose_method(part: Part) -> str:
     """Raises `Declined` if the part is better left as it was."""
     if not part.sampled:
         return "exact"
-    few = _is_smooth(part) and sum(f.size for f in part.sampled) <= 2 * MOST_DIMENSIONS
-    few = few and 0 < sum(f.unconstrained.free.size for f in part.sampled) <= MOST_DIMENSIONS
+    few = has_few_dimensions(part)
     if few and _needs_gibbs(part):
         return "gibbs"
     cost = Program([part.log_marginal + part.log_rest]).cost
-    if state_count(part) <= 2e6 and state_count(part) * cost < 10 * _COMPILE:
+    if state_count(part) <= MOST_STATES and state_count(part) * cost < 10 * _COMPILE:
         return "enumeration"
     if few and _BATCHED_EVALUATIONS * cost < _COMPILE:
         return "independence"
     original = Program([f.logp for f in part.factors]).cost
-    if few and part.eliminated and _BATCHED_EVALUATIONS * cost < _COMPILE + _NUTS_GRADIENTS * original:
+    if (
+        few
+        and part.eliminated
+        and _BATCHED_EVALUATIONS * cost < _COMPILE + _NUTS_GRADIENTS * original
+    ):
         return "independence"
     if part.eliminated:
         _require_gain(part, cost, original)

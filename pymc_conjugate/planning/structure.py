@@ -7,8 +7,10 @@ from functools import cached_property
 
 import numpy as np
 import pymc as pm
+from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph.traversal import ancestors
 
+from pymc_conjugate.errors import NotConjugateError
 from pymc_conjugate.expr.core import Expr
 from pymc_conjugate.match.product import Products
 from pymc_conjugate.read.distributions import is_random
@@ -30,7 +32,9 @@ def _bounds(factor: Factor) -> tuple[bool, bool]:
     key, params = factor.dist.key, factor.dist.params
     base = key[1] if isinstance(key, tuple) and key[0] is pm.Truncated else key
     positive, below_one = base in _POSITIVE or base in _IN_UNIT, base in _IN_UNIT
-    if factor.value.dtype.kind == "f" and (key in (pm.Uniform, pm.TruncatedNormal) or base is not key):
+    if factor.value.dtype.kind == "f" and (
+        key in (pm.Uniform, pm.TruncatedNormal) or base is not key
+    ):
         positive |= is_within(params[-2], 0, np.inf)
         below_one |= is_within(params[-1], -np.inf, 1)
     return positive, positive and below_one
@@ -41,7 +45,9 @@ def new_products(network: Network) -> Products:
     return Products(*([v for v in bounds if bounds[v][i]] for i in (0, 1)))
 
 
-def connected[Item: Hashable](items: Sequence[Item], links: Iterable[Iterable[Item]]) -> list[list[Item]]:
+def connected[Item: Hashable](
+    items: Sequence[Item], links: Iterable[Iterable[Item]]
+) -> list[list[Item]]:
     """Split `items` into the groups that `links` join, keeping their order."""
     leader = {item: item for item in items}
 
@@ -70,7 +76,9 @@ def _is_drawable(factor: Factor) -> bool:
     ops = [v.owner.op for v in ancestors([factor.rv], blockers=registered - {factor.rv})
            if is_random(v) and (v is factor.rv or v not in registered)]  # fmt: skip
     builtin = all(type(op).__module__.startswith(("pymc.distributions", "pytensor.")) for op in ops)
-    return builtin and not any(type(op).__name__ in _UNDRAWABLE for op in ops) and factor.keeps_support
+    return (
+        builtin and not any(type(op).__name__ in _UNDRAWABLE for op in ops) and factor.keeps_support
+    )
 
 
 class Structure:
@@ -108,3 +116,22 @@ class Structure:
     @cached_property
     def _position(self) -> dict[Factor, int]:
         return {factor: i for i, factor in enumerate(self.factors)}
+
+
+def require_proper(factors: Iterable[Factor]) -> None:
+    """The evidence needs every prior to integrate to 1."""
+    for factor in (
+        f for f in factors if f.free and not isinstance(f.rv.owner.op, PartialObservedRV)
+    ):
+        if any(
+            dist.key in (pm.Flat, pm.HalfFlat, pm.ICAR)
+            for dist in (factor.dist, *factor.dist.inner)
+        ):
+            raise NotConjugateError(
+                f"The evidence is not defined, as the prior of '{factor.name}' is improper."
+            )
+        if not factor.keeps_support:
+            raise NotConjugateError(
+                f"The evidence is not defined, as the transform of '{factor.name}' may confine its "
+                "prior without normalising it."
+            )

@@ -84,5 +84,7 @@ def _rounding(part: Part, program: Program, point: Point, terms: Array, rng: Any
         noise += 10 * np.nan_to_num(change, posinf=0)
     for update in part.updates:
         for values in update.program(point, draws):
-            noise += 1e-13 * np.abs(np.nan_to_num(values, posinf=0, neginf=0)).reshape(draws, -1).sum(axis=1)
+            noise += 1e-13 * np.abs(np.nan_to_num(values, posinf=0, neginf=0)).reshape(
+                draws, -1
+            ).sum(axis=1)
     return noise

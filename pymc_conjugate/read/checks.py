@@ -10,7 +10,15 @@ import pymc as pm
 
 from pymc_conjugate.errors import InvalidModelError
 from pymc_conjugate.expr.core import Array, Expr, as_expr, constant, nodes
-from pymc_conjugate.read.distributions import BOUND, MATRIX, NON_NEGATIVE, POSITIVE, REAL, Dist, Domain
+from pymc_conjugate.read.distributions import (
+    BOUND,
+    MATRIX,
+    NON_NEGATIVE,
+    POSITIVE,
+    REAL,
+    Dist,
+    Domain,
+)
 from pymc_conjugate.read.network import Factor
 
 
@@ -37,13 +45,17 @@ def _parameter_requirements(dist: Dist, skip: int | None = None) -> Iterator[Req
     bounded = dist.key in (pm.Uniform, pm.TruncatedNormal) or isinstance(dist.key, tuple)
     if bounded and skip != len(dist.params) - 1:
         width = Domain("positive", lambda x: x > 0)
-        yield Requirement("distance between the bounds", width, dist.params[-1] * 1.0 - dist.params[-2])
+        yield Requirement(
+            "distance between the bounds", width, dist.params[-1] * 1.0 - dist.params[-2]
+        )
     if dist.key is pm.Wishart:
         least = dist.params[1].shape[-1] - 1
-        yield Requirement("parameter nu", Domain(f"above {least}", lambda nu: nu > least), dist.params[0])
+        yield Requirement(
+            "parameter nu", Domain(f"above {least}", lambda nu: nu > least), dist.params[0]
+        )
 
 
-def _in_support(factor: Factor, unknown: list[bool]) -> Expr:
+def in_support(factor: Factor, unknown: list[bool]) -> Expr:
     """Whether the value is possible for some setting of the `unknown` parameters."""
     spec = factor.dist.spec
     if spec is None:
@@ -59,7 +71,10 @@ def _in_support(factor: Factor, unknown: list[bool]) -> Expr:
 
 
 def conditions(
-    factor: Factor, is_positive: Callable[[Expr], bool], skip: int | None = None, support: bool = True
+    factor: Factor,
+    is_positive: Callable[[Expr], bool],
+    skip: int | None = None,
+    support: bool = True,
 ) -> list[Expr]:
     """What PyMC demands of the variables in a factor, apart from parameter number `skip`.
 
@@ -74,7 +89,7 @@ def conditions(
     ]
     params = factor.dist.params
     if support and (factor.value.deps or any(p.deps for i, p in enumerate(params) if i != skip)):
-        found.append(_in_support(factor, [i == skip for i in range(len(params))]))
+        found.append(in_support(factor, [i == skip for i in range(len(params))]))
     return [condition for condition in found if condition.deps]
 
 
@@ -112,6 +127,6 @@ def check_inputs(factor: Factor) -> None:
             refuse(factor, what, domain.text, subject.value, ~domain.contains(subject).value)
     _check_covariates(factor)
     if factor.dist.spec is not None and not factor.value.deps:
-        holds = _in_support(factor, [bool(param.deps) for param in factor.dist.params])
+        holds = in_support(factor, [bool(param.deps) for param in factor.dist.params])
         text = factor.dist.spec.support.text
         refuse(factor, "observed value", text, factor.value.value, ~holds.value)

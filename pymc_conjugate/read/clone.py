@@ -17,7 +17,9 @@ def empty_copy(model: Any) -> Any:
     for dim, length in model.dim_lengths.items():
         labels = model.coords.get(dim)
         if labels is not None or isinstance(length, SharedVariable):
-            new.add_coord(dim, labels, length=None if labels is not None else int(length.get_value()))
+            new.add_coord(
+                dim, labels, length=None if labels is not None else int(length.get_value())
+            )
     return new
 
 
@@ -36,7 +38,9 @@ def substitute(output: Any, copies: dict[Any, Any], freeze: bool = False) -> Any
         elif missing := [x for x in var.owner.inputs if x not in copies]:
             stack.extend(missing)
         else:
-            node = var.owner.clone_with_new_inputs([copies[x] for x in var.owner.inputs], strict=False)
+            node = var.owner.clone_with_new_inputs(
+                [copies[x] for x in var.owner.inputs], strict=False
+            )
             for old, new in zip(var.owner.outputs, node.outputs):
                 copies.setdefault(old, new)
     return copies[output]

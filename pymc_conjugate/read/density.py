@@ -97,5 +97,7 @@ def unconstrain(rv: Any, value: Expr, transform: Any, scope: Scope) -> Unconstra
     start = np.nan_to_num(forward.value, nan=0.0, posinf=0.0, neginf=0.0)
     free, at = variable(f"{rv.name} (unconstrained)", start), mapped.type()
     scope[at] = free
-    back, jacobian = trace([transform.backward(at, *inputs), transform.log_jac_det(at, *inputs)], scope)
+    back, jacobian = trace(
+        [transform.backward(at, *inputs), transform.log_jac_det(at, *inputs)], scope
+    )
     return Unconstrained(free, back, jacobian.sum(), forward)

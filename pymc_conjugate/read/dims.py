@@ -33,7 +33,9 @@ def _lower(var: Any, stand_ins: dict[Any, Any]) -> Any:
         for v, d in dummies.items()
     }
     graph = substitute(var, labelled)
-    graph = rewrite_graph(graph.values if _is_labelled(graph) else graph, include=("lower_xtensor",))
+    graph = rewrite_graph(
+        graph.values if _is_labelled(graph) else graph, include=("lower_xtensor",)
+    )
     while graph.owner is not None and type(graph.owner.op).__name__ in (
         "TensorFromXTensor",
         "XTensorFromTensor",
@@ -51,7 +53,8 @@ def _as_random_variable(graph: Any, name: str) -> Any:
         batch = rv.ndim - op.ndim_supp
         if isinstance(op, RandomVariable) and order[batch:] == list(range(batch, rv.ndim)):
             params = [
-                p.dimshuffle(*order[:batch], *range(batch, p.ndim)) for p in op.dist_params(rv.owner)
+                p.dimshuffle(*order[:batch], *range(batch, p.ndim))
+                for p in op.dist_params(rv.owner)
             ]
             size = op.size_param(rv.owner)
             if isinstance(size.type, pt.TensorType):
@@ -96,7 +99,9 @@ def without_xtensors(model: Any) -> Any:
             plain.name = name
             plain_model.observed_RVs.append(plain)
             value = _lower(model.rvs_to_values[var], {})
-            plain_model.create_value_var(plain, transform=None, default_transform=None, value_var=value)
+            plain_model.create_value_var(
+                plain, transform=None, default_transform=None, value_var=value
+            )
             plain_model.add_named_variable(plain)
         else:
             register = pm.Potential if var in model.potentials else pm.Deterministic

@@ -160,6 +160,12 @@ class Dist:
         return list(self.spec.parameters)[position] if self.spec else f"parameter {position + 1}"
 
 
+def parameter_ndims(dist: Dist) -> list[int]:
+    """How many trailing axes of each parameter belong to one observation."""
+    own = getattr(dist.op, "ndims_params", None) or []
+    return list(own) if any(own) else [0] * len(dist.params)
+
+
 def is_random(var: Any) -> bool:
     return var.owner is not None and isinstance(
         var.owner.op, RandomVariable | SymbolicRandomVariable

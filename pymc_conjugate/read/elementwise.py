@@ -29,7 +29,12 @@ def _trigamma(x: Array) -> Array:
     return scipy.special.polygamma(1, x)
 
 
-_WITHOUT_UFUNC = {"Softplus": _softplus, "Log1mexp": _log1mexp, "Clip": _clip, "TriGamma": _trigamma}
+_WITHOUT_UFUNC = {
+    "Softplus": _softplus,
+    "Log1mexp": _log1mexp,
+    "Clip": _clip,
+    "TriGamma": _trigamma,
+}
 
 
 def _function(scalar_op: Any) -> Any:

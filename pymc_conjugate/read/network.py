@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -39,6 +39,10 @@ class Factor:
     value: Expr = field(repr=False)
     network: Network = field(repr=False)
     free: bool = False
+
+    def with_value(self, value: Any) -> Factor:
+        """The same distribution, at another value."""
+        return replace(self, value=core.as_expr(value), free=False)
 
     @property
     def size(self) -> int:
@@ -106,27 +110,38 @@ def _blaming(name: str) -> Iterator[None]:
 class Network:
     """The factors of `model`, parents first.
 
-    `data` gives other values for observed variables and `pm.Data` containers, by name.
+    `data` gives other values for observed variables and `pm.Data` containers, by name, and
+    `only` limits the factors that are read. If `generative`, observed variables count as free.
     """
 
-    def __init__(self, model: Any, data: Mapping[str, Array] | None = None) -> None:
-        self.source = model
+    def __init__(
+        self,
+        model: Any,
+        data: Mapping[str, Array] | None = None,
+        only: Collection[str] | None = None,
+        generative: bool = False,
+    ) -> None:
         self.model = model = without_xtensors(model)
         self._data = {name: core.constant(as_array(x)) for name, x in (data or {}).items()}
         self.scope: Scope = {v: self._data[v.name] for v in model.data_vars if v.name in self._data}
         self.registered = set(model.basic_RVs)
         self.owner: dict[Expr, Factor] = {}
         self.factors: dict[str, Factor] = {}
-        free = set(model.free_RVs)
+        free = set(model.basic_RVs if generative else model.free_RVs)
         for rv in self._parents_first():
-            with _blaming(rv.name):
-                self.factors[rv.name] = self._read(rv, rv in free)
-        for potential in model.potentials:
+            if only is None or rv.name in only:
+                with _blaming(rv.name):
+                    self.factors[rv.name] = self._read(rv, rv in free)
+            elif rv not in free:
+                self.scope[rv] = trace([model.rvs_to_values[rv]], self.scope)[0]
+        for potential in model.potentials if only is None else ():
             value = self.expression(potential.name)
             factor = Factor(potential.name, potential, Dist(None, POTENTIAL), value, self)
             self.factors[potential.name] = factor
-        self.free = [self.factors[rv.name] for rv in model.free_RVs]
-        self.observed = [self.factors[rv.name] for rv in model.observed_RVs]
+        self.free, self.observed = (
+            [self.factors[rv.name] for rv in rvs if rv.name in self.factors]
+            for rvs in (model.free_RVs, model.observed_RVs)
+        )
 
     def expression(self, name: str) -> Expr:
         """A named variable of the model, such as a Deterministic."""

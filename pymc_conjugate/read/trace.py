@@ -233,8 +233,12 @@ def _moves(node: Any, args: list[Expr], count: int) -> list[Expr]:
     if not any(arg.deps for arg in data):
         return [constant(a) for a in _rearranged(node, [arg.value for arg in data], rest)]
     name = type(node.op).__name__
-    if name == "Reshape" or (name == "DimShuffle" and sorted(node.op.shuffle) == list(node.op.shuffle)):
-        return [data[0].reshape(*_rearranged(node, [np.broadcast_to(0, data[0].shape)], rest)[0].shape)]
+    if name == "Reshape" or (
+        name == "DimShuffle" and sorted(node.op.shuffle) == list(node.op.shuffle)
+    ):
+        return [
+            data[0].reshape(*_rearranged(node, [np.broadcast_to(0, data[0].shape)], rest)[0].shape)
+        ]
     return [core.move(data, at) for at in _rearranged(node, core.positions_in(data), rest)]
 
 
@@ -262,7 +266,9 @@ def _update(node: Any, args: list[Expr]) -> Expr | None:
     if any(index.deps for index in indices) or getattr(node.op, "ignore_duplicates", False):
         return None
     y = cast(y, node.outputs[0].dtype)
-    key = unflatten_index_variables([i.value[()] for i in indices], getattr(node.op, "idx_list", [0]))
+    key = unflatten_index_variables(
+        [i.value[()] for i in indices], getattr(node.op, "idx_list", [0])
+    )
     old, new = core.positions_in([x, y])
     if node.op.set_instead_of_inc:
         old[key] = new
@@ -288,13 +294,12 @@ def _random(node: Any, args: list[Expr]) -> Expr:
         rows = [[a[i % len(a), ...] for a in batches] for i in range(draws)]
         return np.array([op.rng_fn(rng, *row, shape) for row in rows], dtype)
 
-    support = op._supp_shape_from_params([p.value for p in params]) if op.ndim_supp else ()
-    support = tuple(int(n if isinstance(n, int | np.integer) else _evaluated(n)) for n in support)
+    support = ()
+    if op.ndim_supp:
+        lengths = op._supp_shape_from_params(node.inputs[2:], [p.shape for p in params])
+        traced = trace([pt.as_tensor(n) for n in lengths], dict(zip(node.inputs, args)))
+        support = tuple(int(n.value) for n in traced)
     return Expr("random", np.zeros((*shape, *support), dtype), args, run)
-
-
-def _evaluated(length: Any) -> Array:
-    return trace([pt.as_tensor(length)], {})[0].value
 
 
 def _per_draw(node: Any, args: list[Expr]) -> list[Expr]:
@@ -302,7 +307,9 @@ def _per_draw(node: Any, args: list[Expr]) -> list[Expr]:
     once = _inner_function(node) if _needs_linker(node.op) else lambda a: _perform(node, a)
 
     def run_all(*batches: Any) -> list[Array]:
-        draws = max([1, *(b[1] if a is RANDOMNESS else len(b) for a, b in zip(args, batches) if a.deps)])
+        draws = max(
+            [1, *(b[1] if a is RANDOMNESS else len(b) for a, b in zip(args, batches) if a.deps)]
+        )
         rows = [once([_one_draw(a, b, i) for a, b in zip(args, batches)]) for i in range(draws)]
         return [np.stack(c) if isinstance(c[0], np.ndarray) else c[0] for c in zip(*rows)]
 

@@ -30,7 +30,9 @@ def _flat_stand_in(factor: Factor) -> Any:
 def collapsed_model(analysis: Analysis, parts: Sequence[Part], deterministics: bool) -> Any:
     network, source = analysis.network, analysis.network.model
     model, dims = empty_copy(analysis.model), analysis.model.named_vars_to_dims
-    kept = {f for part in parts for f in part.factors if f in part.sampled or f not in part.consumed}
+    kept = {
+        f for part in parts for f in part.factors if f in part.sampled or f not in part.consumed
+    }
     consumed = {f for part in parts for f in part.consumed}
     # A variable that is gone can still lend its shape, or its data.
     copies = {
@@ -45,7 +47,9 @@ def collapsed_model(analysis: Analysis, parts: Sequence[Part], deterministics: b
             pm.Potential(factor.name, substitute(var, copies, freeze=True).copy(), model=model)
         elif not factor.free:
             data = network.scope[var].value.astype(var.dtype)
-            copies[var] = model.register_rv(substitute(var, copies, freeze=True), factor.name, observed=data, dims=own_dims)
+            copies[var] = model.register_rv(
+                substitute(var, copies, freeze=True), factor.name, observed=data, dims=own_dims
+            )
         else:
             initval = source.rvs_to_initial_values.get(var)
             rv = _flat_stand_in(factor) if factor in consumed else None
@@ -67,5 +71,7 @@ def collapsed_model(analysis: Analysis, parts: Sequence[Part], deterministics: b
     sampled = {f.value for f in kept if f.free}
     for var in source.deterministics if deterministics else ():
         if network.expression(var.name).deps <= sampled:
-            pm.Deterministic(var.name, substitute(var, copies, freeze=True), model=model, dims=dims.get(var.name))
+            pm.Deterministic(
+                var.name, substitute(var, copies, freeze=True), model=model, dims=dims.get(var.name)
+            )
     return model

@@ -27,11 +27,15 @@ type Outputs = dict[str, tuple[Expr, str]]  # by name: the expression, and the d
 
 
 def outputs_of(network: Network, names: Sequence[str]) -> Outputs:
-    return {name: (network.expression(name), network.model.named_vars[name].dtype) for name in names}
+    return {
+        name: (network.expression(name), network.model.named_vars[name].dtype) for name in names
+    }
 
 
 def require_memory(outputs: Outputs, draws: int) -> None:
-    sizes = {name: draws * x.size * np.dtype(dtype).itemsize for name, (x, dtype) in outputs.items()}
+    sizes = {
+        name: draws * x.size * np.dtype(dtype).itemsize for name, (x, dtype) in outputs.items()
+    }
     if (needed := sum(sizes.values())) > (memory := psutil.virtual_memory().total):
         raise MemoryError(
             f"The result would take {needed / 1e9:,.1f} GB, most of it for "
@@ -56,20 +60,25 @@ def fill(
     """
     (chains, draws), (width, cost) = shape, work
     require_memory(outputs, chains * draws)
-    arrays = {name: np.empty((chains, draws, *x.shape), dtype) for name, (x, dtype) in outputs.items()}
+    arrays = {
+        name: np.empty((chains, draws, *x.shape), dtype) for name, (x, dtype) in outputs.items()
+    }
 
     def some(task: tuple[slice, Any]) -> int:
         rows, own_rng = task
         count = chains * (rows.stop - rows.start)
         point = {v: values[:, rows].reshape(count, *v.shape) for v, values in given.items()}
-        for array, values in zip(arrays.values(), compute(point, own_rng, count) if count else ()):
+        results = compute(point, own_rng, count) if count else ()
+        for array, values in zip(arrays.values(), results):
             array[:, rows] = values.reshape(array[:, rows].shape)
         return rows.stop
 
     tasks = batches(draws, chains * width, chains * cost)
     done = 0
     try:
-        for done in workers.map(some, list(zip(tasks, spawn(rng, len(tasks)))), chains * draws * cost, "Drawing"):
+        for done in workers.map(
+            some, list(zip(tasks, spawn(rng, len(tasks)))), chains * draws * cost, "Drawing"
+        ):
             pass
     except KeyboardInterrupt:
         if not done:
@@ -96,11 +105,16 @@ class _Barren:
     def __call__(self, point: Point, rng: Any, draws: int) -> None:
         try:
             [point[self.variable]] = self.draw(point, draws, rng)
-            valid = not np.isnan(point[self.variable]).any() and (self.check(point, draws)[0] > -np.inf).all()
+            valid = (
+                not np.isnan(point[self.variable]).any()
+                and (self.check(point, draws)[0] > -np.inf).all()
+            )
         except (ValueError, np.linalg.LinAlgError):
             valid = False
         if not valid:
-            raise Declined("its parameters are invalid for some values of its parents", [self.variable])
+            raise Declined(
+                "its parameters are invalid for some values of its parents", [self.variable]
+            )
 
 
 def stored_names(model: Any, var_names: Sequence[str] | None) -> list[str]:
@@ -109,12 +123,19 @@ def stored_names(model: Any, var_names: Sequence[str] | None) -> list[str]:
         return names
     wanted = [var_names] if isinstance(var_names, str) else list(var_names)
     if unknown := [name for name in wanted if name not in names]:
-        raise ValueError(f"`var_names` has {unknown}, which the model's variables {names} do not include.")
+        raise ValueError(
+            f"`var_names` has {unknown}, which the model's variables {names} do not include."
+        )
     return [name for name in names if name in wanted]
 
 
 def complete(
-    analysis: Analysis, given: Point, names: Sequence[str], shape: tuple[int, int], workers: Workers, rng: Any
+    analysis: Analysis,
+    given: Point,
+    names: Sequence[str],
+    shape: tuple[int, int],
+    workers: Workers,
+    rng: Any,
 ) -> dict[str, Array]:
     """The named variables, for `given` draws of the sampled ones. Only what they need is drawn."""
     outputs = outputs_of(analysis.network, names)
@@ -124,7 +145,11 @@ def complete(
         needed |= variables_of(factor) if factor.parents or factor.value in needed else set()
     barren = [_Barren(factor) for factor in analysis.barren if factor.value in needed]
     parts = [part for part in analysis.parts if (needed & set(part.eliminated)) - set(given)]
-    programs = [program, *(b.draw for b in barren), *(u.program for part in parts for u in part.updates)]
+    programs = [
+        program,
+        *(b.draw for b in barren),
+        *(u.program for part in parts for u in part.updates),
+    ]
     solvers = [block.solver() for part in parts for block in part.blocks if block.varies]
     drawn = [x.size for part in parts for x in part.eliminated] + [b.variable.size for b in barren]
     drawn += [x.size for x, _ in outputs.values() if x in given]
@@ -139,3 +164,21 @@ def complete(
         return program(point, draws, own_rng)
 
     return fill(outputs, compute, given, shape, (width, cost), workers, rng)
+
+
+def try_barren(analysis: Analysis) -> None:
+    """Raises `Declined` if some trial draws show that a barren variable restricts its parents."""
+    possible = (np.isfinite(part.log_marginal.value) for part in analysis.parts)
+    if any(factor.parents for factor in analysis.barren) and all(possible):
+        rng, sampled = (
+            np.random.default_rng(0),
+            [f.value for part in analysis.parts for f in part.sampled],
+        )
+        draws = (
+            1
+            if sampled
+            else int(np.clip(1e7 // (1 + sum(f.size for f in analysis.network.free)), 10, 4000))
+        )
+        given = {v: v.value[None, None] for v in sampled}
+        with Workers() as workers:
+            complete(analysis, given, [], (1, draws), workers, rng)

@@ -21,7 +21,9 @@ def stored_draws(posterior: Any, factors: Iterable[Factor]) -> Point:
     point = {}
     for factor in factors:
         if factor.name not in posterior:
-            raise ValueError(f"The posterior has no draws of '{factor.name}', which is needed here.")
+            raise ValueError(
+                f"The posterior has no draws of '{factor.name}', which is needed here."
+            )
         values = posterior[factor.name].transpose(*SAMPLE_DIMS, ...).values
         if values.shape[2:] != factor.value.shape:
             raise ValueError(
@@ -55,12 +57,16 @@ def add_densities(
     for group, factors in (("log_likelihood", network.observed), ("log_prior", network.free)):
         if names := wanted.get(group):
             exprs = {f.name: f.logp for f in factors if names is True or f.name in names}
-            groups[group] = labels.dataset(at_each_draw(exprs, posterior, network), skip_event_dims=True)
+            groups[group] = labels.dataset(
+                at_each_draw(exprs, posterior, network), skip_event_dims=True
+            )
     if wanted.get("include_transformed"):
         exprs = {
             network.model.rvs_to_values[f.rv].name: f.unconstrained.forward
             for f in network.free
             if f.transform is not None and f.name in posterior
         }
-        groups["posterior"] = posterior.assign(labels.dataset(at_each_draw(exprs, posterior, network)))
+        groups["posterior"] = posterior.assign(
+            labels.dataset(at_each_draw(exprs, posterior, network))
+        )
     return groups

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import copy
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import xarray as xr
 from pymc.backends.arviz import (
     coords_and_dims_for_inferencedata,
@@ -14,22 +17,60 @@ from pymc.backends.arviz import (
 )
 
 from pymc_conjugate._version import __version__
-from pymc_conjugate.expr.core import Array
+from pymc_conjugate.expr.core import Array, Shape
 
 _LIBRARY = {"inference_library": "pymc_conjugate", "inference_library_version": __version__}
 SAMPLE_DIMS = ("chain", "draw")
 
 
 class Labels:
-    """The model's dims and coords, with any that the user adds."""
+    """A model's dims, coords and data, as they are now."""
 
-    def __init__(self, model: Any, coords: Any = None, dims: Any = None) -> None:
-        self.model = model
+    def __init__(self, model: Any) -> None:
         self.coords, self.dims = coords_and_dims_for_inferencedata(model)
-        self.coords |= coords or {}
-        self.dims |= dims or {}
+        self._data = {
+            "observed_data": find_observations(model),
+            "constant_data": find_constants(model),
+        }
 
-    def dataset(self, arrays: Mapping[str, Array], sample_dims: Any = SAMPLE_DIMS, skip_event_dims: bool = False, attrs: Mapping[str, Any] | None = None) -> xr.Dataset:
+    def updated(self, coords: Any = None, dims: Any = None) -> Labels:
+        new = copy.copy(self)
+        new.coords, new.dims = self.coords | (coords or {}), self.dims | (dims or {})
+        return new
+
+    def without_coords(self, name: str) -> Labels:
+        """For new rows of `name`, which the labels of its first dim do not describe."""
+        new = copy.copy(self)
+        new.coords = {
+            dim: x for dim, x in self.coords.items() if dim not in self.dims.get(name, [])[:1]
+        }
+        return new
+
+    def of(self, name: str, shape: Shape) -> tuple[list[str], dict[str, Any]]:
+        """The dims and coords of the trailing axes of a variable."""
+        own = [None] * len(shape) + self.dims.get(name, [])
+        dims = [
+            dim or f"{name}_dim_{axis}" for axis, dim in enumerate(own[len(own) - len(shape) :])
+        ]
+        known = ((dim, self.coords.get(dim, ()), length) for dim, length in zip(dims, shape))
+        return dims, {
+            dim: labels if len(labels) == length else np.arange(length)
+            for dim, labels, length in known
+        }
+
+    def elements(self, name: str, shape: Shape) -> list[str]:
+        """A name for each element, as in ArviZ's summaries."""
+        dims, coords = self.of(name, shape)
+        labels = itertools.product(*(map(str, coords[dim]) for dim in dims))
+        return [f"{name}[{', '.join(label)}]" for label in labels] if shape else [name]
+
+    def dataset(
+        self,
+        arrays: Mapping[str, Array],
+        sample_dims: Any = SAMPLE_DIMS,
+        skip_event_dims: bool = False,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> xr.Dataset:
         return dict_to_dataset_drop_incompatible_coords(
             arrays,
             coords=self.coords,
@@ -41,8 +82,7 @@ class Labels:
         )
 
     def data_groups(self) -> dict[str, xr.Dataset]:
-        found = {"observed_data": find_observations(self.model), "constant_data": find_constants(self.model)}
-        return {group: self.dataset(arrays, ()) for group, arrays in found.items() if arrays}
+        return {group: self.dataset(arrays, ()) for group, arrays in self._data.items() if arrays}
 
 
 def as_tree(groups: Mapping[str, xr.Dataset]) -> xr.DataTree:

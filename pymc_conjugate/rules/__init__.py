@@ -3,4 +3,13 @@
 from pymc_conjugate.rules.base import BINOMIAL, COUNTS, GAMMA, Family, Kernel, Likelihood
 from pymc_conjugate.rules.registry import register, unregister
 
-__all__ = ["BINOMIAL", "COUNTS", "GAMMA", "Family", "Kernel", "Likelihood", "register", "unregister"]
+__all__ = [
+    "BINOMIAL",
+    "COUNTS",
+    "GAMMA",
+    "Family",
+    "Kernel",
+    "Likelihood",
+    "register",
+    "unregister",
+]

@@ -11,10 +11,11 @@ expressions, which is how one formula serves batched sampling and the differenti
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Protocol
 
 import numpy as np
+import pymc as pm
 
 from pymc_conjugate.expr.core import Array, Shape, Value, as_expr
 from pymc_conjugate.expr.special import xlogy
@@ -23,13 +24,14 @@ type Params = tuple[Value, ...]
 type Named = tuple[str, dict[str, Value]]  # a distribution's name, and its arguments
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Kernel:
     """A likelihood's dependence on one parameter ``u``.
 
     Parameters
     ----------
     name : str
+        Kernels of the same name are the same.
     log : callable
         ``log(u, *statistics)``, the logarithm of the kernel.
     link : {"identity", "probability", "scale", "product"}
@@ -40,18 +42,35 @@ class Kernel:
     """
 
     name: str
-    log: Callable[..., Value]
+    log: Callable[..., Value] = field(compare=False, repr=False)
     link: Literal["identity", "probability", "scale", "product"] = "identity"
-    combine: Sequence[np.ufunc] | None = None
+    combine: Sequence[np.ufunc] | None = field(default=None, compare=False)
 
     def merger(self, position: int) -> np.ufunc:
         return np.add if self.combine is None else self.combine[position]
+
+    def merge(self, a: Params, b: Params, sign: int = 1) -> tuple[Params, Value]:
+        """The statistics of one kernel times (or over) another, and the log of what is left."""
+        mergers = [self.merger(i) if sign > 0 else np.subtract for i in range(len(a))]
+        return tuple(merger(x, y) for merger, x, y in zip(mergers, a, b)), 0.0
+
+
+class _NormalKernel(Kernel):
+    """Its statistics are a precision and a mean, which keep their digits far from zero."""
+
+    def merge(self, a: Params, b: Params, sign: int = 1) -> tuple[Params, Value]:
+        (first, start), (second, end) = a, b
+        precision = first + sign * second
+        empty = precision <= 1e-14 * first
+        share = np.where(empty, 0.0, sign * second / np.where(empty, 1.0, precision))
+        merged = np.where(empty, 0.0, precision), start + share * (end - start)
+        return merged, -first * share * (end - start) ** 2 / 2
 
 
 BINOMIAL = Kernel("binomial", lambda u, s, f: xlogy(s, u) + xlogy(f, 1 - u), "probability")
 GAMMA = Kernel("gamma", lambda u, h, t: xlogy(h, u) - t * u, "scale")
 COUNTS = Kernel("counts", lambda u, n: xlogy(n, u), "product")
-NORMAL = Kernel("normal", lambda u, precision, mean: -precision * (u - mean) ** 2 / 2)
+NORMAL = _NormalKernel("normal", lambda u, precision, mean: -precision * (u - mean) ** 2 / 2)
 WISHART = Kernel("wishart", lambda u, n, scatter: NotImplemented)
 
 
@@ -77,6 +96,8 @@ class Likelihood:
         ``predictive(*posterior, *others)`` names the distribution of a new observation.
     selects : bool
         Whether the observation is an index that picks ``u`` from the parameter's last axis.
+    example : callable, optional
+        ``example(u)`` adds a small observed variable to the current model, for testing.
     """
 
     distribution: Any
@@ -87,6 +108,7 @@ class Likelihood:
     reparameterise: Callable[..., Params | None] | None = None
     predictive: Callable[..., Named] | None = None
     selects: bool = False
+    example: Callable[[Any], Any] | None = None
 
 
 class Total(Protocol):
@@ -97,7 +119,11 @@ class Total(Protocol):
     """
 
     def __call__(
-        self, function: Callable[..., Value], params: Params, statistics: Params = (), weights: Params = ()
+        self,
+        function: Callable[..., Value],
+        params: Params,
+        statistics: Params = (),
+        weights: Params = (),
     ) -> Value: ...
 
 
@@ -117,6 +143,8 @@ class Family:
         For a scale link ``u = c * z**q``, the ``q`` that the family takes. None is any.
     event_ndim : int
         The number of trailing axes that one draw spans.
+    example : callable, optional
+        ``example()`` adds a variable with this prior to the current model, for testing.
     """
 
     distribution: ClassVar[Any]
@@ -124,6 +152,7 @@ class Family:
     parameters: ClassVar[tuple[str, ...]]
     exponent: float | None = 1.0
     event_ndim: ClassVar[int] = 0
+    example: ClassVar[Any] = None
     proper: ClassVar[bool] = True
     natural: ClassVar[bool] = False
     """Whether `Likelihood.predictive` takes this family's parameters."""
@@ -160,6 +189,10 @@ class Family:
         posterior = self.update(prior, statistics)
         return total(np.subtract, (self.log_normalizer(*posterior), self.log_normalizer(*prior)))
 
+    def parameter_ndims(self, count: int) -> Sequence[int]:
+        """How many trailing axes of each parameter belong to one draw."""
+        return [self.event_ndim] * count
+
     def closed_form(self, *params: Value) -> Named:
         """The distribution with these parameters, as users are shown it."""
         name = getattr(self.distribution, "__name__", self.distribution)
@@ -176,3 +209,7 @@ def is_within(x: Value, low: float, high: float) -> bool:
     """Whether `x` is a constant between the two, inclusive."""
     x = as_expr(x)
     return not x.deps and bool(np.all((x.value >= low) & (x.value <= high)))
+
+
+def truncated_example(base: Any, params: tuple[float, ...], lower: Any, upper: Any) -> Any:
+    return pm.Truncated("z", base.dist(*params), lower, upper)

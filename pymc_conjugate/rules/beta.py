@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from pymc_conjugate.rules.base import (
     Total,
     is_always,
     is_within,
+    truncated_example,
 )
 
 
@@ -33,6 +35,7 @@ class Beta(Family):
     """Beta(a, b) becomes Beta(a + s, b + f)."""
 
     distribution, kernel, parameters, natural = pm.Beta, BINOMIAL, ("alpha", "beta"), True
+    example = partial(pm.Beta, "z", 2, 3)
 
     def update(self, prior: Params, statistics: Params) -> Params:
         return prior[0] + statistics[0], prior[1] + statistics[1], *prior[2:]
@@ -62,6 +65,7 @@ class UnitUniform(Beta):
     """Uniform(0, 1) is Beta(1, 1)."""
 
     distribution = pm.Uniform
+    example = partial(pm.Uniform, "z", 0, 1)
 
     def prior(self, *params: Value) -> Params | None:
         return (1.0, 1.0) if is_always(params[0], 0) and is_always(params[1], 1) else None
@@ -72,6 +76,7 @@ class TruncatedBeta(Beta):
 
     distribution, natural = (pm.Truncated, pm.Beta), False
     parameters = ("alpha", "beta", "lower", "upper")  # type: ignore[assignment]
+    example = partial(truncated_example, pm.Beta, (2, 3), 0.3, 0.9)
 
     def prior(self, *params: Value) -> Params | None:
         a, b, lower, upper = params
@@ -99,6 +104,7 @@ class NarrowUniform(TruncatedBeta):
     """A Uniform inside (0, 1) is a truncated Beta(1, 1)."""
 
     distribution = pm.Uniform  # type: ignore[assignment]
+    example = partial(pm.Uniform, "z", 0.2, 0.6)
 
     def prior(self, *params: Value) -> Params | None:
         return (1.0, 1.0, *params) if all(is_within(bound, 0, 1) for bound in params) else None
@@ -111,22 +117,26 @@ LIKELIHOODS = [
         pm.Bernoulli, 0, BINOMIAL,
         statistics=lambda y: (y, 1 - y),
         predictive=lambda a, b: ("Bernoulli", {"p": a / (a + b)}),
+        example=lambda u: pm.Bernoulli("y", u, observed=[1, 0, 1]),
     ),
     Likelihood(
         pm.Binomial, 1, BINOMIAL,
         statistics=lambda y, n: (y, n - y),
         log_base=lambda y, n: log_choose(n, y),
         predictive=lambda a, b, n: ("BetaBinomial", {"n": n, "alpha": a, "beta": b}),
+        example=lambda u: pm.Binomial("y", [4, 6], u, observed=[3, 2]),
     ),
     Likelihood(
         pm.NegativeBinomial, 1, BINOMIAL,
         statistics=lambda y, n: (n, y),
         log_base=lambda y, n: log_rising(n, y) - gammaln(y + 1.0),
         predictive=lambda a, b, n: ("BetaNegativeBinomial", {"alpha": a, "beta": b, "r": n}),
+        example=lambda u: pm.NegativeBinomial("y", n=2.5, p=u, observed=[4, 0]),
     ),
     Likelihood(
         pm.Geometric, 0, BINOMIAL,
         statistics=lambda y: (1.0, y - 1),
         predictive=lambda a, b: ("BetaGeometric", {"alpha": a, "beta": b}),
+        example=lambda u: pm.Geometric("y", u, observed=[1, 4]),
     ),
 ]  # fmt: skip

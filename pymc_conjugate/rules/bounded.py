@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ class TruncatedNormal(Family):
 
     distribution: Any = pm.TruncatedNormal
     kernel, parameters = NORMAL, ("mu", "sigma", "lower", "upper")
+    example = partial(pm.TruncatedNormal, "z", 0, 2, lower=0.5, upper=3)
 
     def update(self, prior: Params, statistics: Params) -> Params:
         (mu, sigma, *bounds), (precision, mean) = prior, statistics
@@ -51,6 +53,7 @@ class HalfNormal(TruncatedNormal):
     """A Normal truncated at its mean."""
 
     distribution = pm.HalfNormal
+    example = partial(pm.HalfNormal, "z", 2)
 
     def prior(self, *params: Value) -> Params | None:
         return *params, params[0], np.inf
@@ -60,6 +63,7 @@ class Uniform(TruncatedNormal):
     """The likelihood itself, between the bounds."""
 
     distribution = pm.Uniform
+    example = partial(pm.Uniform, "z", -1, 1)
 
     def update(self, prior: Params, statistics: Params) -> Params:
         (lower, upper), (precision, mean) = prior, statistics
@@ -76,6 +80,7 @@ class Exponential(TruncatedNormal):
     """The prior's rate λ shifts the likelihood by λ / H."""
 
     distribution = pm.Exponential
+    example = partial(pm.Exponential, "z", 2)
 
     def update(self, prior: Params, statistics: Params) -> Params:
         precision, mean = statistics
@@ -89,6 +94,7 @@ class HalfFlat(Exponential):
     """The likelihood itself, above zero."""
 
     distribution, proper = pm.HalfFlat, False
+    example = partial(pm.HalfFlat, "z")
 
     def prior(self, *params: Value) -> Params | None:
         return (0.0,)

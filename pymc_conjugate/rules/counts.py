@@ -6,6 +6,8 @@ ratios are NaN.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +25,10 @@ def _log_falling(n: Value, k: Value) -> Value:
 
 THINNING = Kernel("thinning", lambda u, once, y, p: _log_falling(u, y) + xlogy(u - y, 1 - p))
 URN = Kernel(
-    "urn", lambda u, once, y, n, size: log_choose(u, y) + log_choose(size - u, n - y) - log_choose(size, n)
+    "urn",
+    lambda u, once, y, n, size: (
+        log_choose(u, y) + log_choose(size - u, n - y) - log_choose(size, n)
+    ),
 )
 
 
@@ -50,6 +55,7 @@ class Poisson(_Unseen):
     """z - y ~ Poisson(λ (1 - p))."""
 
     distribution, parameters = pm.Poisson, ("shift", "mu")
+    example = partial(pm.Poisson, "z", 6)
 
     def update(self, prior: Params, statistics: Params) -> Params:
         return statistics[1], prior[1] * (1 - statistics[2])
@@ -69,6 +75,7 @@ class Binomial(_Unseen):
     """z - y ~ Binomial(M - y, q (1 - p) / (1 - q p))."""
 
     distribution, parameters = pm.Binomial, ("shift", "n", "p")
+    example = partial(pm.Binomial, "z", 12, 0.5)
 
     def update(self, prior: Params, statistics: Params) -> Params:
         (_, size, q), (_, y, p) = prior, statistics
@@ -89,6 +96,7 @@ class NegativeBinomial(_Unseen):
     """z - y ~ NegativeBinomial(r + y, 1 - (1 - q)(1 - p))."""
 
     distribution, parameters = pm.NegativeBinomial, ("shift", "n", "p")
+    example = partial(pm.NegativeBinomial, "z", n=3, p=0.4)
 
     def update(self, prior: Params, statistics: Params) -> Params:
         (_, r, q), (_, y, p) = prior, statistics
@@ -96,7 +104,12 @@ class NegativeBinomial(_Unseen):
 
     def _ratio(self, prior: Params, *statistics: Value) -> Value:
         (r, q), (y, p) = prior, statistics
-        return log_rising(r * 1.0, y) + r * np.log(q) + xlogy(y, 1 - q) - (r + y) * np.log(q + p * (1 - q))
+        return (
+            log_rising(r * 1.0, y)
+            + r * np.log(q)
+            + xlogy(y, 1 - q)
+            - (r + y) * np.log(q + p * (1 - q))
+        )
 
     def log_density(self, z: Value, *params: Value) -> Value:
         return scipy.stats.nbinom.logpmf(z - params[0], *params[1:])
@@ -109,6 +122,10 @@ class Multinomial(_Unseen):
     """z - y ~ Multinomial(M - Σy, ∝ w (1 - p))."""
 
     distribution, parameters, event_ndim = pm.Multinomial, ("shift", "n", "p"), 1
+    example = partial(pm.Multinomial, "z", 12, [0.3, 0.3, 0.4])
+
+    def parameter_ndims(self, count: int) -> Sequence[int]:
+        return 1, 0, 1
 
     def update(self, prior: Params, statistics: Params) -> Params:
         (_, size, w), (_, y, p) = prior, statistics
@@ -118,7 +135,11 @@ class Multinomial(_Unseen):
     def _ratio(self, prior: Params, *statistics: Value) -> Value:
         (size, w), (y, p) = prior, statistics
         seen = y.sum(-1)
-        return _log_falling(size, seen) + xlogy(y, w).sum(-1) + xlogy(size - seen, (w * (1 - p)).sum(-1))
+        return (
+            _log_falling(size, seen)
+            + xlogy(y, w).sum(-1)
+            + xlogy(size - seen, (w * (1 - p)).sum(-1))
+        )
 
     def log_density(self, z: Value, *params: Value) -> Value:
         shift, size, w = params
@@ -132,6 +153,7 @@ class BetaBinomial(_Unseen):
     """After y in a sample of n from all M: z - y ~ BetaBinomial(M - n, a + y, b + n - y)."""
 
     distribution, kernel, parameters = pm.BetaBinomial, URN, ("shift", "n", "alpha", "beta")
+    example = partial(pm.BetaBinomial, "z", n=12, alpha=2, beta=3)
 
     def prior(self, *params: Value) -> Params | None:
         return None if as_expr(params[0]).deps else super().prior(*params)
@@ -167,10 +189,12 @@ LIKELIHOODS = [
         pm.Binomial, 0, THINNING,
         statistics=lambda y, p: (1.0, y, p),
         log_base=lambda y, p: xlogy(y, p) - gammaln(y + 1.0),
+        example=lambda u: pm.Binomial("y", u, 0.4, observed=np.full(u.type.shape, 2)),
     ),
     Likelihood(
         pm.HyperGeometric, 0, URN,
         reparameterise=_with_urn_size,
         statistics=lambda y, size, n: (1.0, y, n, size),
+        example=lambda u: pm.HyperGeometric("y", N=12, k=u, n=5, observed=3),
     ),
 ]  # fmt: skip

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 import pymc as pm
 
@@ -15,6 +17,7 @@ class Dirichlet(Family):
     """Dirichlet(a) becomes Dirichlet(a + n)."""
 
     distribution, kernel, parameters, event_ndim, natural = pm.Dirichlet, COUNTS, ("a",), 1, True
+    example = partial(pm.Dirichlet, "z", [1, 2, 0.7])
 
     def update(self, prior: Params, statistics: Params) -> Params:
         return (prior[0] + statistics[0],)
@@ -50,6 +53,7 @@ class StickBreaking(Family):
 
     distribution, kernel, event_ndim = pm.StickBreakingWeights, COUNTS, 1
     parameters = ("alpha", "beta")
+    example = partial(pm.StickBreakingWeights, "z", 2, 2)
 
     def prior(self, *params: Value) -> Params | None:
         return np.ones(1), params[0][..., None]
@@ -83,11 +87,13 @@ LIKELIHOODS = [
         selects=True,
         statistics=lambda y: (1.0,),
         predictive=lambda a: ("Categorical", {"p": a / a.sum(-1, keepdims=True)}),
+        example=lambda u: pm.Categorical("y", u, observed=[0, 2, 2, 1]),
     ),
     Likelihood(
         pm.Multinomial, 1, COUNTS,
         statistics=lambda y, n: (y,),
         log_base=lambda y, n: gammaln(n + 1.0) - gammaln(y + 1.0).sum(-1),
         predictive=lambda a, n: ("DirichletMultinomial", {"n": n, "a": a}),
+        example=lambda u: pm.Multinomial("y", [3, 4], u, observed=[[0, 2, 1], [3, 1, 0]]),
     ),
 ]  # fmt: skip

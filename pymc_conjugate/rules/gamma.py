@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from pymc_conjugate.rules.base import (
     Params,
     Total,
     is_within,
+    truncated_example,
 )
 
 
@@ -27,6 +29,7 @@ class Gamma(Family):
     distribution: Any = pm.Gamma
     kernel, natural = GAMMA, True
     parameters: Any = ("alpha", "beta")
+    example = partial(pm.Gamma, "z", 3, 2)
 
     def update(self, prior: Params, statistics: Params) -> Params:
         return prior[0] + statistics[0], prior[1] + statistics[1], *prior[2:]
@@ -63,6 +66,7 @@ class Exponential(Gamma):
     """Exponential(b) is Gamma(1, b)."""
 
     distribution = pm.Exponential
+    example = partial(pm.Exponential, "z", 2)
 
     def prior(self, *params: Value) -> Params | None:
         return 1.0, *params
@@ -72,12 +76,14 @@ class InverseGamma(Gamma):
     """The reciprocal of a Gamma."""
 
     distribution, exponent = pm.InverseGamma, -1.0
+    example = partial(pm.InverseGamma, "z", 3, 2)
 
 
 class HalfFlat(Gamma):
     """A flat density on z is the improper Gamma(1/q, 0) on z^q."""
 
     distribution, exponent, proper = pm.HalfFlat, None, False
+    example = partial(pm.HalfFlat, "z")
 
     def prior(self, *params: Value) -> Params | None:
         return 1 / self.q, 0.0
@@ -91,6 +97,7 @@ class TruncatedGamma(Gamma):
 
     distribution, natural = (pm.Truncated, pm.Gamma), False
     parameters = ("alpha", "beta", "lower", "upper")
+    example = partial(truncated_example, pm.Gamma, (3, 2), 0.5, 2)
 
     def prior(self, *params: Value) -> Params | None:
         return *params[:2], np.maximum(params[2], 0.0), params[3]
@@ -127,6 +134,7 @@ class TruncatedExponential(TruncatedGamma):
     """A truncated Gamma(1, b)."""
 
     distribution = (pm.Truncated, pm.Exponential)
+    example = partial(truncated_example, pm.Exponential, (2,), 0.5, None)
 
     def prior(self, *params: Value) -> Params | None:
         return super().prior(1.0, *params)
@@ -136,12 +144,14 @@ class TruncatedInverseGamma(TruncatedGamma):
     """The reciprocal of a truncated Gamma."""
 
     distribution, exponent = (pm.Truncated, pm.InverseGamma), -1.0
+    example = partial(truncated_example, pm.InverseGamma, (3, 2), 0.5, 2)
 
 
 class Uniform(TruncatedGamma):
     """A Uniform on positive z is a truncated Gamma(1/q, 0) on z^q."""
 
     distribution, exponent = pm.Uniform, None
+    example = partial(pm.Uniform, "z", 0.5, 2)
 
     def prior(self, *params: Value) -> Params | None:
         return (1 / self.q, 0.0, *params) if is_within(params[0], 0, np.inf) else None
@@ -180,29 +190,35 @@ def _censored_weibull(k: Value, scale: Value, lower: Value, upper: Value) -> Par
     return _right_censored(k, scale ** (-1.0 * k), lower, upper)
 
 
+_TIMES = [0.7, 2.0, 1.4]
+
 LIKELIHOODS = [
     Likelihood(
         pm.Poisson, 0, GAMMA,
         statistics=lambda y: (y, 1.0),
         log_base=lambda y: -gammaln(y + 1.0),
         predictive=lambda a, b: ("NegativeBinomial", {"mu": a / b, "alpha": a}),
+        example=lambda u: pm.Poisson("y", u, observed=[3, 0, 2]),
     ),
     Likelihood(
         pm.Exponential, 0, GAMMA,
         statistics=lambda y: (1.0, y),
         predictive=lambda a, b: ("Lomax", {"alpha": a, "scale": b}),
+        example=lambda u: pm.Exponential("y", u, observed=_TIMES),
     ),
     Likelihood(
         pm.Gamma, 1, GAMMA,
         statistics=lambda y, k: (k, y),
         log_base=lambda y, k: (k - 1) * np.log(np.maximum(y, TINY)) - gammaln(k),
         predictive=lambda a, b, k: ("BetaPrime", {"alpha": k, "beta": a, "scale": b}),
+        example=lambda u: pm.Gamma("y", 2.5, u, observed=_TIMES),
     ),
     Likelihood(
         pm.InverseGamma, 1, GAMMA,
         statistics=lambda y, k: (k, 1 / y),
         log_base=lambda y, k: -(k + 1) * np.log(y) - gammaln(k),
         predictive=lambda a, b, k: ("BetaPrime", {"alpha": a, "beta": k, "scale": 1 / b}),
+        example=lambda u: pm.InverseGamma("y", 2.5, u, observed=_TIMES),
     ),
     Likelihood(
         pm.Weibull, 1, GAMMA,
@@ -210,12 +226,14 @@ LIKELIHOODS = [
         statistics=lambda y, k: (1.0, y**k),
         log_base=_weibull_base,
         predictive=lambda a, b, k: ("Burr", {"c": k, "d": a, "scale": b ** (1 / k)}),
+        example=lambda u: pm.Weibull("y", 1.5, u ** (-1 / 1.5), observed=_TIMES),
     ),
     Likelihood(
         pm.Laplace, 1, GAMMA,
         reparameterise=lambda mu, b: (mu, 1 / b),
         statistics=lambda y, mu: (1.0, abs(y - mu)),
         log_base=lambda y, mu: -np.log(2),
+        example=lambda u: pm.Laplace("y", 1, 1 / u, observed=_TIMES),
     ),
     Likelihood(
         pm.Normal, 1, GAMMA,
@@ -223,6 +241,7 @@ LIKELIHOODS = [
         statistics=lambda y, mu: (0.5, (y - mu) ** 2 / 2),
         log_base=lambda y, mu: -LOG_2PI / 2,
         predictive=lambda a, b, mu: ("StudentT", _student(a, b, mu)),
+        example=lambda u: pm.Normal("y", 1, tau=u, observed=_TIMES),
     ),
     Likelihood(
         pm.LogNormal, 1, GAMMA,
@@ -230,21 +249,25 @@ LIKELIHOODS = [
         statistics=lambda y, mu: (0.5, (np.log(y) - mu) ** 2 / 2),
         log_base=lambda y, mu: -LOG_2PI / 2 - np.log(y),
         predictive=lambda a, b, mu: ("LogStudentT", _student(a, b, mu)),
+        example=lambda u: pm.LogNormal("y", 1, tau=u, observed=_TIMES),
     ),
     Likelihood(
         pm.Pareto, 0, GAMMA,
         statistics=lambda y, m: (1.0, np.log(y / m)),
         log_base=lambda y, m: -np.log(y),
+        example=lambda u: pm.Pareto("y", u, 0.5, observed=_TIMES),
     ),
     Likelihood(
         (pm.Censored, pm.Exponential), 0, GAMMA,
         reparameterise=_right_censored,
         statistics=lambda y, bound: ((y < bound) * 1.0, y),
+        example=lambda u: pm.Censored("y", pm.Exponential.dist(u), None, 2, observed=_TIMES),
     ),
     Likelihood(
         (pm.Censored, pm.Weibull), 1, GAMMA,
         reparameterise=_censored_weibull,
         statistics=lambda y, k, bound: ((y < bound) * 1.0, y**k),
         log_base=lambda y, k, bound: np.where(y < bound, _weibull_base(y, k), 0.0),
+        example=lambda u: pm.Censored("y", pm.Weibull.dist(2, u**-0.5), None, 2, observed=_TIMES),
     ),
 ]  # fmt: skip

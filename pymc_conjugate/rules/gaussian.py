@@ -112,7 +112,12 @@ def _car(x: Expr, dist: Dist) -> Gaussian | None:
     i, j = np.nonzero(graph)
     delta, root, alpha, tau = x - mu, np.sqrt(graph[i, j] / 4), alpha.reshape(), tau.reshape()
     residuals = [
-        Residuals(root * (delta[i] - sign * delta[j]), (1 + sign * alpha) ** -0.5 * tau**-0.5, False, False)
+        Residuals(
+            root * (delta[i] - sign * delta[j]),
+            (1 + sign * alpha) ** -0.5 * tau**-0.5,
+            False,
+            False,
+        )
         for sign in (1.0, -1.0)
     ]
     degree = graph.sum(axis=0)
@@ -128,7 +133,10 @@ def _icar(x: Expr, dist: Dist) -> Gaussian | None:
     if graph is None:
         return None
     i, j = np.nonzero(np.tril(graph) == 1)
-    residuals = [Residuals(x[i] - x[j], sigma, normalised=False), Residuals(x.sum(), zero_sum_stdev * x.size)]
+    residuals = [
+        Residuals(x[i] - x[j], sigma, normalised=False),
+        Residuals(x.sum(), zero_sum_stdev * x.size),
+    ]
     return Gaussian(residuals, proper=False)
 
 

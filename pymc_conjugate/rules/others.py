@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 import pymc as pm
 
@@ -21,6 +23,7 @@ class Pareto(Family):
     """Pareto(a, m) becomes Pareto(a + n, max(m, largest observation))."""
 
     distribution, kernel, parameters = pm.Pareto, UPPER_BOUND, ("alpha", "m")
+    example = partial(pm.Pareto, "z", 3, 2)
 
     def update(self, prior: Params, statistics: Params) -> Params:
         return prior[0] + statistics[0], np.maximum(prior[1], statistics[1])
@@ -41,6 +44,7 @@ class VonMises(Family):
     """The vectors κ (cos μ, sin μ) add."""
 
     distribution, kernel, parameters = pm.VonMises, DIRECTION, ("mu", "kappa")
+    example = partial(pm.VonMises, "z", 0.5, 2)
 
     def update(self, prior: Params, statistics: Params) -> Params:
         mu, kappa = prior
@@ -64,10 +68,12 @@ LIKELIHOODS = [
         pm.Uniform, 1, UPPER_BOUND,
         reparameterise=lambda lower, upper: (lower, upper) if is_always(lower, 0) else None,
         statistics=lambda y, lower: (1.0, y),
+        example=lambda u: pm.Uniform("y", 0, u, observed=[0.7, 2.6, 2.2]),
     ),
     Likelihood(
         pm.VonMises, 0, DIRECTION,
         statistics=lambda y, kappa: (kappa * np.cos(y), kappa * np.sin(y)),
         log_base=lambda y, kappa: -LOG_2PI - log_i0(kappa),
+        example=lambda u: pm.VonMises("y", u, 1.5, observed=[2.9, -2.5]),
     ),
 ]  # fmt: skip

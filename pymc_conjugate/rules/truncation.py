@@ -26,7 +26,11 @@ def _lower_side(mu: Value, sigma: Value, lower: Value, upper: Value) -> tuple[Va
     """A sign, and the log CDF at the two bounds after reflecting by it into the lower tail."""
     a, b = (np.maximum(lower, -_FAR) - mu) / sigma, (np.minimum(upper, _FAR) - mu) / sigma
     flip = a > 0
-    return np.where(flip, -1.0, 1.0), _log_ndtr(np.where(flip, -b, a)), _log_ndtr(np.where(flip, -a, b))
+    return (
+        np.where(flip, -1.0, 1.0),
+        _log_ndtr(np.where(flip, -b, a)),
+        _log_ndtr(np.where(flip, -a, b)),
+    )
 
 
 def normal_log_mass(mu: Value, sigma: Value, lower: Value, upper: Value) -> Value:
@@ -87,9 +91,13 @@ def _mass(base: Standard, lower: Value, upper: Value, *shape: Value) -> tuple[Va
     return high, np.where(high, beyond, below), mass
 
 
-def _window(base: Standard, high: Value, lower: Value, upper: Value, *shape: Value) -> tuple[Value, Value]:
+def _window(
+    base: Standard, high: Value, lower: Value, upper: Value, *shape: Value
+) -> tuple[Value, Value]:
     """Far in a tail, the bound at which the mass sits and the signed distance that holds it all."""
-    start, end = (base.to_line(np.clip(x, 1e-300, base.largest * (1 - 1e-16))) for x in (lower, upper))
+    start, end = (
+        base.to_line(np.clip(x, 1e-300, base.largest * (1 - 1e-16))) for x in (lower, upper)
+    )
     edge = np.where(high, start, end)
     width = np.minimum(end - start, 40 / np.maximum(abs(base.slope(edge, *shape)), 1e-3))
     return edge, np.where(high, width, -width)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
+
 import numpy as np
 import pymc as pm
 
@@ -14,6 +17,7 @@ class Wishart(Family):
     """Wishart(ν, V) becomes Wishart(ν + n, (V⁻¹ + S)⁻¹). The family keeps V⁻¹."""
 
     distribution, kernel, parameters, event_ndim = pm.Wishart, WISHART, ("nu", "V"), 2
+    example = partial(pm.Wishart, "z", 4, np.array([[1, 0.3], [0.3, 2]]))
 
     def prior(self, *params: Value) -> Params | None:
         nu, root = params
@@ -39,9 +43,14 @@ class Wishart(Family):
         nu, inverse_scale = params
         diagonal = np.arange(size[-1])
         bartlett = np.tril(rng.standard_normal(size), -1)
-        bartlett[..., diagonal, diagonal] = np.sqrt(rng.chisquare(nu[..., None] - diagonal, size[:-1]))
+        bartlett[..., diagonal, diagonal] = np.sqrt(
+            rng.chisquare(nu[..., None] - diagonal, size[:-1])
+        )
         root = np.linalg.inv(np.linalg.cholesky(inverse_scale)).mT @ bartlett
         return root @ root.mT
+
+    def parameter_ndims(self, count: int) -> Sequence[int]:
+        return 0, 2
 
     def closed_form(self, *params: Value) -> Named:
         return "Wishart", {"nu": params[0], "V": np.linalg.inv(params[1])}

@@ -36,7 +36,9 @@ def _range(factor: Factor) -> range | None:
 
 def state_count(part: Part) -> float:
     ranges = [_range(factor) if factor.size < 32 else None for factor in part.sampled]
-    return math.prod(math.inf if r is None else float(len(r)) ** f.size for r, f in zip(ranges, part.sampled))
+    return math.prod(
+        math.inf if r is None else float(len(r)) ** f.size for r, f in zip(ranges, part.sampled)
+    )
 
 
 def _states(part: Part, numbers: Array) -> Point:
@@ -45,7 +47,9 @@ def _states(part: Part, numbers: Array) -> Point:
         values: Any = _range(factor)
         numbers, own = np.divmod(numbers, len(values) ** factor.size)
         digits = own[:, None] // len(values) ** np.arange(factor.size) % len(values)
-        point[factor.value] = (values.start + digits).reshape(-1, *factor.value.shape).astype(factor.value.dtype)
+        point[factor.value] = (
+            (values.start + digits).reshape(-1, *factor.value.shape).astype(factor.value.dtype)
+        )
     return point
 
 

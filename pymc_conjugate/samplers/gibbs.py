@@ -55,7 +55,9 @@ class _Gibbs:
         [self.block], self.rng = part.blocks, rng
         self.sweeps = self.block.sweeps
         self.target = Target(part, self.block.rows.log_constant + part.log_rest)
-        self.program = Program([self.target.log_density, self.block.rows.monomials], self.target.define)
+        self.program = Program(
+            [self.target.log_density, self.block.rows.monomials], self.target.define
+        )
         self.steps: list[_Step] = []
 
     def prepare(self, x: Array) -> tuple[Array, Array]:
@@ -79,7 +81,9 @@ class _Gibbs:
         unknowns[-1] = 1
         for subset in subsets * 3:
             self.redraw(subset, x, unknowns)
-        stencil = x + 0.01 * np.concatenate([np.zeros((1, len(x))), np.eye(len(x)), -np.eye(len(x))])
+        stencil = x + 0.01 * np.concatenate(
+            [np.zeros((1, len(x))), np.eye(len(x)), -np.eye(len(x))]
+        )
         heights = np.array([self.conditional(subset, stencil, unknowns) for subset in subsets])
         up, down = np.split(heights[:, 1:] - heights[:, :1], 2, axis=1)
         curvature = np.nan_to_num(np.abs(up + down), nan=np.inf)
@@ -111,7 +115,9 @@ class _Gibbs:
             new, correction = step.propose(x, self.rng)
             new_prior, new_monomials = self.prepare(new)
             both = np.concatenate([monomials, new_monomials], axis=1)
-            integral, factor = step.subset.integrate(both, np.concatenate([unknowns, unknowns], axis=1))
+            integral, factor = step.subset.integrate(
+                both, np.concatenate([unknowns, unknowns], axis=1)
+            )
             gain = new_prior - log_prior + integral[chains:] - integral[:chains] + correction
             accept = gain > -self.rng.standard_exponential(chains)
             x[accept], log_prior[accept] = new[accept], new_prior[accept]
@@ -125,7 +131,9 @@ class _Gibbs:
             if len(step.own):
                 own = history[:, step.own]
                 trust = len(own) / (len(own) + 20 * len(step.own))
-                covariance = trust * np.atleast_2d(np.cov(own.T)) + (1 - trust) * step.root @ step.root.T
+                covariance = (
+                    trust * np.atleast_2d(np.cov(own.T)) + (1 - trust) * step.root @ step.root.T
+                )
                 step.centre, step.root = own.mean(axis=0), np.linalg.cholesky(covariance)
 
 
@@ -136,13 +144,22 @@ def _require_mixing(columns: Array) -> None:
     if not np.isfinite(columns).all():
         raise Unreliable("a draw is not finite")
     if columns.shape[1] >= 100:
-        share = array_stats.ess(columns, chain_axis=0, draw_axis=1, method="mean").min() / columns[..., 0].size
+        share = (
+            array_stats.ess(columns, chain_axis=0, draw_axis=1, method="mean").min()
+            / columns[..., 0].size
+        )
         if not share > 0.02:
             raise Unreliable(f"only {share:.1%} of its draws were effective")
 
 
 def sample_gibbs(
-    part: Part, workers: Workers, rng: Any, initvals: Mapping[str, Any], chains: int, draws: int, tune: int | None
+    part: Part,
+    workers: Workers,
+    rng: Any,
+    initvals: Mapping[str, Any],
+    chains: int,
+    draws: int,
+    tune: int | None,
 ) -> Chains:
     gibbs = _Gibbs(part, rng)
     block, tune = gibbs.block, max(80 if tune is None else tune, 20)
@@ -152,7 +169,10 @@ def sample_gibbs(
         for step in gibbs.steps:
             x[:, step.own] += rng.uniform(-1, 1, (chains, len(step.own))) @ step.root.T
         state: Any = tuple(a.copy() for a in gibbs.prepare(x))
-        history, rates = np.empty((chains, tune + draws, len(start))), np.empty((chains, tune + draws))
+        history, rates = (
+            np.empty((chains, tune + draws, len(start))),
+            np.empty((chains, tune + draws)),
+        )
         latents = {v: np.empty((chains, draws, *v.shape)) for v in block.variables}
         cost = (tune + draws) * (2 * chains * gibbs.sweeps.cost + 1e6)
         for i in workers.tracked(iter(range(tune + draws)), tune + draws, cost, "Sampling"):
@@ -163,7 +183,11 @@ def sample_gibbs(
             if i >= tune:
                 for v, values in block.values(state[1], gibbs.sweeps.change @ unknowns).items():
                     latents[v][:, i - tune] = values
-    watched = [z.reshape(chains, draws, -1)[..., :: max(z[0, 0].size // 3, 1)] for z in latents.values() if draws]
+    watched = [
+        z.reshape(chains, draws, -1)[..., :: max(z[0, 0].size // 3, 1)]
+        for z in latents.values()
+        if draws
+    ]
     _require_mixing(np.concatenate([history[:, tune:], *watched], axis=-1))
     point = gibbs.target.constrain(history[:, tune:].reshape(-1, len(start)))
     point |= {v: z.reshape(chains * draws, *v.shape) for v, z in latents.items()}

@@ -6,7 +6,8 @@ first and then fixed; given it, chains are independent and target the density ex
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,9 +66,21 @@ class Sampler:
         for solver in self._solvers:
             solver.hurried = hurried
 
+    @contextmanager
+    def running(self) -> Iterator[Sampler]:
+        try:
+            with np.errstate(all="ignore"):
+                yield self
+        except np.linalg.LinAlgError:
+            raise Unreliable("its proposal degenerated") from None
+        finally:
+            self._hurry(False)
+
     def search(self, initvals: Mapping[str, Any]) -> list[Mode]:
         target, d = self.target, self.target.dimension
-        x = target.dispersed(target.start(initvals), self.rng, int(np.clip(_CHEAP / self.cost, 48, 400)))
+        x = target.dispersed(
+            target.start(initvals), self.rng, int(np.clip(_CHEAP / self.cost, 48, 400))
+        )
         self._hurry(True)
         heights = target(x, self.workers)
         if not np.isfinite(heights).any():
@@ -95,7 +108,9 @@ class Sampler:
     def refit(self, regions: Mixture, most: int) -> Proposal:
         """Fit each mode's region apart, so that one with little mass keeps a share."""
         x = np.concatenate([batch.x for batch in self.pool])
-        weights = np.concatenate([w * mixture.effective_size(w) / w.sum() for w in (b.weights for b in self.pool)])
+        weights = np.concatenate(
+            [w * mixture.effective_size(w) / w.sum() for w in (b.weights for b in self.pool)]
+        )
         region = regions.log_terms(x).argmax(axis=0)
         least = 4 * x.shape[1] + 6
         shares, fitted = [], []
@@ -118,11 +133,14 @@ class Sampler:
         ideal = int(np.argmax(np.append(times[:-1], 0) < 1.15))
         return 1 + max(needed, min(ideal, int(2 * _CHEAP / (draws * self.cost)) - 1))
 
-    def run(self, initvals: Mapping[str, Any], chains: int, draws: int) -> Chains:
+    def adapt(self, initvals: Mapping[str, Any], total: int) -> tuple[Proposal, Batch, int]:
+        """A proposal that passed the diagnostics, its steps for `total` draws, and their thinning."""
         modes = self.search(initvals)
         top, d = max(mode.log_mass for mode in modes), self.target.dimension
-        regions = Mixture([Component(np.exp((m.log_mass - top) / 4), m.centre, m.root, 5.0) for m in modes])
-        proposal, total = Proposal(np.ones(1), [(Warp(), regions)]), chains * (draws + _BURN_IN)
+        regions = Mixture(
+            [Component(np.exp((m.log_mass - top) / 4), m.centre, m.root, 5.0) for m in modes]
+        )
+        proposal = Proposal(np.ones(1), [(Warp(), regions)])
         size = int(np.clip(_CHEAP / 2 / self.cost, 250 + 75 * d, 600 + 200 * d))
         self.pool.append(self.propose(proposal, size))
         previous, failures = np.inf, 0
@@ -140,26 +158,33 @@ class Sampler:
                 rest = self.propose(proposal, max(total * thinning - size, 1000))
                 steps = Batch(*map(np.concatenate, zip(pilot, rest)))
                 if autocorrelation_times(steps)[thinning - 1] < 1.9:
-                    return self._chains(steps, chains, draws, thinning)
+                    return proposal, steps, thinning
                 self.pool[-1] = steps
                 if (failures := failures + 1) == 4:
                     break
             size = min(int(size * 1.4), 10_000)
         raise Unreliable(f"its weights stayed heavy-tailed (autocorrelation time {previous:.0f})")
 
-    def _chains(self, steps: Batch, chains: int, draws: int, thinning: int) -> Chains:
+    def run(self, initvals: Mapping[str, Any], chains: int, draws: int) -> Chains:
+        _, steps, thinning = self.adapt(initvals, chains * (draws + _BURN_IN))
         length = (draws + _BURN_IN) * thinning
         held, rates = [], []
         for chain in range(chains):
             own = np.arange(chain * length, (chain + 1) * length)
             states = _walk(steps.log_weight[own], _BURN_IN * thinning, self.rng)
             held.append(own[states[thinning - 1 :: thinning]])
-            rates.append((states == np.arange(length - len(states), length)).reshape(draws, thinning).mean(axis=1))
+            rates.append(
+                (states == np.arange(length - len(states), length))
+                .reshape(draws, thinning)
+                .mean(axis=1)
+            )
         at = np.concatenate(held)
         if not np.isfinite(steps.log_weight[at]).all():
             raise Unreliable("a chain found no point of finite density")
-        self._hurry(False)
-        statistics = {"lp": steps.log_density[at].reshape(chains, draws), "acceptance_rate": np.array(rates)}
+        statistics = {
+            "lp": steps.log_density[at].reshape(chains, draws),
+            "acceptance_rate": np.array(rates),
+        }
         return Chains(self.target.constrain(steps.x[at]), statistics)
 
 
@@ -177,8 +202,11 @@ def _walk(log_weights: Array, burn_in: int, rng: Any) -> Array:
 def sample_independence(
     target: Target, workers: Workers, rng: Any, initvals: Mapping[str, Any], chains: int, draws: int
 ) -> Chains:
-    with np.errstate(all="ignore"):
-        try:
-            return Sampler(target, workers, rng).run(initvals, chains, draws)
-        except np.linalg.LinAlgError:
-            raise Unreliable("its proposal degenerated") from None
+    with Sampler(target, workers, rng).running() as sampler:
+        return sampler.run(initvals, chains, draws)
+
+
+def importance_weights(target: Target, workers: Workers, rng: Any, draws: int) -> Array:
+    """Log weights of fresh draws from the adapted proposal. Their mean is the target's integral."""
+    with Sampler(target, workers, rng).running() as sampler:
+        return sampler.propose(sampler.adapt({}, 4000)[0], draws).log_weight

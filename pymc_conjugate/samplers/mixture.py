@@ -37,7 +37,9 @@ class Mixture:
         _, centres, roots, df = map(np.array, zip(*self.components))
         d = x.shape[1]
         z = np.linalg.inv(roots) @ (x.T - centres[:, :, None])
-        constant = np.array([lgamma((v + d) / 2) - lgamma(v / 2) for v in df]) - d / 2 * np.log(df * np.pi)
+        constant = np.array([lgamma((v + d) / 2) - lgamma(v / 2) for v in df]) - d / 2 * np.log(
+            df * np.pi
+        )
         constant += np.log(self.weights) - np.linalg.slogdet(roots)[1]
         terms = np.log(1 + np.einsum("kin,kin->kn", z, z) / df[:, None])
         return constant[:, None] - (df[:, None] + d) / 2 * terms
@@ -80,7 +82,9 @@ def fit_warp(x: Array, weights: Array) -> Warp:
     gram = weighted @ design.mT + 1e-9 * weights.sum() * np.eye(4)
     _, scale, left, right = np.linalg.solve(gram, weighted @ (x - x[0]).T[:, :, None])[..., 0].T
     left, right, middle = np.maximum(left, 0), np.maximum(right, 0), np.abs(y).argmin(axis=1)
-    return Warp(x[middle, np.arange(len(y))], np.maximum(abs(scale), 0.3 * (left + right)), left, right)
+    return Warp(
+        x[middle, np.arange(len(y))], np.maximum(abs(scale), 0.3 * (left + right)), left, right
+    )
 
 
 @dataclass(frozen=True)
@@ -93,9 +97,13 @@ class Proposal:
     def draw(self, rng: Any, count: int) -> tuple[Array, Array]:
         """Independent points, and whether each came from a defensive component."""
         parts, defensive = [], []
-        for (warp, mixture), n in zip(self.regions, rng.multinomial(count, self.shares / self.shares.sum())):
+        for (warp, mixture), n in zip(
+            self.regions, rng.multinomial(count, self.shares / self.shares.sum())
+        ):
             for c, own in zip(mixture.components, rng.multinomial(n, mixture.weights)):
-                z = rng.standard_normal((own, len(c.centre))) * np.sqrt(c.df / rng.chisquare(c.df, (own, 1)))
+                z = rng.standard_normal((own, len(c.centre))) * np.sqrt(
+                    c.df / rng.chisquare(c.df, (own, 1))
+                )
                 parts.append(warp.forward(c.centre + z @ c.root.T))
                 defensive.append(np.full(own, c.df == _DEFENSIVE))
         order = rng.permutation(count)
@@ -115,7 +123,9 @@ def effective_size(weights: Array) -> float:
     return float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
 
 
-def defended(body: Sequence[Component], centre: Array, root: Array, share: float = 0.04) -> list[Component]:
+def defended(
+    body: Sequence[Component], centre: Array, root: Array, share: float = 0.04
+) -> list[Component]:
     """`body`, whose weights sum to 1, with a wide and heavy-tailed companion."""
     tail = Component(share, centre, 1.5 * root, _DEFENSIVE)
     return [*(c._replace(weight=c.weight * (1 - share)) for c in body), tail]
@@ -130,14 +140,18 @@ def fit(x: Array, weights: Array, most: int, rng: Any) -> list[Component]:
     root = np.linalg.cholesky(covariance + np.diag(covariance.diagonal()) * (0.1 / size + 1e-12))
     count = int(np.clip(size // (3 * (d + 1) * (d + 2) + 30), 1, most))
     if count == 1:
-        return defended([Component(1.0, centre, root, _BODY if size > 20 * d else 5.0)], centre, root)
+        return defended(
+            [Component(1.0, centre, root, _BODY if size > 20 * d else 5.0)], centre, root
+        )
     # With these features, both steps are single matrix products.
     z = np.vstack([np.ones(len(x)), np.linalg.inv(root) @ (x - centre).T])
     features = (z[:, None] * z).reshape(-1, len(x))
     means = 0.8 * z[1:, rng.choice(len(x), count, p=weights)].T
     shares, covariances = np.full(count, 1 / count), np.tile(0.6 * np.eye(d), (count, 1, 1))
     for _ in range(12 + count):
-        offsets = np.concatenate([-means[:, :, None], np.broadcast_to(np.eye(d), covariances.shape)], axis=2)
+        offsets = np.concatenate(
+            [-means[:, :, None], np.broadcast_to(np.eye(d), covariances.shape)], axis=2
+        )
         quadratic = offsets.mT @ np.linalg.solve(covariances, offsets)
         quadratic[:, 0, 0] += np.linalg.slogdet(covariances)[1] - 2 * np.log(shares)
         logs = -0.5 * quadratic.reshape(count, -1) @ features

@@ -62,7 +62,9 @@ def find_modes(density: Density, x: Array, heights: Array, spread: Array) -> lis
         unit, reach = h[at], spread + np.abs(x[at])
         gradient, curvature = _derivatives(density, x[at], heights[at], unit)
         # A broad quadratic keeps flat directions from sending steps to infinity.
-        values, vectors = np.linalg.eigh(curvature + (unit / (5 * reach))[:, :, None] ** 2 * np.eye(d))
+        values, vectors = np.linalg.eigh(
+            curvature + (unit / (5 * reach))[:, :, None] ** 2 * np.eye(d)
+        )
         values = np.maximum(np.abs(values), 1e-14)
         along = np.einsum("sij,si->sj", vectors, gradient)
         step = unit * np.einsum("sij,sj->si", vectors, along / values)
@@ -83,7 +85,9 @@ def find_modes(density: Density, x: Array, heights: Array, spread: Array) -> lis
         apart = (np.einsum("abi,bij->abj", x[:, None] - x, whiteners) ** 2).sum(axis=-1)
         drop = heights - heights[:, None]
         higher = (drop > 0) | ((drop == 0) & np.tri(count, k=-1, dtype=bool))
-        alive &= ~((np.minimum(apart, apart.T) < 4) & (np.maximum(apart, apart.T) < 16) & higher & alive).any(axis=1)
+        alive &= ~(
+            (np.minimum(apart, apart.T) < 4) & (np.maximum(apart, apart.T) < 16) & higher & alive
+        ).any(axis=1)
         active &= alive
     masses = heights + np.linalg.slogdet(roots)[1]
     alive &= masses > masses[alive].max() - _NEGLIGIBLE

@@ -60,7 +60,9 @@ class Target:
         }
 
     def constrain(self, x: Array) -> Point:
-        return dict(zip(self.variables, Program(self.variables, self.define)(self.split(x), len(x))))
+        return dict(
+            zip(self.variables, Program(self.variables, self.define)(self.split(x), len(x)))
+        )
 
     def __call__(self, x: Array, workers: Workers) -> Array:
         """The log density at each row of `x`. It is NaN where it cannot be computed."""
@@ -80,7 +82,9 @@ class Target:
         point = self.constrain(x[-half:])
         for factor, a, b in zip(self.part.sampled, self.ends, self.ends[1:]):
             op = factor.dist.op
-            plain = isinstance(op, RandomVariable) and type(op).__module__.startswith(("pytensor.", "pymc."))
+            plain = isinstance(op, RandomVariable) and type(op).__module__.startswith(
+                ("pytensor.", "pymc.")
+            )
             if factor.transform is None and plain and factor.dist.key is not pm.Flat:
                 program = Program([factor.forward_draw])
                 given = {v: point.get(v, v.value[None]) for v in program.inputs}

@@ -44,7 +44,9 @@ def spawn(rng: np.random.Generator, count: int) -> list[np.random.Generator]:
 def batches(count: int, width: int, cost: float) -> list[slice]:
     """Split `count` items that each hold `width` numbers and take `cost` nanoseconds."""
     pieces = max(-(-count * width // _BATCH_ELEMENTS), 2 if count * cost > _THREADS else 1)
-    ends = np.linspace(0, count, min(pieces + (pieces % 2 if pieces > 1 else 0), max(count, 1)) + 1).astype(int)
+    ends = np.linspace(
+        0, count, min(pieces + (pieces % 2 if pieces > 1 else 0), max(count, 1)) + 1
+    ).astype(int)
     return [slice(a, b) for a, b in zip(ends, ends[1:])]
 
 
@@ -60,7 +62,9 @@ class Workers(ExitStack):
         self._limited = False
         self.enter_context(collector_paused())
 
-    def tracked[T](self, items: Iterator[T], count: int, cost: float, description: str) -> Iterator[T]:
+    def tracked[T](
+        self, items: Iterator[T], count: int, cost: float, description: str
+    ) -> Iterator[T]:
         """Pass on `items`, which take `cost` nanoseconds in all."""
         if cost > _BLAS_LIMIT and not self._limited:
             self._limited = True
@@ -74,7 +78,9 @@ class Workers(ExitStack):
                 yield item
                 progress.advance(task)
 
-    def map[T, R](self, function: Callable[[T], R], tasks: Sequence[T], cost: float, description: str) -> Iterator[R]:
+    def map[T, R](
+        self, function: Callable[[T], R], tasks: Sequence[T], cost: float, description: str
+    ) -> Iterator[R]:
         def results() -> Iterator[R]:
             threaded = self.cores > 1 and len(tasks) > 1 and cost > _THREADS
             yield from (self._pool.map if threaded else map)(function, tasks)

@@ -1,0 +1,177 @@
+"""Read a model again with a new batch of data, checking the batch as people really pass it."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pytensor.graph.traversal import ancestors
+
+from pymc_conjugate.errors import InvalidModelError
+from pymc_conjugate.expr import core
+from pymc_conjugate.expr.core import Array
+from pymc_conjugate.read.checks import check_inputs, first_position
+from pymc_conjugate.read.distributions import parameter_ndims
+from pymc_conjugate.read.network import Factor, Network
+
+
+def _numeric(name: str, values: Any) -> Array:
+    if isinstance(values, pd.Series | pd.DataFrame) and values.isna().to_numpy().any():
+        values = values.to_numpy(float, na_value=np.nan)
+    if np.ma.is_masked(values):
+        values = values.astype(float).filled(np.nan)
+    try:
+        array = np.asarray(values)
+        return array if array.dtype.kind in "iuf" else array.astype(float)
+    except (TypeError, ValueError):
+        raise InvalidModelError(
+            f"The new values of '{name}' are not an array of numbers."
+        ) from None
+
+
+def _as_type(name: str, values: Array, dtype: str) -> Array:
+    if dtype.startswith("float"):
+        return values.astype(float, copy=False)
+    if values.dtype.kind == "f" and (bad := ~(values % 1 == 0)).any():
+        raise InvalidModelError(
+            f"The new value of '{name}'{first_position(bad)} is {values[bad][0]}, but must be a whole number."
+        )
+    return values.astype(bool if dtype == "bool" else "int64", copy=False)
+
+
+def containers(model: Any, var: Any) -> set[str]:
+    """The `pm.Data` that `var` is computed from, not counting other random variables'."""
+    above = set(ancestors([var], blockers=set(model.basic_RVs) - {var}))
+    return {data.name for data in model.data_vars if data in above}
+
+
+def _without_rows(factor: Factor, missing: Array) -> Factor:
+    op = factor.dist.op
+    event = getattr(op, "ndim_supp", 0)
+    rows = missing.all(tuple(range(-event, 0)))
+    if factor.dist.inner or rows.sum() * np.prod(missing.shape[rows.ndim :]) != missing.sum():
+        raise InvalidModelError(
+            f"The new values of '{factor.name}' are missing{first_position(missing)}, within a vector."
+        )
+    params = []
+    for param, ndim in zip(factor.dist.params, parameter_ndims(factor.dist)):
+        params.append(
+            core.broadcast(param, (*rows.shape, *param.shape[param.ndim - ndim :]))[~rows]
+        )
+    return replace(
+        factor, dist=replace(factor.dist, params=tuple(params)), value=factor.value[~rows]
+    )
+
+
+def _check_shape(factor: Factor) -> None:
+    event, shape = getattr(factor.dist.op, "ndim_supp", 0), factor.value.shape
+    for i, (param, ndim) in enumerate(zip(factor.dist.params, parameter_ndims(factor.dist))):
+        batch, rows = param.shape[: param.ndim - ndim], shape[: len(shape) - event]
+        fits = all(n in (1, m) for n, m in zip(batch[::-1], (*rows[::-1], *(1,) * len(batch))))
+        if event and ndim and not factor.dist.inner:
+            fits &= shape[-1:] == param.shape[-1:]
+        if not fits:
+            raise InvalidModelError(
+                f"The new values of '{factor.name}' have shape {shape}, but its parameter "
+                f"{factor.dist.parameter_name(i)} has shape {param.shape}. Whatever varies by row "
+                "must be a pm.Data, and be given with the batch."
+            )
+
+
+class Reader:
+    """Reads the factors `names` of a model, whose containers default to their values of now."""
+
+    def __init__(self, network: Network, names: Collection[str]) -> None:
+        self.model, self.names = network.model, set(names)
+        self.defaults = {
+            data.name: network.expression(data.name).value for data in self.model.data_vars
+        }
+
+    def check_names(self, names: Iterable[str]) -> None:
+        known = [*(rv.name for rv in self.model.observed_RVs), *self.defaults]
+        for name in names:
+            if name not in known:
+                close = difflib.get_close_matches(str(name), known, 1)
+                hint = f"Did you mean '{close[0]}'?" if close else f"Those are: {', '.join(known)}."
+                if f"{name}_observed" in known:
+                    hint = "PyMC split it, as its first data had NaNs. Build the model without those rows."
+                raise InvalidModelError(
+                    f"'{name}' is neither an observed variable nor a pm.Data. {hint}"
+                )
+
+    def _given(self, data: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Array]]:
+        """The values by name in their variables' types, and where observed ones are missing."""
+        model = self.model
+        observed = {rv.name: rv for rv in model.observed_RVs}
+        holders = {
+            name: rv
+            for rv in model.observed_RVs
+            for name in containers(model, model.rvs_to_values[rv])
+        }
+        given, missing = {}, {}
+        self.check_names(data)
+        for name, raw in data.items():
+            values, rv = _numeric(name, raw), observed.get(name, holders.get(name))
+            if name in self.defaults and values.ndim != self.defaults[name].ndim:
+                raise InvalidModelError(
+                    f"The new values of '{name}' have {values.ndim} axes, but it has {self.defaults[name].ndim}."
+                )
+            if rv is not None and values.dtype.kind == "f" and np.isnan(values).any():
+                missing[rv.name] = np.isnan(values)
+                values = np.nan_to_num(values, nan=1.0, posinf=np.inf, neginf=-np.inf)
+            given[name] = _as_type(name, values, model.named_vars[name].dtype)
+        return given, missing
+
+    def read(
+        self, data: Mapping[str, Any], also: Collection[str] = ()
+    ) -> tuple[Network, dict[str, Array]]:
+        """The network for `data`, and where its observations are missing."""
+        given, missing = self._given(data)
+        changed = {
+            n
+            for n in given
+            if n in self.defaults and not np.array_equal(given[n], self.defaults[n])
+        }
+        names = {name for name in self.names if self.model.named_vars[name] in self.model.free_RVs}
+        for name in names:
+            if inputs := containers(self.model, self.model.named_vars[name]) & changed:
+                raise InvalidModelError(
+                    f"'{min(inputs)}' sets the prior of '{name}', so a batch cannot change it."
+                )
+        try:
+            return Network(self.model, self.defaults | given, names | set(also)), missing
+        except InvalidModelError:
+            raise
+        except ValueError as error:
+            shapes = ", ".join(f"'{name}' {values.shape}" for name, values in given.items())
+            raise InvalidModelError(
+                f"The shapes of the batch ({shapes}) do not fit the model: {error}"
+            ) from None
+
+    def observed_in(self, data: Mapping[str, Any]) -> list[str]:
+        model = self.model
+        return [
+            rv.name
+            for rv in model.observed_RVs
+            if set(data) & {rv.name, *containers(model, model.rvs_to_values[rv])}
+        ]
+
+    def factors(self, data: Mapping[str, Any]) -> tuple[Network, dict[str, Factor]]:
+        """The network for a batch, and the observed factors that the batch holds."""
+        names = self.observed_in(data)
+        network, missing = self.read(data, names)
+        if not names and data:
+            raise InvalidModelError(
+                f"The batch has values for {list(data)}, but for no observed variable."
+            )
+        factors = {}
+        for name in names:
+            factor = network.factors[name]
+            _check_shape(factor)
+            factors[name] = _without_rows(factor, missing[name]) if name in missing else factor
+            check_inputs(factors[name])
+        return network, factors

@@ -1,0 +1,286 @@
+"""The numbers behind each named distribution, from SciPy where it has them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import scipy
+
+from pymc_conjugate.expr.core import Array, Shape
+from pymc_conjugate.expr.special import log_det
+from pymc_conjugate.rules import beta, dirichlet, gamma, truncation, wishart
+
+
+@dataclass(frozen=True)
+class Law:
+    """Whatever is known in closed form. Means, spreads and quantiles are elementwise."""
+
+    logp: Any = None
+    draw: Callable[[Any, Shape], Array] | None = None
+    mean: Callable[[], Array] | None = None
+    std: Callable[[], Array] | None = None
+    ppf: Callable[[Array], Array] | None = None
+    dist: Callable[..., Any] | None = None
+
+    def completed_by(self, other: Law) -> Law:
+        return replace(other, **{name: f for name, f in vars(self).items() if f is not None})
+
+
+def _of(frozen: Any, dist: Callable[..., Any] | None = None) -> Law:
+    return Law(
+        frozen.logpmf if hasattr(frozen.dist, "logpmf") else frozen.logpdf,
+        lambda rng, size: frozen.rvs(size, random_state=rng),
+        frozen.mean,
+        frozen.std,
+        frozen.ppf,
+        dist,
+    )
+
+
+def _marginals(frozen: Any) -> Law:
+    return Law(mean=frozen.mean, std=frozen.std, ppf=frozen.ppf)
+
+
+def _dirichlet(a: Array) -> Law:
+    return _marginals(scipy.stats.beta(a, a.sum(-1, keepdims=True) - a))
+
+
+def _generalized_dirichlet(alpha: Array, beta: Array) -> Law:
+    def moment(k: int) -> Array:
+        own, rest = (
+            scipy.special.poch(x, k) / scipy.special.poch(alpha + beta, k) for x in (alpha, beta)
+        )
+        one = np.ones_like(own[..., :1])
+        return np.concatenate([own, one], -1) * np.concatenate([one, np.cumprod(rest, -1)], -1)
+
+    return Law(mean=lambda: moment(1), std=lambda: np.sqrt(moment(2) - moment(1) ** 2))
+
+
+def _categorical(p: Array) -> Law:
+    k = np.arange(p.shape[-1])
+
+    def ppf(level: Array) -> Array:
+        return np.minimum((np.cumsum(p, -1) < np.asarray(level)[..., None]).sum(-1), k[-1])
+
+    def logp(y: Array) -> Array:
+        return np.log((p * (y[..., None] == k)).sum(-1))
+
+    return Law(
+        logp,
+        lambda rng, size: ppf(rng.random(size)),
+        lambda: p @ k,
+        lambda: np.sqrt(p @ k**2 - (p @ k) ** 2),
+        ppf,
+    )
+
+
+def _dirichlet_multinomial(n: Array, a: Array) -> Law:
+    def draw(rng: Any, size: Shape) -> Array:
+        return rng.multinomial(n.astype(int), dirichlet.Dirichlet().draw(rng, size, a))
+
+    marginals = _marginals(scipy.stats.betabinom(n[..., None], a, a.sum(-1, keepdims=True) - a))
+    return replace(
+        marginals, logp=lambda y: scipy.stats.dirichlet_multinomial.logpmf(y, a, n), draw=draw
+    )
+
+
+def _elliptical(mu: Array, scale: Array, nu: Any = None) -> Law:
+    """A multivariate Normal, or with `nu` a Student-t."""
+    root, size = np.linalg.cholesky(scale), scale.shape[-1]
+    spread = np.sqrt(np.diagonal(scale, axis1=-2, axis2=-1))
+
+    def logp(x: Array) -> Array:
+        squares = (np.linalg.solve(root, (x - mu)[..., None]) ** 2).sum((-2, -1))
+        if nu is None:
+            return -(squares + log_det(scale) + size * np.log(2 * np.pi)) / 2
+        constant = scipy.special.gammaln((nu + size) / 2) - scipy.special.gammaln(nu / 2)
+        return (
+            constant
+            - (log_det(scale) + size * np.log(nu * np.pi) + (nu + size) * np.log1p(squares / nu))
+            / 2
+        )
+
+    def draw(rng: Any, shape: Shape) -> Array:
+        noise = np.einsum("...ij,...j->...i", root, rng.standard_normal(shape))
+        return mu + (
+            noise if nu is None else noise * np.sqrt(nu / rng.chisquare(nu, shape[:-1]))[..., None]
+        )
+
+    frozen = (
+        scipy.stats.norm(mu, spread) if nu is None else scipy.stats.t(nu[..., None], mu, spread)
+    )
+    return replace(_marginals(frozen), logp=logp, draw=draw)
+
+
+def _wishart(nu: Array, V: Array) -> Law:
+    diagonal, nus = np.diagonal(V, axis1=-2, axis2=-1), nu[..., None, None]
+    return Law(
+        mean=lambda: nus * V,
+        std=lambda: np.sqrt(nus * (V**2 + diagonal[..., None] * diagonal[..., None, :])),
+        dist=lambda **kw: pm.Wishart.dist(
+            pt.as_tensor(nu * 1.0), V, **kw
+        ),  # a plain nu would be cut to an integer
+    )
+
+
+def _inverse_wishart(nu: Array, psi: Array) -> Law:
+    size, family = psi.shape[-1], wishart.Wishart()
+    diagonal, k = np.diagonal(psi, axis1=-2, axis2=-1), nu[..., None, None] - size
+    variance = (k + 1) * psi**2 + (k - 1) * diagonal[..., None] * diagonal[..., None, :]
+    return Law(
+        lambda x: family.log_density(np.linalg.inv(x), nu, psi) - (size + 1) * log_det(x),
+        lambda rng, shape: np.linalg.inv(family.draw(rng, shape, nu, psi)),
+        lambda: np.where(k > 1, psi / (k - 1), np.nan),
+        lambda: np.sqrt(np.where(k > 3, variance / (k * (k - 1) ** 2 * (k - 3)), np.inf)),
+    )
+
+
+def _by_moments(log_moment: Callable[[int], Array], ppf: Any, dist: Any = None) -> Law:
+    def std() -> Array:
+        return np.exp(log_moment(1)) * np.sqrt(np.expm1(log_moment(2) - 2 * log_moment(1)))
+
+    return Law(mean=lambda: np.exp(log_moment(1)), std=std, ppf=ppf, dist=dist)
+
+
+def _truncated_beta(alpha: Array, beta_: Array, lower: Array, upper: Array) -> Law:
+    normalizer = beta.TruncatedBeta().log_normalizer
+    return _by_moments(
+        lambda k: (
+            normalizer(alpha + k, beta_, lower, upper) - normalizer(alpha, beta_, lower, upper)
+        ),
+        lambda level: truncation.quantile(truncation.BETA, level, lower, upper, alpha, beta_),
+        lambda **kw: pm.Truncated.dist(pm.Beta.dist(alpha, beta_), lower, upper, **kw),
+    )
+
+
+def _truncated_gamma(alpha: Array, rate: Array, lower: Array, upper: Array, power: float) -> Law:
+    family = gamma.TruncatedGamma(power)
+    base = {1: pm.Gamma, -1: pm.InverseGamma}.get(power)  # type: ignore[call-overload]
+
+    def ppf(level: Array) -> Array:
+        return family.quantile(level, alpha, rate, lower, upper)
+
+    def log_moment(k: int) -> Array:
+        shape = alpha + k / power
+        exact = family.log_normalizer(shape, rate, lower, upper) - family.log_normalizer(
+            alpha, rate, lower, upper
+        )
+        if (shape > 0).all():
+            return exact
+        # The incomplete gamma function needs a positive shape, so integrate the quantiles.
+        found = scipy.integrate.quad_vec(
+            lambda level: ppf(np.asarray(level)) ** k, 0, 1, limit=200
+        )[0]
+        return np.where(shape > 0, exact, np.where(np.isfinite(upper), np.log(found), np.inf))
+
+    dist = base and (lambda **kw: pm.Truncated.dist(base.dist(alpha, rate), lower, upper, **kw))
+    return _by_moments(log_moment, ppf, dist)
+
+
+def _beta_negative_binomial(a: Array, b: Array, r: Any, shift: int) -> Law:
+    variance = r * b * (r + a - 1) * (a + b - 1) / ((a - 2) * (a - 1) ** 2)
+    return Law(
+        mean=lambda: shift + np.where(a > 1, r * b / (a - 1), np.inf),
+        std=lambda: np.sqrt(np.where(a > 2, variance, np.inf)),
+    )
+
+
+def _shifted(shift: Array, frozen: Any, base: Any, *params: Array) -> Law:
+    def dist(**kwargs: Any) -> Any:
+        return pm.CustomDist.dist(
+            shift,
+            *params,
+            logp=lambda y, shift, *params: pm.logp(base.dist(*params), y - shift),
+            dist=lambda shift, *rest: shift + base.dist(*rest[:-1], size=rest[-1]),
+            **kwargs,
+        )
+
+    shift = shift.astype(int)
+    return Law(
+        None, None, lambda: shift + frozen.mean(), frozen.std, lambda q: shift + frozen.ppf(q), dist
+    )
+
+
+def _log_student(nu: Array, mu: Array, sigma: Array) -> Law:
+    t = scipy.stats.t(nu, mu, sigma)
+    return Law(
+        lambda y: np.where(y > 0, t.logpdf(np.log(y)) - np.log(y), -np.inf),
+        lambda rng, size: np.exp(t.rvs(size, random_state=rng)),
+        lambda: np.inf * sigma,
+        lambda: np.inf * sigma,
+        lambda level: np.exp(t.ppf(level)),
+        lambda **kw: pt.exp(pm.StudentT.dist(nu, mu=mu, sigma=sigma, **kw)),
+    )
+
+
+def _von_mises(mu: Array, kappa: Array) -> Law:
+    """The circular mean and standard deviation."""
+    length = scipy.special.i1e(kappa) / scipy.special.i0e(kappa)
+    return Law(mean=lambda: mu, std=lambda: np.sqrt(-2 * np.log(length)))
+
+
+def _table() -> dict[str, Callable[..., Law]]:
+    s = scipy.stats
+    return {
+        "Bernoulli": lambda p: _of(s.bernoulli(p)),
+        "Beta": lambda a, b: _of(s.beta(a, b)),
+        "BetaBinomial": lambda n, a, b: _of(s.betabinom(n.astype(int), a, b)),
+        "BetaGeometric": lambda a, b: _beta_negative_binomial(a, b, 1, 1),
+        "BetaNegativeBinomial": lambda a, b, r: _beta_negative_binomial(a, b, r, 0),
+        "BetaPrime": lambda a, b, scale: _of(s.betaprime(a, b, scale=scale)),
+        "Burr": lambda c, d, scale: _of(s.burr12(c, d, scale=scale)),
+        "Categorical": _categorical,
+        "Dirichlet": _dirichlet,
+        "DirichletMultinomial": _dirichlet_multinomial,
+        "Gamma": lambda a, b: _of(s.gamma(a, scale=1 / b)),
+        "GammaPower": lambda a, b, q: _of(s.gengamma(a, q, scale=b ** (-1 / q))),
+        "GeneralizedDirichlet": _generalized_dirichlet,
+        "InverseGamma": lambda a, b: _of(s.invgamma(a, scale=b)),
+        "InverseWishart": _inverse_wishart,
+        "LogNormal": lambda mu, sigma: _of(s.lognorm(sigma, scale=np.exp(mu))),
+        "LogStudentT": _log_student,
+        "Lomax": lambda a, scale: _of(s.lomax(a, scale=scale)),
+        "MvNormal": _elliptical,
+        "MvStudentT": lambda nu, mu, scale: _elliptical(mu, scale, nu),
+        "NegativeBinomial": lambda mu, a: _of(s.nbinom(a, a / (a + mu))),
+        "Normal": lambda mu, sigma: _of(s.norm(mu, sigma)),
+        "Pareto": lambda a, m: _of(s.pareto(a, scale=m)),
+        "ShiftedBetaBinomial": lambda y, n, a, b: _shifted(
+            y, s.betabinom(n.astype(int), a, b), pm.BetaBinomial, a, b, n.astype(int)
+        ),
+        "ShiftedBinomial": lambda y, n, p: _shifted(
+            y, s.binom(n.astype(int), p), pm.Binomial, n.astype(int), p
+        ),
+        "ShiftedMultinomial": lambda y, n, p: _shifted(
+            y, s.binom(n.astype(int)[..., None], p), pm.Multinomial, n.astype(int), p
+        ),
+        "ShiftedNegativeBinomial": lambda y, n, p: _shifted(
+            y, s.nbinom(n, p), pm.NegativeBinomial, n * (1 - p) / p, n
+        ),
+        "ShiftedPoisson": lambda y, mu: _shifted(y, s.poisson(mu), pm.Poisson, mu),
+        "StudentT": lambda nu, mu, sigma: _of(s.t(nu, mu, sigma)),
+        "TruncatedBeta": _truncated_beta,
+        "TruncatedGamma": lambda *p: _truncated_gamma(*p, 1.0),
+        "TruncatedGammaPower": lambda *p: _truncated_gamma(*p[:4], float(p[4].flat[0])),
+        "TruncatedInverseGamma": lambda *p: _truncated_gamma(*p, -1.0),
+        "TruncatedNormal": lambda mu, sigma, a, b: _of(
+            s.truncnorm((a - mu) / sigma, (b - mu) / sigma, mu, sigma)
+        ),
+        "VonMises": _von_mises,
+        "Wishart": _wishart,
+    }
+
+
+def law_of(name: str, params: dict[str, Array]) -> Law:
+    """What is known of a distribution by its name. `params` are in the table's order."""
+    make = _table().get(name)
+    with np.errstate(all="ignore"):
+        law = Law() if make is None else make(*params.values())
+    if law.dist is None and hasattr(getattr(pm, name, None), "dist"):
+        return replace(law, dist=lambda **kwargs: getattr(pm, name).dist(**params, **kwargs))
+    return law

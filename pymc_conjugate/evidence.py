@@ -1,0 +1,117 @@
+"""The marginal likelihood, for Bayes factors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy
+from pymc.util import get_random_generator
+
+from pymc_conjugate.collapsing import analyse_fully
+from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.errors import UnreliableEstimateError
+from pymc_conjugate.planning.methods import MOST_STATES, has_few_dimensions
+from pymc_conjugate.planning.structure import require_proper
+from pymc_conjugate.read.network import quoted
+from pymc_conjugate.samplers.enumeration import log_joint, state_count
+from pymc_conjugate.samplers.independence import importance_weights
+from pymc_conjugate.samplers.mixture import effective_size
+from pymc_conjugate.samplers.target import Target, Unreliable
+from pymc_conjugate.samplers.workers import Workers, default_cores
+
+_LEAST_EFFICIENCY = 0.05
+
+
+class Evidence(float):
+    """A log marginal likelihood. It is a float, so ``np.exp(a - b)`` is a Bayes factor.
+
+    Attributes
+    ----------
+    standard_error : float
+        The Monte Carlo error of the logarithm, which is 0 if it is exact.
+    efficiency : float
+        The importance sample's effective size as a share of its size, which is 1 if it is exact.
+    exact : bool
+    """
+
+    standard_error: float
+    efficiency: float
+
+    def __new__(
+        cls, value: float, standard_error: float = 0.0, efficiency: float = 1.0
+    ) -> Evidence:
+        evidence = super().__new__(cls, value)
+        evidence.standard_error, evidence.efficiency = standard_error, efficiency
+        return evidence
+
+    @property
+    def exact(self) -> bool:
+        return self.standard_error == 0
+
+    def __repr__(self) -> str:
+        how = (
+            "exact"
+            if self.exact
+            else f"± {self.standard_error:.2g}, efficiency {self.efficiency:.0%}"
+        )
+        return f"Evidence({float(self):.6g}, {how})"
+
+
+def _of_part(part: Part, draws: int, workers: Workers, rng: Any) -> Evidence:
+    if not part.sampled:
+        return Evidence((part.log_marginal + part.log_rest).value)
+    if state_count(part) <= MOST_STATES:
+        return Evidence(scipy.special.logsumexp(log_joint(part, workers)))
+    if not has_few_dimensions(part):
+        raise Unreliable("they are not a few continuous or finite discrete variables")
+    logs = importance_weights(Target(part), workers, rng, draws)
+    weights = np.exp(logs - logs.max())
+    efficiency = effective_size(weights) / draws
+    if efficiency < _LEAST_EFFICIENCY:
+        raise Unreliable(f"only {efficiency:.1%} of the importance sample was effective")
+    error = weights.std(ddof=1) / weights.mean() / np.sqrt(draws)
+    return Evidence(logs.max() + np.log(weights.mean()), float(error), efficiency)
+
+
+def log_evidence(model: Any = None, *, draws: int = 20_000, random_seed: Any = None) -> Evidence:
+    """The log marginal likelihood of the data.
+
+    It is exact if everything is conjugate or can be enumerated. Otherwise the few variables
+    that remain are integrated by importance sampling. Potentials count as likelihood.
+
+    Parameters
+    ----------
+    model : pymc.Model, optional
+        By default, the model on the context stack.
+    draws : int
+        The size of the importance sample.
+    random_seed : int or numpy.random.Generator, optional
+
+    Returns
+    -------
+    Evidence
+
+    Raises
+    ------
+    NotConjugateError
+        If a prior is improper.
+    UnreliableEstimateError
+        If too much remains, or the estimate fails its diagnostics.
+    """
+    if draws < 1000:
+        raise ValueError(f"`draws` must be at least 1000 for the error to be known, not {draws}.")
+    analysis, rng = analyse_fully(model), get_random_generator(random_seed)
+    require_proper(analysis.network.free)
+    found = [Evidence(0.0)]
+    with Workers(default_cores()) as workers:
+        for part in analysis.parts:
+            try:
+                found.append(_of_part(part, draws, workers, rng))
+            except Unreliable as problem:
+                names = quoted(factor.value for factor in part.sampled)
+                raise UnreliableEstimateError(
+                    f"The evidence needs an integral over {names}, but {problem}."
+                ) from None
+    error = float(np.sqrt(sum(e.standard_error**2 for e in found)))
+    return Evidence(sum(found), error, min(e.efficiency for e in found))

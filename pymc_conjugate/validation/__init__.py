@@ -1,0 +1,1 @@
+"""Compare this library's draws with those of NUTS."""

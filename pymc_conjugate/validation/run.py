@@ -1,0 +1,187 @@
+"""Fit a model both ways, and compare."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from pymc.util import get_random_generator
+
+from pymc_conjugate.errors import NotConjugateError
+from pymc_conjugate.expr.core import Array
+from pymc_conjugate.exact import posterior
+from pymc_conjugate.prediction import sample_posterior_predictive
+from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels
+from pymc_conjugate.sampling import pymc_sample, sample
+from pymc_conjugate.validation.compare import Columns, compare, effective_sizes, unreliability
+from pymc_conjugate.validation.report import Validation
+
+_PREDICTED_ELEMENTS, _PREDICTED_NUMBERS = 30, 5e7
+
+
+def _timed(given: Any, run: Callable[[], Any]) -> tuple[Any, float]:
+    if given is not None:
+        return given, float(given["posterior"].attrs.get("sampling_time", np.nan))
+    start = time.perf_counter()
+    return run(), time.perf_counter() - start
+
+
+def _columns(name: str, groups: list[Any], labels: Labels) -> tuple[list[str], Columns]:
+    if any(name not in group for group in groups):
+        raise ValueError(f"The run has no draws of '{name}', and every free variable is needed.")
+    a, b = (group[name].transpose(*SAMPLE_DIMS, ...).values.astype(float) for group in groups)
+    if a.shape[2:] != b.shape[2:]:
+        raise ValueError(
+            f"'{name}' has shape {a.shape[2:]} in one run and {b.shape[2:]} in the other."
+        )
+    return labels.elements(name, a.shape[2:]), (
+        a.reshape(*a.shape[:2], -1),
+        b.reshape(*b.shape[:2], -1),
+    )
+
+
+def _predictives(
+    runs: list[Any], model: Any, labels: Labels, rng: Any
+) -> dict[str, tuple[list[str], Columns]]:
+    """Some elements of each observed variable, drawn by each side's own routine."""
+    rows = sum(x.size for x in labels.data_groups().get("observed_data", {}).values())
+    names, groups = [rv.name for rv in model.observed_RVs], []
+    for run, predict in zip(runs, (sample_posterior_predictive, pm.sample_posterior_predictive)):
+        sizes = run["posterior"].sizes
+        thinned = (
+            run["posterior"]
+            .to_dataset()
+            .isel(
+                draw=slice(
+                    None, None, 1 + int(rows * sizes["chain"] * sizes["draw"] // _PREDICTED_NUMBERS)
+                )
+            )
+        )
+        if not names or thinned.sizes["draw"] < 50:
+            return {}
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                found = predict(
+                    thinned,
+                    model,
+                    var_names=names,
+                    random_seed=rng.integers(2**30),
+                    progressbar=False,
+                )
+        except NotImplementedError:  # a likelihood with no way to draw from it
+            return {}
+        groups.append(found["posterior_predictive"])
+    draws = {}
+    for name in names:
+        elements, (a, b) = _columns(name, groups, labels)
+        some = np.unique(
+            np.linspace(0, len(elements) - 1, min(_PREDICTED_ELEMENTS, len(elements))).astype(int)
+        )
+        draws[name] = [elements[i] for i in some], (a[..., some], b[..., some])
+    return draws
+
+
+def _speedup(seconds: list[float], sides: list[dict[str, Array]]) -> pd.DataFrame:
+    sizes = [min(effective_sizes(x, "bulk").min() for x in side.values()) for side in sides]
+    table = pd.DataFrame({"seconds": seconds, "ess": sizes}, ["conjugate", "nuts"])
+    table["ess_per_second"] = table["ess"] / table["seconds"]
+    table["relative"] = table["ess_per_second"] / table["ess_per_second"]["nuts"]
+    return table
+
+
+def _divergences(run: Any) -> int:
+    stats = run.children.get("sample_stats", {})
+    return int(stats["diverging"].sum()) if "diverging" in stats else 0
+
+
+def validate(
+    model: Any = None,
+    idata: Any = None,
+    *,
+    reference: Any = None,
+    draws: int = 2000,
+    chains: int = 4,
+    random_seed: Any = None,
+    predictive: bool = True,
+    **nuts_kwargs: Any,
+) -> Validation:
+    """Compare this library's posterior with that of NUTS on the untouched model.
+
+    Each element's mean, spread and tails are compared, and so is the dependence between
+    variables. If either run is unreliable, the verdict is ``"inconclusive"``.
+
+    Parameters
+    ----------
+    model : pymc.Model, optional
+        By default, the model on the context stack.
+    idata : xarray.DataTree, optional
+        A run that you already have, from :func:`sample` or from another sampler. The other
+        side is then fitted.
+    reference : xarray.DataTree, optional
+        A NUTS run to compare `idata` with.
+    draws, chains, random_seed
+        For the runs that are made here.
+    predictive : bool
+        Whether to compare posterior predictive draws too.
+    **nuts_kwargs
+        For :func:`pymc.sample`. ``target_accept`` defaults to 0.95 if every variable is continuous.
+
+    Returns
+    -------
+    Validation
+    """
+    model, rng = pm.modelcontext(model), get_random_generator(random_seed)
+    if idata is not None and reference is None and "conjugate_plan" not in idata["posterior"].attrs:
+        idata, reference = None, idata
+    if not model.discrete_value_vars and not {"nuts", "step"} & set(nuts_kwargs):
+        nuts_kwargs.setdefault("target_accept", 0.95)
+    shared = {"chains": chains, "model": model, "quiet": True}
+    ours, theirs = rng.integers(2**30, size=2).tolist()
+    idata, our_time = _timed(idata, lambda: sample(draws, random_seed=ours, **shared))
+    reference, their_time = _timed(
+        reference, lambda: pymc_sample(draws, random_seed=theirs, **shared | nuts_kwargs)
+    )
+    runs, labels = [idata, reference], Labels(model)
+    found = {
+        rv.name: _columns(rv.name, [run["posterior"] for run in runs], labels)
+        for rv in model.free_RVs
+    }
+    found = {name: columns for name, columns in found.items() if columns[0]}
+    sides = [{name: both[side] for name, (_, both) in found.items()} for side in (0, 1)]
+    joint = list(found)
+    found |= _predictives(runs, model, labels, rng) if predictive else {}
+    table, threshold = compare(found, joint)
+    causes = unreliability("NUTS", sides[1], _divergences(reference))
+    failed = table[~table["agrees"]]
+    if not causes and failed.empty:
+        causes = unreliability("This library's run", sides[0], _divergences(idata))
+    verdict: Any = "inconclusive" if causes else "agree" if failed.empty else "disagree"
+    worst = table.iloc[0]
+    reason = (
+        "; ".join(causes) + "."
+        if causes
+        else (
+            f"{len(failed) or 'none'} of {len(table)} comparisons differ by over {threshold:.1f} Monte Carlo errors. "
+            f"The worst is the {worst['statistic']} of {worst['element']}, at {abs(worst['z']):.1f}."
+        )
+    )
+    try:
+        closed = posterior(model)
+    except NotConjugateError:
+        closed = None
+    return Validation(
+        verdict,
+        reason,
+        table,
+        threshold,
+        _speedup([our_time, their_time], sides),
+        idata,
+        reference,
+        found,
+        closed,
+    )

@@ -1,0 +1,269 @@
+"""Random models, conjugate and not, and a check of whatever the library does with each.
+
+For a long run: python -m tests.grammar FIRST_SEED COUNT
+"""
+
+import sys
+import traceback
+import warnings
+from collections import Counter
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.distributions import transforms
+
+import pymc_conjugate as pmc
+from pymc_conjugate.expr.program import Program
+from pymc_conjugate.planning.analysis import analyse
+from tests.references import PYTHON, joint_logp
+
+ROWS = 6
+
+
+class Writer:
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+        self.pool = {"unit": [], "positive": [], "real": [], "choice": []}
+        self.count = 0
+
+    def name(self, stem):
+        self.count += 1
+        return f"{stem}{self.count}"
+
+    def chance(self, p):
+        return self.rng.random() < p
+
+    def one_of(self, *options):
+        return options[self.rng.integers(len(options))]()
+
+    def number(self, kind, shape=()):
+        low, high = {"unit": (0.2, 0.8), "positive": (0.6, 2.5), "real": (-1.5, 1.5)}[kind]
+        value = self.rng.uniform(low, high, shape)
+        return pm.Data(self.name("data"), value) if self.chance(0.1) else value
+
+    def parameter(self, kind, shape=()):
+        scalars = [v for v in self.pool[kind] if v.ndim == 0]
+        if scalars and self.chance(0.35):
+            return scalars[self.rng.integers(len(scalars))]
+        return self.number(kind, shape if self.chance(0.4) else ())
+
+    def latent(self, kind, shape):
+        name, options = self.name(kind), {"shape": shape}
+        if self.chance(0.05):
+            options["default_transform"] = transforms.Interval(0.1, 0.9)
+
+        def a():
+            return self.parameter("positive", shape)
+
+        def m():
+            return self.parameter("real", shape)
+
+        makers = {
+            "unit": [
+                lambda: pm.Beta(name, 1 + a(), 1 + a(), **options),
+                lambda: pm.Beta(name, 2, a(), **options),
+                lambda: pm.Uniform(name, 0, 1, **options),
+                lambda: pm.Uniform(name, 0.05, 0.95, **options),
+                lambda: pm.Kumaraswamy(name, 1 + a(), 2, **options),
+            ],
+            "positive": [
+                lambda: pm.Gamma(name, 2 + a(), a(), **options),
+                lambda: pm.Gamma(name, 3, a(), **options),
+                lambda: pm.InverseGamma(name, 3 + a(), a(), **options),
+                lambda: pm.Exponential(name, a(), **options),
+                lambda: pm.HalfNormal(name, a(), **options),
+                lambda: pm.Uniform(name, 0.05, 4, **options),
+                lambda: pm.LogNormal(name, m(), 0.5, **options),
+            ],
+            "real": [
+                lambda: pm.Normal(name, m(), a(), **options),
+                lambda: pm.Normal(name, m(), a(), **options),
+                lambda: pm.Normal(name, m(), tau=a(), **options),
+                lambda: pm.Normal(name, 0, pt.sqrt(a()), **options),
+                lambda: pm.Laplace(name, m(), a(), **options),
+                lambda: pm.TruncatedNormal(name, m(), a(), lower=-1, **options),
+            ],
+        }
+        self.pool[kind].append(self.one_of(*makers[kind]))
+
+    def spread(self, x):
+        """`x` as one value for each row."""
+        if x.ndim == 0:
+            return self.one_of(lambda: x, lambda: pt.full(ROWS, x), lambda: pt.repeat(x[None], ROWS))
+        flat = self.one_of(x.ravel, lambda: x.T.ravel(), lambda: x[..., ::-1].reshape((-1,)))
+        size = int(np.prod(x.type.shape))
+        index = self.rng.integers(-size, size, ROWS)
+        return self.one_of(
+            lambda: flat[index],
+            lambda: flat[pm.Data(self.name("index"), index)],
+            lambda: pt.tile(flat, ROWS)[:ROWS],
+            lambda: pt.stack([flat[i] for i in index]),
+            lambda: np.eye(size)[index] @ flat,
+            lambda: pt.concatenate([flat] * ROWS)[np.arange(ROWS * size) < ROWS],
+        )
+
+    def leaf(self, kind):
+        if not self.pool[kind] or self.chance(0.12):
+            return pt.as_tensor(self.number(kind, ROWS))
+        return self.spread(self.pool[kind][self.rng.integers(len(self.pool[kind]))])
+
+    def mixed(self, x, y):
+        mask = self.rng.random(ROWS) < 0.5
+        if self.pool["choice"] and self.chance(0.5):
+            cut = self.pool["choice"][0] > np.arange(ROWS)
+            x, y = (pt.broadcast_to(v, (ROWS,)) for v in (x, y))
+            return self.one_of(
+                lambda: pt.switch(cut, x, y), lambda: pt.stack([x[0], y[1]])[cut.astype(int)]
+            )
+        return self.one_of(
+            lambda: pt.switch(mask, x, y),
+            lambda: mask * x + (1 - mask) * y,
+            lambda: pt.broadcast_to(x, (ROWS,))[:2].set(pt.broadcast_to(y, (ROWS,))[:2]),
+        )
+
+    def expression(self, kind, depth=2):
+        if depth == 0 or self.chance(0.4):
+            return self.leaf(kind)
+
+        def e(own=kind):
+            return self.expression(own, depth - 1)
+
+        def c(own="positive"):
+            return self.number(own, ROWS if self.chance(0.5) else ())
+
+        options = {
+            "unit": [lambda: 1 - e(), lambda: 1 - e(), lambda: e() * e(), lambda: 0.9 * e(),
+                     lambda: pm.math.sigmoid(e("real")), lambda: e() ** 2],
+            "positive": [lambda: c() * e(), lambda: e() / c(), lambda: 1 / e(), lambda: e() * e(),
+                         lambda: pt.sqrt(e()), lambda: e() + c(), lambda: e() + e(),
+                         lambda: pt.exp(pt.log(e()) + c("real")), lambda: e() * e("unit"),
+                         lambda: pt.exp(0.3 * e("real")), lambda: pt.maximum(e(), 1)],
+            "real": [lambda: e() + e(), lambda: e() - c("real") * e(), lambda: e() * e("positive"),
+                     lambda: e() / e("positive"), lambda: e() * e(), lambda: pt.tanh(e()),
+                     lambda: pt.cumsum(pt.broadcast_to(e(), (ROWS,))), lambda: -e(),
+                     lambda: abs(e()), lambda: (x := e()) - x.mean(), lambda: e("positive")],
+        }[kind]  # fmt: skip
+        x = self.one_of(*options, *[lambda: self.mixed(e(), e())] * 2)
+        return pm.Deterministic(self.name("derived"), x) if self.chance(0.15) else x
+
+    def observe(self):
+        name, rng, e = self.name("y"), self.rng, self.expression
+        counts, reals = rng.integers(0, 5, ROWS), rng.normal(size=ROWS)
+        times = np.exp(reals / 2)
+        if self.chance(0.1):
+            reals[1] = np.nan
+
+        def noise():
+            return self.one_of(lambda: {"sigma": e("positive", 1)}, lambda: {"tau": e("positive", 1)},
+                               lambda: {"sigma": pt.sqrt(e("positive", 0))}, lambda: {"sigma": 1.3})  # fmt: skip
+
+        def categorical():
+            a = self.parameter("positive") * np.array([1.0, 2.0, 1.5])
+            p = pm.Dirichlet(self.name("simplex"), a, shape=(2, 3))[rng.integers(2, size=ROWS)]
+            p = self.one_of(lambda: p, lambda: p[:, ::-1], lambda: 0.5 * p + 0.5 / 3)
+            if self.chance(0.5):
+                return pm.Categorical(name, p, observed=counts % 3)
+            return pm.Multinomial(name, 4, p, observed=rng.multinomial(4, [0.3, 0.3, 0.4], ROWS))
+
+        def breaks():
+            p = pt.broadcast_to(e("unit", 1), (ROWS,))
+            return pm.Categorical(name, pt.stack([p, 1 - p], axis=1), observed=counts % 2)
+
+        def censored():
+            times_ = pm.Exponential.dist(e("positive"))
+            return pm.Censored(name, times_, None, 1.2, observed=np.minimum(times, 1.2))
+
+        self.one_of(
+            lambda: pm.Bernoulli(name, e("unit"), observed=counts % 2),
+            lambda: pm.Binomial(name, 5, e("unit"), observed=counts),
+            lambda: pm.Geometric(name, e("unit"), observed=counts + 1),
+            lambda: pm.NegativeBinomial(name, n=e("positive", 0), p=e("unit"), observed=counts),
+            lambda: pm.Poisson(name, e("positive"), observed=counts),
+            lambda: pm.Poisson(name, e("positive"), observed=counts),
+            lambda: pm.Exponential(name, e("positive"), observed=times),
+            lambda: pm.Gamma(name, e("positive", 0), e("positive"), observed=times),
+            lambda: pm.Weibull(name, 2, e("positive") ** -0.5, observed=times),
+            lambda: pm.Laplace(name, e("real", 0), e("positive"), observed=np.log(times)),
+            lambda: pm.StudentT(name, 4, mu=e("real"), sigma=1, observed=np.log(times)),
+            lambda: pm.LogNormal(name, e("real"), **noise(), observed=times),
+            *[lambda: pm.Normal(name, e("real"), **noise(), observed=reals)] * 5,
+            categorical,
+            breaks,
+            censored,
+        )
+
+    def write(self):
+        kinds = ["unit", "positive", "positive", "real", "real"]
+        if self.chance(0.12):
+            self.pool["choice"].append(pm.DiscreteUniform("cut", 1, ROWS - 1))
+        for _ in range(self.rng.integers(3)):
+            self.latent(self.rng.choice(kinds[1:]), ())
+        for _ in range(self.rng.integers(1, 4)):
+            self.latent(self.rng.choice(kinds), [(), (2,), (3,), (2, 2)][self.rng.integers(4)])
+        for _ in range(self.rng.integers(1, 4)):
+            self.observe()
+        if self.chance(0.1):
+            pm.Potential("penalty", -(self.expression("real", 1) ** 2).sum() / 10)
+        if self.chance(0.1):
+            pm.Poisson("future", self.expression("positive", 1))
+
+
+def random_model(seed):
+    with pm.Model() as model, warnings.catch_warnings(action="ignore"):
+        Writer(seed).write()
+    return model
+
+
+def check(seed):
+    """Returns what became of the model."""
+    model, rng = random_model(seed), np.random.default_rng(seed)
+    with warnings.catch_warnings(action="error", category=pmc.ConjugacyCheckWarning):
+        analysis = analyse(model, for_sampling=False)
+    assert analysis.network is not None, analysis.reasons
+    if not any(part.eliminated for part in analysis.parts):
+        return "declined"
+    # Bayes' identity, with PyMC's compiled graph on one side.
+    network, logp = analysis.network, joint_logp(model)
+    sampled = [f.value for part in analysis.parts for f in part.sampled]
+    point, ours = network.nearby(sampled, rng, 1), 0.0
+    marginal = sum(Program([p.log_marginal + p.log_rest])(point, 1)[0][0] for p in analysis.parts)
+    if not np.isfinite(marginal):
+        return "impossible point"
+    by_name = {v.info: x[0] for v, x in point.items()}
+    assert np.isclose(joint_logp(pmc.collapse(model))(by_name), marginal, rtol=1e-7)
+    for part in analysis.parts:
+        ours += np.sum(part.recover(point, rng, 1, density=True))
+    for factor in analysis.barren:
+        [point[factor.value]] = Program([factor.forward_draw])(point, 1, rng)
+        ours += Program([factor.logp])(point, 1)[0].sum()
+    assert np.isclose(logp({v.info: x[0] for v, x in point.items()}), marginal + ours, rtol=1e-6)
+    if all(sum(x.size for x in part.eliminated) <= 8 for part in analysis.parts):
+        pmc.testing.check_model(model, draws=6000, random_seed=seed)
+    if "pymc" in pmc.explain(model).methods.values():
+        return "collapsed"
+    last = pmc.sample(50, chains=1, cores=1, model=model, random_seed=seed, quiet=True)["posterior"]
+    last = last.isel(chain=0, draw=-1)
+    if model.deterministics:
+        givens = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
+        derive = pytensor.function(
+            model.free_RVs, model.deterministics, PYTHON, givens=givens, on_unused_input="ignore"
+        )
+        for var, value in zip(model.deterministics, derive(*[last[rv.name].values for rv in model.free_RVs])):
+            np.testing.assert_allclose(last[var.name].values, value, rtol=1e-6, atol=1e-12)
+    return "fitted"
+
+
+if __name__ == "__main__":
+    pytensor.config.cxx = ""
+    first, count = map(int, sys.argv[1:])
+    outcomes = Counter()
+    for seed in range(first, first + count):
+        try:
+            outcomes[check(seed)] += 1
+        except Exception:
+            outcomes["FAULT"] += 1
+            print(f"seed {seed}: {traceback.format_exc(-2)}", flush=True)
+    print(dict(outcomes))
+    sys.exit(outcomes["FAULT"] > 0)
