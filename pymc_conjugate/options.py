@@ -11,13 +11,14 @@ from typing import Any
 import pymc as pm
 from pymc.sampling import mcmc
 from pymc.sampling.parallel import _cpu_count
+from pymc.step_methods import STEP_METHODS
 from pymc.util import get_random_generator
 
 from pymc_conjugate.samplers.workers import Workers, default_cores
 
 _DEFAULTS = {name: p.default for name, p in inspect.signature(mcmc.sample).parameters.items()}
 _STEP_KEYWORDS = {
-    *(step.name for step in (*pm.STEP_METHODS, pm.DEMetropolis, pm.DEMetropolisZ)),
+    *(step.name for step in (*STEP_METHODS, pm.DEMetropolis, pm.DEMetropolisZ)),
     *inspect.signature(pm.NUTS).parameters,
     *inspect.signature(pm.NUTS.__mro__[1]).parameters,
 }

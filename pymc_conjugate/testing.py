@@ -70,7 +70,7 @@ def _check_continuous(part: Part, point: Point, draws: int, log_evidence: float,
         - proposal.log_density(trial)
         - log_evidence
     )
-    weights = np.nan_to_num(np.exp(logs))
+    weights = np.nan_to_num(np.exp(logs), posinf=0)  # a point may round onto a pole at a bound
     for factor, start, stop in zip(target.part.sampled, target.ends, target.ends[1:]):
         if getattr(factor.transform, "name", None) == "circular":
             weights *= (np.abs(trial[:, start:stop]) <= np.pi).all(axis=1)
@@ -121,26 +121,25 @@ def check_model(model: Any = None, *, draws: int = 20_000, random_seed: Any = 0)
                 _check_discrete(part, point, draws, log_evidence)
 
 
-def _example(family: type[Family], likelihood: Callable[[Any], Any]) -> pm.Model:
-    with pm.Model(model=None) as model:
-        z = family.example()
-        likelihood(z if family.exponent in (1, None) else z**family.exponent)
-    return model
-
-
-def examples(rule: Likelihood | type[Family]) -> Iterator[pm.Model]:
-    """A small model for each registered pair that `rule` is part of."""
+def pairs(rule: Likelihood | type[Family]) -> Iterator[tuple[type[Family], Callable[[Any], Any]]]:
+    """Each registered pair that `rule` is part of: a family, and a likelihood's example."""
     if rule.example is None:
         raise ValueError("The rule has no `example`. Give it one, or use `check_model`.")
     if isinstance(rule, Likelihood):
-        for family in registry.FAMILIES:
-            if family.kernel == rule.kernel and family.example is not None:
-                yield _example(family, rule.example)
-        return
-    partners = [row.example for row in registry.LIKELIHOODS if row.kernel == rule.kernel]
-    for likelihood in (_GAUSSIAN_EXAMPLES.get(rule.kernel), *partners):
-        if likelihood is not None:
-            yield _example(rule, likelihood)
+        families = [f for f in registry.FAMILIES if f.kernel == rule.kernel and f.example]
+        yield from ((family, rule.example) for family in families)
+    else:
+        partners = [row.example for row in registry.LIKELIHOODS if row.kernel == rule.kernel]
+        yield from ((rule, x) for x in (_GAUSSIAN_EXAMPLES.get(rule.kernel), *partners) if x)
+
+
+def examples(rule: Likelihood | type[Family]) -> Iterator[pm.Model]:
+    """A small model for each of the rule's pairs."""
+    for family, likelihood in pairs(rule):
+        with pm.Model(model=None) as model:
+            z = family.example()
+            likelihood(z if family.exponent in (1, None) else z**family.exponent)
+        yield model
 
 
 def check_rule(rule: Likelihood | type[Family], **kwargs: Any) -> None:

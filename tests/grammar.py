@@ -91,7 +91,9 @@ class Writer:
     def spread(self, x):
         """`x` as one value for each row."""
         if x.ndim == 0:
-            return self.one_of(lambda: x, lambda: pt.full(ROWS, x), lambda: pt.repeat(x[None], ROWS))
+            return self.one_of(
+                lambda: x, lambda: pt.full(ROWS, x), lambda: pt.repeat(x[None], ROWS)
+            )
         flat = self.one_of(x.ravel, lambda: x.T.ravel(), lambda: x[..., ::-1].reshape((-1,)))
         size = int(np.prod(x.type.shape))
         index = self.rng.integers(-size, size, ROWS)
@@ -250,7 +252,9 @@ def check(seed):
         derive = pytensor.function(
             model.free_RVs, model.deterministics, PYTHON, givens=givens, on_unused_input="ignore"
         )
-        for var, value in zip(model.deterministics, derive(*[last[rv.name].values for rv in model.free_RVs])):
+        for var, value in zip(
+            model.deterministics, derive(*[last[rv.name].values for rv in model.free_RVs])
+        ):
             np.testing.assert_allclose(last[var.name].values, value, rtol=1e-6, atol=1e-12)
     return "fitted"
 

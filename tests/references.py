@@ -15,6 +15,8 @@ from scipy import special
 import pymc_conjugate as pmc
 
 PYTHON = Mode("py", None)
+# Before PyTensor 3.4, literals in PyMC's own densities are single precision.
+ROUNDING = 1e-8 if pt.as_tensor(0.5).dtype == "float64" else 5e-6
 
 
 def joint_logp(model):
@@ -22,7 +24,9 @@ def joint_logp(model):
     values = {rv: rv.type(name=rv.name) for rv in model.free_RVs}
     data = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
     terms = list(conditional_logp(values | data, warn_rvs=False).values())
-    terms += graph_replace(model.potentials, values | data, strict=False) if model.potentials else []
+    terms += (
+        graph_replace(model.potentials, values | data, strict=False) if model.potentials else []
+    )
     total = rewrite_graph(
         pt.sum([0.0, *(term.sum() for term in terms)]),
         include=(),
@@ -57,10 +61,6 @@ def dense_gaussian(logp, point, shapes, basis=None):
     mean = covariance @ gradient
     log_integral = origin + gradient @ mean / 2 + np.linalg.slogdet(2 * np.pi * covariance)[1] / 2
     return log_integral, basis @ mean, basis @ covariance @ basis.T
-
-
-def collapsed_logp(collapsed, point):
-    return joint_logp(collapsed)(point)
 
 
 def flat_draws(idata, names):

@@ -163,7 +163,7 @@ def _truncated_gamma(alpha: Array, rate: Array, lower: Array, upper: Array, powe
     base = {1: pm.Gamma, -1: pm.InverseGamma}.get(power)  # type: ignore[call-overload]
 
     def ppf(level: Array) -> Array:
-        return family.quantile(level, alpha, rate, lower, upper)
+        return np.where(level < 1, family.quantile(level, alpha, rate, lower, upper), upper)
 
     def log_moment(k: int) -> Array:
         shape = alpha + k / power

@@ -173,7 +173,10 @@ def _of_block(part: Part, block: Block, factor: Factor, sign: int) -> Expr | Non
         log_weights(products, weight) + block.gaussians[factor].extra, span.shape
     ).reshape(-1, width)
     group = block.groups.of_row[span.rows][::width]
-    terms = [constant.sum(-1), -(np.log(spread[:, 0, 0]) if width == 1 else log_det(spread)) / 2]
+    terms = [
+        constant.sum(-1),
+        -sign * (np.log(spread[:, 0, 0]) if width == 1 else log_det(spread)) / 2,
+    ]
     terms.append(core.where(group == 0, -squares / 2, 0.0))
     power = sum(
         (p * np.broadcast_to(t >= 0, span.shape).reshape(-1, width).sum(-1) for p, t in tags),

@@ -144,7 +144,8 @@ class _Round:
 
         rest = coefficients[~touched]
         at = np.flatnonzero(~touched)[row_of_entries(rest)]
-        self.kept, old_term = np.unique(rest.indices, return_inverse=True)
+        self.kept = np.union1d(rest.indices, [0])
+        old_term = np.searchsorted(self.kept, rest.indices)
         self.remaining = (
             np.concatenate([i[at], self.other[a]]),
             np.concatenate([j[at], self.other[b]]),

@@ -188,7 +188,7 @@ class Products:
                 )
         return known[expr]
 
-    def _has_positive_atoms(self, form: Product) -> bool:
+    def has_positive_atoms(self, form: Product) -> bool:
         return all(self.is_positive(s) for _, atoms in form.slots for s in self.sources_of(atoms))
 
     def of(self, expr: Expr) -> Product:
@@ -223,7 +223,7 @@ class Products:
         return _choose(condition.value, self.of(yes), self.of(no), node.shape)
 
     def raised(self, form: Product, exponent: float) -> Product | None:
-        return form**exponent if exponent % 1 == 0 or self._has_positive_atoms(form) else None
+        return form**exponent if exponent % 1 == 0 or self.has_positive_atoms(form) else None
 
     def _power(self, node: Expr) -> Product | None:
         base, exponent = node.args[0], self.of(node.args[1])
@@ -238,7 +238,7 @@ class Products:
 
     def _magnitude_or_sign(self, node: Expr) -> Product | None:
         form = self.of(node.args[0])
-        if not self._has_positive_atoms(form):
+        if not self.has_positive_atoms(form):
             return None
         if node.kind == "sign":
             return Product(node.shape, np.sign(form.coefficient))
@@ -319,6 +319,13 @@ class Products:
         )
         return scalar and Product(node.shape, node.run(form.coefficient), scalar.slots)
 
+    def _sum(self, node: Expr) -> Product | None:
+        form = self.scalar_times_matrix(node.args[0], node.info)
+        if form is None:
+            return None
+        slots = tuple((power, atoms.squeeze(node.info)) for power, atoms in form.slots)
+        return Product(node.shape, np.asarray(form.coefficient.sum(node.info)), slots)
+
     def _matmul(self, node: Expr) -> Product | None:
         left = self.scalar_times_matrix(node.args[0], (-1,))
         right = left and self.scalar_times_matrix(node.args[1], (-2,))
@@ -395,6 +402,7 @@ _RULES: dict[str, Callable[[Products, Expr], Product | None]] = {
     "add": Products._add,
     "subtract": Products._add,
     "exp": Products._exp,
+    "sum": Products._sum,
     "cumprod": Products._cumprod,
     "cholesky": Products._matrix_function,
     "inverse": Products._matrix_function,

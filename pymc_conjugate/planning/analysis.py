@@ -69,13 +69,15 @@ def require_defined(part: Part) -> None:
         block.require_identified()
     for update in part.updates:
         ratio = update.log_ratio
+        if update.family.natural and any(
+            not p.deps and (p.value <= 0).any() for p in update.posterior
+        ):
+            raise InvalidModelError(
+                f"The posterior of '{update.factor.name}' is improper: the data are too few for "
+                f"its {update.factor.dist.name} prior."
+            )
         if np.isfinite(ratio.value):
             continue
-        if not update.family.proper and not ratio.deps and update.family.natural:
-            raise InvalidModelError(
-                f"The posterior is improper: the data are too few for the flat prior of "
-                f"'{update.factor.name}'. Use a proper prior."
-            )
         if not ratio.deps or np.isnan(ratio.value):
             raise Declined("its closed form does not hold for these data", [update.variable])
 
@@ -164,6 +166,8 @@ def analyse(
         network = Network(model)
         for factor in network.factors.values():
             check_inputs(factor)
+        for deterministic in model.deterministics:
+            network.expression(deterministic.name)
         analysis = Analysis(model, network)
         kept = {network.factors[name].value: reason for name, reason in (keep or {}).items()}
         _plan(analysis, kept, new_products(network), for_sampling)

@@ -10,6 +10,7 @@ import pymc as pm
 from pymc_conjugate.eliminate.block import Block
 from pymc_conjugate.eliminate.link import Link, Reading, read
 from pymc_conjugate.eliminate.means import MeanMessage
+from pymc_conjugate.eliminate.potential import PotentialMessage
 from pymc_conjugate.eliminate.rows import build_rows
 from pymc_conjugate.eliminate.update import Message, prior_of
 from pymc_conjugate.errors import Declined
@@ -134,7 +135,9 @@ class Chooser:
         powers = [(block.exponent(x), c) for c in children if c in block.gaussians] if block else []
         readings = {}
         for child in children:
-            if block is None or child not in block.gaussians:
+            if child.is_potential:
+                unit.messages.append(PotentialMessage(child, x, kind, self.products))
+            elif block is None or child not in block.gaussians:
                 readings[child], q = self._reading(child, x, kind)
                 powers.append((q, child))
         known = [(q, child) for q, child in powers if q is not None]

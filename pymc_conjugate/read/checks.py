@@ -108,8 +108,13 @@ def _check_covariates(factor: Factor) -> None:
     for i, param in enumerate(factor.dist.params):
         if not param.deps or np.isfinite(param.value).all():
             continue
-        if np.isfinite(factor.logp.value).all():  # an infinite bound, or a branch not taken
-            return
+        spec = factor.dist.spec
+        if (
+            list(spec.parameters.values())[i] is BOUND
+            if spec
+            else np.isfinite(factor.logp.value).all()
+        ):
+            continue
         for node in nodes([param]):
             if not node.deps and isinstance(node.value, np.ndarray) and node.ndim:
                 values = np.squeeze(node.value)

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.compile.ops import ViewOp
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import DimShuffle
@@ -24,6 +26,12 @@ def _is_labelled(var: Any) -> bool:
     return isinstance(var.type, XTensorType)
 
 
+@node_rewriter([ViewOp])
+def _skip_view(fgraph: Any, node: Any) -> list[Any]:
+    """A Deterministic's view of a labelled tensor would stop the lowering."""
+    return node.inputs
+
+
 def _lower(var: Any, stand_ins: dict[Any, Any]) -> Any:
     """`var` as a graph of ordinary Ops, with `stand_ins` for the other named variables."""
     used = [v for v in ancestors([var], blockers=stand_ins) if v in stand_ins and v is not var]
@@ -33,14 +41,9 @@ def _lower(var: Any, stand_ins: dict[Any, Any]) -> Any:
         for v, d in dummies.items()
     }
     graph = substitute(var, labelled)
-    graph = rewrite_graph(
-        graph.values if _is_labelled(graph) else graph, include=("lower_xtensor",)
-    )
-    while graph.owner is not None and type(graph.owner.op).__name__ in (
-        "TensorFromXTensor",
-        "XTensorFromTensor",
-    ):
-        graph = graph.owner.inputs[0]
+    graph = graph.values if _is_labelled(graph) else graph
+    graph = rewrite_graph(graph, include=(), custom_rewrite=in2out(_skip_view))
+    graph = rewrite_graph(graph, include=("lower_xtensor",))
     return substitute(graph, {dummies[v]: stand_ins[v] for v in used})
 
 
@@ -68,7 +71,9 @@ def _has_default_transform(model: Any, rv: Any, plain: Any, plain_model: Any) ->
     if ours is None or usual is None:
         return ours is None
     if ours.name == usual.name == "interval":
-        return all(np.all(a == b) for a, b in zip((ours.lower, ours.upper), _bounds(plain, usual)))
+        return all(
+            np.all(a.data == b) for a, b in zip((ours.lower, ours.upper), _bounds(plain, usual))
+        )
     return ours.name == usual.name
 
 

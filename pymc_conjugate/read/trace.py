@@ -157,6 +157,8 @@ def _cumulative(op: Any, x: Expr) -> Expr:
 def _reduce(node: Any, x: Expr) -> Expr | None:
     op, dtype = node.op, node.outputs[0].dtype
     name = type(op.scalar_op).__name__
+    if not x.ndim:
+        return cast(x, dtype)
     if name == "Add":
         return cast(x.sum(op.axis), dtype)
     if name not in _REDUCTIONS:

@@ -134,7 +134,7 @@ class TruncatedExponential(TruncatedGamma):
     """A truncated Gamma(1, b)."""
 
     distribution = (pm.Truncated, pm.Exponential)
-    example = partial(truncated_example, pm.Exponential, (2,), 0.5, None)
+    example = partial(truncated_example, pm.Exponential, (2,), 0.5, 3)
 
     def prior(self, *params: Value) -> Params | None:
         return super().prior(1.0, *params)

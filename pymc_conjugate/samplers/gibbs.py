@@ -18,6 +18,7 @@ from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.expr.core import Array
 from pymc_conjugate.expr.program import Program
 from pymc_conjugate.linalg.sweeps import Subset
+from pymc_conjugate.match.form import OFFSET
 from pymc_conjugate.samplers.modes import find_modes
 from pymc_conjugate.samplers.target import Chains, Target, Unreliable
 from pymc_conjugate.samplers.workers import Workers
@@ -75,23 +76,25 @@ class _Gibbs:
             raise Unreliable("the density is not finite at the start")
         subset.redraw(factor, unknowns, self.rng)
 
-    def settle(self, x: Array) -> Array:
-        """Give each coordinate to the subset that constrains it least, and climb to the bulk."""
-        subsets, unknowns = self.sweeps.subsets, np.zeros((self.block.rows.size + 1, 1))
-        unknowns[-1] = 1
-        for subset in subsets * 3:
-            self.redraw(subset, x, unknowns)
-        stencil = x + 0.01 * np.concatenate(
-            [np.zeros((1, len(x))), np.eye(len(x)), -np.eye(len(x))]
-        )
-        heights = np.array([self.conditional(subset, stencil, unknowns) for subset in subsets])
-        up, down = np.split(heights[:, 1:] - heights[:, :1], 2, axis=1)
-        curvature = np.nan_to_num(np.abs(up + down), nan=np.inf)
-        able = curvature <= 1.5 * curvature.min(axis=0)
+    def _assign(self, x: Array) -> list[_Step]:
+        """Give each coordinate to a subset that holds most of the unknowns that it scales."""
+        form, subsets = self.block.rows.form, self.sweeps.subsets
+        monomials = self.prepare(np.vstack([x, x + 0.1 * np.eye(len(x))]))[1]
         owner = np.full(len(x), -1)
-        for i in np.argsort(able.sum(axis=0), kind="stable"):
-            owner[i] = min(np.flatnonzero(able[:, i]), key=lambda k: (owner == k).sum())
-        self.steps = [_Step(subset, np.flatnonzero(owner == k)) for k, subset in enumerate(subsets)]
+        for i, moved in enumerate((monomials[:, 1:] != monomials[:, :1]).T):
+            scaled = np.setdiff1d(form.column[moved[form.monomial]], OFFSET)
+            outside = np.array([len(np.setdiff1d(scaled, s.columns)) for s in subsets])
+            able = np.flatnonzero(outside == 0) if outside.min() == 0 else range(len(subsets))
+            owner[i] = min(able, key=lambda k: (owner == k).sum())
+        return [_Step(subset, np.flatnonzero(owner == k)) for k, subset in enumerate(subsets)]
+
+    def settle(self, x: Array) -> Array:
+        """Climb from `x`, in place, to the bulk of the posterior. Returns unknowns to go with it."""
+        unknowns = np.zeros((self.block.rows.size + 1, 1))
+        unknowns[-1] = 1
+        for subset in self.sweeps.subsets * 2:
+            self.redraw(subset, x, unknowns)
+        self.steps = self._assign(x)
         for step in self.steps * 6:
             if len(step.own):
                 self._climb(step, x, unknowns)

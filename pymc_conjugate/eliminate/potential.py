@@ -1,0 +1,141 @@
+"""A Potential that is itself a kernel: linear in log z, log(1 - z) and z.
+
+That covers a second density of the prior's family, and a likelihood written out by hand.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy
+
+from pymc_conjugate.errors import Declined
+from pymc_conjugate.expr import core
+from pymc_conjugate.expr.core import Expr, as_expr
+from pymc_conjugate.match.affine import Affine
+from pymc_conjugate.match.form import OFFSET, Form
+from pymc_conjugate.match.linearity import linearity
+from pymc_conjugate.match.monomials import UNIT, Monomials
+from pymc_conjugate.match.product import ONE, Product, Products
+from pymc_conjugate.read.network import Factor
+from pymc_conjugate.rules.base import BINOMIAL, COUNTS, GAMMA, Family
+
+_COMPARISONS = {
+    f.__name__: f
+    for f in (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+}
+# For each kernel: which of log z, log(1 - z) and z its statistics multiply, and their signs.
+_STATISTICS = {BINOMIAL: {0: 1, 1: 1}, GAMMA: {0: 1, 2: -1}, COUNTS: {0: 1}}
+
+
+class _Rewriter:
+    """Restates an expression in `leaves`, which stand for log z, log(1 - z) and z."""
+
+    def __init__(self, z: Expr, products: Products) -> None:
+        self.z, self.products, self.complement = z, products, products.complement(z)
+        self.leaves = [core.variable(name, np.zeros(z.shape)) for name in ("log z", "log(1 - z)")]
+        self.leaves.append(z)
+
+    def _is_positive(self, form: Product) -> bool:
+        return bool((form.coefficient > 0).all()) and self.products.has_positive_atoms(form)
+
+    def _decided(self, node: Expr) -> Expr | None:
+        """The outcome of a comparison, if the support of z settles it."""
+        x, bound = node.args
+        if bound.deps:
+            return None
+        if x.kind == "log" and self._is_positive(self.products.of(x.args[0])):
+            inside, clear = 0.0, np.isinf(bound.value)
+        elif self._is_positive(form := self.products.of(x)):
+            below_one = (form.coefficient <= 1).all() and all(
+                power > 0 and self.products.is_positive(self.products.complement(source))
+                for power, atoms in form.slots
+                for source in self.products.sources_of(atoms)
+            )
+            inside, clear = 0.5, (bound.value <= 0) | (bound.value >= (1 if below_one else np.inf))
+        else:
+            return None
+        outcome = _COMPARISONS[node.kind](inside, bound.value)
+        return as_expr(np.broadcast_to(outcome, node.shape)) if clear.all() else None
+
+    def _logarithm(self, x: Expr) -> Expr | None:
+        form, products, count = self.products.of(x), self.products, 2 * self.z.size
+        if not self._is_positive(form):
+            return None
+        own = [self.z, self.complement]
+        table = products.lookup(zip(own, core.positions_in(own)), count)
+        terms = [
+            power * core.move([*self.leaves[:2], as_expr(0.0)], np.asarray(table[atoms]))
+            for power, atoms in form.slots
+        ]
+        rest = tuple((p, np.where(table[a] < count, ONE, a)) for p, a in form.slots)
+        constant = np.log(products.expression(Product(x.shape, form.coefficient, rest)))
+        return core.broadcast(core.add_all([*terms, constant]), x.shape)
+
+    def _node(self, node: Expr, args: list[Expr]) -> Expr | None:
+        if node.kind in _COMPARISONS:
+            return self._decided(node)
+        if node.kind in ("log", "log1p"):
+            return self._logarithm(node.args[0] if node.kind == "log" else 1.0 + node.args[0])
+        if node.kind in ("bitwise_and", "bitwise_or"):
+            absorbing = node.kind == "bitwise_or"
+            if any(not a.deps and (a.value == absorbing).all() for a in args):
+                return as_expr(np.full(node.shape, absorbing))
+        if node.kind == "where":
+            condition, yes, no = args
+            if not condition.deps and np.ptp(condition.value * 1) == 0:
+                return core.broadcast(yes if condition.value.all() else no, node.shape)
+            if not no.deps and (no.value == -np.inf).all():
+                return yes + core.where(condition, 0.0, no)
+        return None
+
+    def rewrite(self, expr: Expr) -> Expr:
+        new = {self.z: self.z}
+        for node in core.nodes([expr], skip=lambda n: self.z not in n.deps or n is self.z):
+            args = [new.get(arg, arg) for arg in node.args]
+            found = self._node(node, args)
+            if found is None:
+                found = core.apply(node.kind, args, node.run, node.build, node.info)
+            new[node] = found
+        return new[expr]
+
+
+class PotentialMessage:
+    """Raises `Declined` unless the Potential has the shape of the family's kernel in `z`."""
+
+    def __init__(self, factor: Factor, z: Expr, family: type[Family], products: Products) -> None:
+        self.factors, self.latents = [factor], [z]
+        refusal = Declined(f"the Potential '{factor.name}' depends on it")
+        signs = _STATISTICS.get(family.kernel)
+        if (
+            signs is None
+            or family.exponent != 1
+            or any(n.ragged for n in core.nodes([factor.value]))
+        ):
+            raise refusal
+        rewriter = _Rewriter(z, products)
+        total, leaves = rewriter.rewrite(factor.value).sum(), set(rewriter.leaves)
+        found = linearity([total])
+        if leaves & set(found.nonlinear) or any(
+            a & leaves and b & leaves for a, b in found.products
+        ):
+            raise refusal
+        monomials = Monomials(products)
+        affine = Affine(monomials, leaves, np.zeros(3 * z.size, dtype=bool))
+        for leaf, columns in zip(rewriter.leaves, core.positions_in(rewriter.leaves)):
+            identity = scipy.sparse.eye_array(z.size, format="csr")
+            affine.forms[leaf] = Form(identity, columns.ravel(), np.full(z.size, UNIT))
+        form = affine.of(total)
+        feature, weights = form.matrix.indices, form.matrix.data
+        column = form.column[feature]
+        if not np.isfinite(weights).all() or set(column[column != OFFSET] // z.size) - set(signs):
+            raise refusal
+        at = column % (3 * z.size + 1), np.arange(len(feature))
+        coefficients = core.linear(
+            scipy.sparse.csr_array((weights, at), (3 * z.size + 1, len(feature))),
+            monomials.evaluate(monomials.exponents(form.monomial[feature])),
+        )
+        by_leaf, self.log_base = coefficients[:-1].reshape(3, *z.shape), coefficients[-1]
+        self._statistics = tuple(sign * by_leaf[leaf] for leaf, sign in signs.items())
+
+    def statistics(self, latent: Expr, family: Family) -> tuple[Expr, ...]:
+        return self._statistics

@@ -1,0 +1,54 @@
+"""Simulation-based calibration of the whole of `pmc.sample`. Set SBC_RUNS for a longer run."""
+
+import os
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+
+import pymc_conjugate as pmc
+
+RUNS = int(os.environ.get("SBC_RUNS", 100))
+GROUP = np.array([0, 0, 1, 1, 1, 2])
+
+
+def wishart(h, **y):
+    precision = pm.Wishart("z", 4, h * np.eye(2))
+    pm.MvNormal("y", pm.MvNormal("m", np.zeros(2), tau=precision), tau=precision, shape=(3, 2), **y)
+
+
+MODELS = {
+    "beta": lambda h, **y: pm.Binomial("y", 8, pm.Beta("z", 2 * h, 3, shape=3)[GROUP], **y),
+    "gamma": lambda h, **y: pm.Poisson("y", 2 * pm.Gamma("z", 2 * h, 1, shape=3)[GROUP], **y),
+    "inverse gamma": lambda h, **y: pm.Normal("y", 0, pm.InverseGamma("z", 3, h, shape=3)[GROUP] ** 0.5, **y),
+    "dirichlet": lambda h, **y: pm.Multinomial("y", 9, pm.Dirichlet("z", h * np.array([2, 3, 4]), shape=(2, 3)), **y),
+    "normal": lambda h, **y: pm.Normal("y", pm.Normal("z", pm.Normal("m"), h, shape=3)[GROUP], 0.7, **y),
+    "wishart": wishart,
+    "truncated": lambda h, **y: pm.Normal("y", pm.HalfNormal("z", h, shape=3)[GROUP], 0.7, **y),
+    "pareto": lambda h, **y: pm.Uniform("y", 0, pm.Pareto("z", 2 + h, 1, shape=3)[GROUP], **y),
+    "von mises": lambda h, **y: pm.VonMises("y", pm.VonMises("z", 0, h, shape=3)[GROUP], 2, **y),
+    "count": lambda h, **y: pm.Binomial("y", pm.Poisson("z", 6 * h, shape=3), 0.5, **y),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", MODELS)
+def test_ranks_are_uniform(case, rng, no_pymc_sampler):
+    with pm.Model() as prior:
+        MODELS[case](pm.LogNormal("h", 0, 0.5))
+    truths = pm.draw([prior[name] for name in "hzy"], RUNS, random_seed=1, mode="FAST_COMPILE")
+    with pm.Model() as model:
+        MODELS[case](pm.LogNormal("h", 0, 0.5), observed=pm.Data("data", truths[2][0]))
+    assert "z" in pmc.explain(model).collapsed
+    ranks = []
+    for seed, (h, z, y) in enumerate(zip(*truths)):
+        pm.set_data({"data": y}, model=model)
+        posterior = pmc.sample(100, chains=2, cores=1, model=model, random_seed=seed, quiet=True)[
+            "posterior"
+        ]
+        hs, zs = posterior["h"].values.ravel(), posterior["z"].values.reshape(200, -1)[:, 0]
+        pairs = [(hs, h), (zs, z.flat[0]), (zs / hs, z.flat[0] / h)]
+        ranks.append(
+            [((d < t).sum() + rng.random() * ((d == t).sum() + 1)) / 201 for d, t in pairs]
+        )
+    assert min(stats.kstest(column, "uniform").pvalue for column in np.transpose(ranks)) > 3e-4

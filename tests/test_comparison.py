@@ -1,0 +1,128 @@
+"""The evidence, and leave-one-out cross-validation."""
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+
+import pymc_conjugate as pmc
+from tests.catalogue import MODELS, ROWS, build
+from tests.references import grid_marginals
+from tests.test_hierarchical import beta_binomial, beta_binomial_grid
+
+EFFECTS, ERRORS = np.array([6.0, 0.8, -3, 0.7, -1, 1, 9, 1.2]), np.linspace(0.5, 1.2, 8)
+
+
+def one_per_group(rows=slice(None)):
+    with pm.Model() as model:
+        theta = pm.Normal("theta", pm.Normal("mu", 0, 5), pm.HalfNormal("tau", 5), shape=8)
+        pm.Normal("y", theta[rows], ERRORS[rows], observed=EFFECTS[rows])
+    return model
+
+
+def one_per_group_evidence(rows):
+    def log_density(taus):
+        covariances = (25 + np.diag(ERRORS[rows] ** 2 + tau**2) for tau in taus)
+        fits = [stats.multivariate_normal(cov=c).logpdf(EFFECTS[rows]) for c in covariances]
+        return stats.halfnorm(scale=5).logpdf(taus) + fits
+
+    return grid_marginals(log_density, np.arange(0.05, 30, 0.1))[0]
+
+
+def sample(model, draws=1000):
+    return pmc.sample(draws, chains=4, model=model, random_seed=1, quiet=True)
+
+
+@pytest.mark.parametrize(
+    "model, exact",
+    [
+        (beta_binomial, lambda: beta_binomial_grid()[0]),
+        (one_per_group, lambda: one_per_group_evidence(slice(None))),
+    ],
+)
+def test_estimated_evidence_is_within_its_error(model, exact):
+    estimates = [pmc.log_evidence(model(), random_seed=seed) for seed in range(10)]
+    z = np.array(
+        [(float(e) - exact_) / e.standard_error for exact_ in [exact()] for e in estimates]
+    )
+    assert np.abs(z).max() < 4 and 0.4 < np.sqrt(np.mean(z**2)) < 2
+    assert all(e.standard_error < 0.01 and e.efficiency > 0.5 and not e.exact for e in estimates)
+
+
+def test_a_bayes_factor_is_one_line():
+    with pm.Model() as fair:
+        pm.Binomial("y", 10, 0.5, observed=9)
+    with pm.Model() as unknown:
+        pm.Binomial("y", 10, pm.Uniform("p", 0, 1), observed=9)
+    assert np.exp(pmc.log_evidence(unknown) - pmc.log_evidence(fair)) == pytest.approx(1024 / 110)
+    assert pmc.log_evidence(unknown).exact
+
+
+def test_evidence_refusals():
+    with pm.Model() as flat:
+        pm.Normal("y", pm.Flat("mu"), 1, observed=1)
+    with pytest.raises(pmc.NotConjugateError, match="'mu' is improper"):
+        pmc.log_evidence(flat)
+    with pm.Model() as wide:
+        pm.Bernoulli("y", logit_p=pm.Normal("b", shape=40), observed=np.ones(40))
+    with pytest.raises(pmc.UnreliableEstimateError, match="'b'"):
+        pmc.log_evidence(wide)
+
+
+@pytest.mark.parametrize("case", MODELS)
+def test_exact_loo_equals_refits(case):
+    model = build(case)
+    result, whole = pmc.loo(sample(model, 50), model), pmc.log_evidence(model)
+    refits = [whole - pmc.log_evidence(build(case, np.arange(ROWS) != i)) for i in range(ROWS)]
+    np.testing.assert_allclose(result.elpd_i, refits, rtol=0, atol=1e-8)
+    doubled = [pmc.log_evidence(build(case, [*range(ROWS), i])) - whole for i in range(ROWS)]
+    assert result.p == pytest.approx(np.sum(doubled) - np.sum(refits), abs=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape")
+def test_integrated_loo_where_arviz_fails():
+    model = one_per_group()
+    idata = sample(model)
+    ours = pmc.loo(idata, model)
+    pm.compute_log_likelihood(idata, model=model, progressbar=False)
+    plain = az.loo(idata, pointwise=True)
+    assert plain.pareto_k.max() > 0.7 > ours.pareto_k.max()
+    refits = [
+        one_per_group_evidence(slice(None)) - one_per_group_evidence(np.arange(8) != i)
+        for i in range(8)
+    ]
+    np.testing.assert_allclose(ours.elpd_i, refits, atol=0.15)
+    assert list(az.compare({"integrated": ours, "plain": plain}).index) == ["plain", "integrated"]
+    assert az.plot_khat(ours).viz and "elpd_loo" in repr(ours)
+
+
+def test_integrated_loo_for_counts():
+    y = np.array([0, 9, 3, 1, 14, 2])
+
+    def model(rows):
+        with pm.Model() as made:
+            pm.Poisson(
+                "y", pm.Gamma("rate", pm.Gamma("a", 4, 2), 0.4, shape=6)[rows], observed=y[rows]
+            )
+        return made
+
+    def evidence(rows):
+        def log_density(a):
+            return stats.gamma(4, scale=0.5).logpdf(a) + stats.nbinom(a[:, None], 0.4 / 1.4).logpmf(
+                y[rows]
+            ).sum(1)
+
+        return grid_marginals(log_density, np.arange(0.005, 15, 0.01))[0]
+
+    whole = model(slice(None))
+    refits = [evidence(slice(None)) - evidence(np.arange(6) != i) for i in range(6)]
+    np.testing.assert_allclose(pmc.loo(sample(whole), whole).elpd_i, refits, atol=0.06)
+
+
+def test_loo_refuses_other_data():
+    model = build("poisson")
+    idata = sample(model, 50)
+    pm.set_data({"x": np.ones(ROWS)}, model=model)
+    with pytest.raises(pmc.InvalidModelError, match="'x'"):
+        pmc.loo(idata, model)
