@@ -24,7 +24,7 @@ def analyse_fully(model: Any, keep: str | Iterable[str] = ()) -> Analysis:
     model = pm.modelcontext(model)
     kept = named_to_keep(model, keep)
     while True:
-        analysis = analyse(model, kept, for_sampling=False)
+        analysis = analyse(model, kept, purpose="collapse")
         if analysis.network is None:
             reason = next(iter(analysis.reasons.values()), "it cannot be read")
             raise NotConjugateError(f"Nothing in this model can be integrated out: {reason}.")

@@ -24,7 +24,7 @@ def _observed(network: Network, name: str | None) -> Factor:
     if name is None and len(names) == 1:
         return network.observed[0]
     if name not in names:
-        raise ValueError(f"`var_name` must be one of the observed variables {names}, not {name!r}.")
+        raise ValueError(f"Pass one of the observed variables {names} as `var_name`.")
     return network.factors[name]
 
 
@@ -116,7 +116,7 @@ def loo(
     dims, coords = labels.of(factor.name, left_out.shape + factor.value.shape[left_out.ndim :])
     dims = dims[: left_out.ndim]
 
-    def labelled(values: Array) -> xr.DataArray | None:
+    def labelled(values: Array) -> Any:
         return (
             xr.DataArray(
                 values.reshape(left_out.shape), {d: coords[d] for d in dims}, dims, factor.name

@@ -72,7 +72,8 @@ class Posterior:
             d.name for d in network.model.deterministics
         ]:
             raise KeyError(
-                f"'{name}' is not a free variable or a Deterministic. The exact ones are {list(self.plan.exact)}."
+                f"'{name}' is not a free variable or a Deterministic. "
+                f"The exact ones are {list(self.plan.exact)}."
             )
         with _explained(f"The marginal of '{name}'"):
             return marginals.marginal(self._state, name, self._labels)

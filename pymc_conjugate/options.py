@@ -82,7 +82,7 @@ class Options:
         self.chains = usual if chains is None else _count("chains", chains, 1)
         self.rng = get_random_generator(self["random_seed"]).spawn(1)[0]
         if "log_likelihood" in self.idata_kwargs:
-            message = "Passing `log_likelihood` via `idata_kwargs` is deprecated in PyMC. Call `pm.compute_log_likelihood`."
+            message = "`log_likelihood` in `idata_kwargs` is deprecated. Call `pm.compute_log_likelihood`."
             warnings.warn(message, FutureWarning, stacklevel=4)
 
     @property

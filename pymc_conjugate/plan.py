@@ -142,7 +142,8 @@ def _eliminated_reasons(part: Part) -> dict[str, str]:
 
 def describe(analysis: Analysis) -> Plan:
     free = [rv.name for rv in analysis.model.free_RVs]
-    fates, methods, reasons = dict.fromkeys(free, "sampled"), dict.fromkeys(free, "pymc"), {}
+    fates, methods = dict.fromkeys(free, "sampled"), dict.fromkeys(free, "pymc")
+    reasons: dict[str, str] = {}
     if analysis.gains:
         for part in analysis.parts:
             fates |= dict.fromkeys(
@@ -151,8 +152,8 @@ def describe(analysis: Analysis) -> Plan:
             methods |= dict.fromkeys((f.name for f in part.sampled), part.method)
             reasons |= _eliminated_reasons(part)
         for factor in analysis.barren:
-            exact = all(fates[parent.info] == "exact" for parent in factor.parents)
-            fates[factor.name] = "exact" if exact else "collapsed"
+            fixed = all(fates[parent.info] == "exact" for parent in factor.parents)
+            fates[factor.name] = "exact" if fixed else "collapsed"
             reasons[factor.name] = (
                 "No data depend on it, so it is drawn from its prior given its parents."
             )

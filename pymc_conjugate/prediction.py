@@ -185,8 +185,7 @@ def sample_posterior_predictive(trace: Any, model: Any = None, **kwargs: Any) ->
     except (InvalidModelError, MemoryError):
         raise
     except Exception:  # PyMC may be able to, and otherwise it says what is wrong
-        if __import__("os").environ.get("PMC_DEBUG"):
-            raise
+        _log.debug("Leaving the prediction to PyMC.", exc_info=True)
         arrays = None
     if arrays is None:
         return pm.sample_posterior_predictive(trace, model, **kwargs)

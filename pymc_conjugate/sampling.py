@@ -15,7 +15,7 @@ import xarray as xr
 from pymc.stats.convergence import log_warnings, run_convergence_checks
 
 from pymc_conjugate.eliminate.part import Part
-from pymc_conjugate.errors import Declined
+from pymc_conjugate.errors import Declined, InvalidModelError
 from pymc_conjugate.expr.core import Array, Point
 from pymc_conjugate.options import Options
 from pymc_conjugate.plan import describe
@@ -145,11 +145,12 @@ def _sample(model: Any, keep: str | Iterable[str], options: Options) -> Any:
     kept = named_to_keep(model, keep)
     why = f"`{options.needs_whole_model}` needs the whole model"
     while model.free_RVs and not options.needs_whole_model:
-        analysis = analyse(model, kept, for_sampling=not options.needs_pymc_sampler)
+        analysis = analyse(model, kept, "pymc" if options.needs_pymc_sampler else "sample")
         if not analysis.gains:
             why = "`explain` says why"
             break
         options.validate()
+        stored_names(model, options["var_names"])
         try:
             return fit(analysis, options, Labels(model))
         except Declined as refusal:
@@ -158,6 +159,12 @@ def _sample(model: Any, keep: str | Iterable[str], options: Options) -> Any:
                 why = str(refusal)
                 break
             kept |= new
+        except (InvalidModelError, MemoryError):
+            raise
+        except Exception as error:  # whatever PyMC can fit must still be fitted
+            _log.debug("The collapsed fit failed.", exc_info=True)
+            why = f"the collapsed fit failed with {error!r}"
+            break
     if model.free_RVs and not options["quiet"]:
         _log.info("Nothing is solved exactly (%s). Sampling with pm.sample.", why)
     return pymc_sample(options.draws, model=model, **options.given)

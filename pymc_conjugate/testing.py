@@ -100,7 +100,7 @@ def check_model(model: Any = None, *, draws: int = 20_000, random_seed: Any = 0)
     """
     with warnings.catch_warnings(action="error", category=ConjugacyCheckWarning):
         try:
-            analysis = analyse(pm.modelcontext(model), for_sampling=False)
+            analysis = analyse(pm.modelcontext(model), purpose="collapse")
         except ConjugacyCheckWarning as warning:
             raise AssertionError(f"Bayes' identity fails. {warning}") from None
     parts, rng = (

@@ -42,22 +42,38 @@ def mixed(c):
 
 
 MODELS = {
-    "binomial": lambda c: pm.Binomial("y", 4, 1 - pm.Beta("z", 2, 3, shape=3)[c("g")], observed=c("count")),
-    "poisson": lambda c: pm.Poisson("y", pm.Gamma("z", 2, 1, shape=3)[c("g")] * c("x"), observed=c("count")),
-    "categorical": lambda c: pm.Categorical("y", pm.Dirichlet("z", [1, 2, 3], shape=(3, 3))[c("g")], observed=c("count")),
-    "multinomial": lambda c: pm.Multinomial("y", 5, pm.Dirichlet("z", [1, 2, 3]), observed=c("cells")),
+    "binomial": lambda c: pm.Binomial(
+        "y", 4, 1 - pm.Beta("z", 2, 3, shape=3)[c("g")], observed=c("count")
+    ),
+    "poisson": lambda c: pm.Poisson(
+        "y", pm.Gamma("z", 2, 1, shape=3)[c("g")] * c("x"), observed=c("count")
+    ),
+    "categorical": lambda c: pm.Categorical(
+        "y", pm.Dirichlet("z", [1, 2, 3], shape=(3, 3))[c("g")], observed=c("count")
+    ),
+    "multinomial": lambda c: pm.Multinomial(
+        "y", 5, pm.Dirichlet("z", [1, 2, 3]), observed=c("cells")
+    ),
     "precision": lambda c: pm.Normal("y", c("x"), tau=pm.Gamma("z", 2, 1), observed=c("real")),
     "lognormal": lambda c: pm.LogNormal("y", pm.Normal("z") * c("x"), 0.7, observed=c("time")),
-    "mvnormal": lambda c: pm.MvNormal("y", pm.MvNormal("z", [1, 0], COV), COV[::-1, ::-1], observed=c("vector")),
-    "wishart": lambda c: pm.MvNormal("y", [1, 0], tau=pm.Wishart("z", 4, COV), observed=c("vector")),
-    "bounded mean": lambda c: pm.Normal("y", pm.HalfNormal("z", 2, shape=3)[c("g")] * c("x"), 1.5, observed=c("real")),
+    "mvnormal": lambda c: pm.MvNormal(
+        "y", pm.MvNormal("z", [1, 0], COV), COV[::-1, ::-1], observed=c("vector")
+    ),
+    "wishart": lambda c: pm.MvNormal(
+        "y", [1, 0], tau=pm.Wishart("z", 4, COV), observed=c("vector")
+    ),
+    "bounded mean": lambda c: pm.Normal(
+        "y", pm.HalfNormal("z", 2, shape=3)[c("g")] * c("x"), 1.5, observed=c("real")
+    ),
     "uniform rate": lambda c: pm.Exponential("y", pm.Uniform("z", 0.1, 0.6), observed=c("time")),
-    "upper bound": lambda c: pm.Uniform("y", 0, pm.Pareto("z", 2, 1, shape=3)[c("g")], observed=c("time")),
+    "upper bound": lambda c: pm.Uniform(
+        "y", 0, pm.Pareto("z", 2, 1, shape=3)[c("g")], observed=c("time")
+    ),
     "normal gamma": normal_gamma,
     "regression": regression,
     "normal wishart": normal_wishart,
     "mixed": mixed,
-}  # fmt: skip
+}
 
 
 def build(case, rows=slice(None)):

@@ -136,17 +136,41 @@ class Writer:
             return self.number(own, ROWS if self.chance(0.5) else ())
 
         options = {
-            "unit": [lambda: 1 - e(), lambda: 1 - e(), lambda: e() * e(), lambda: 0.9 * e(),
-                     lambda: pm.math.sigmoid(e("real")), lambda: e() ** 2],
-            "positive": [lambda: c() * e(), lambda: e() / c(), lambda: 1 / e(), lambda: e() * e(),
-                         lambda: pt.sqrt(e()), lambda: e() + c(), lambda: e() + e(),
-                         lambda: pt.exp(pt.log(e()) + c("real")), lambda: e() * e("unit"),
-                         lambda: pt.exp(0.3 * e("real")), lambda: pt.maximum(e(), 1)],
-            "real": [lambda: e() + e(), lambda: e() - c("real") * e(), lambda: e() * e("positive"),
-                     lambda: e() / e("positive"), lambda: e() * e(), lambda: pt.tanh(e()),
-                     lambda: pt.cumsum(pt.broadcast_to(e(), (ROWS,))), lambda: -e(),
-                     lambda: abs(e()), lambda: (x := e()) - x.mean(), lambda: e("positive")],
-        }[kind]  # fmt: skip
+            "unit": [
+                lambda: 1 - e(),
+                lambda: 1 - e(),
+                lambda: e() * e(),
+                lambda: 0.9 * e(),
+                lambda: pm.math.sigmoid(e("real")),
+                lambda: e() ** 2,
+            ],
+            "positive": [
+                lambda: c() * e(),
+                lambda: e() / c(),
+                lambda: 1 / e(),
+                lambda: e() * e(),
+                lambda: pt.sqrt(e()),
+                lambda: e() + c(),
+                lambda: e() + e(),
+                lambda: pt.exp(pt.log(e()) + c("real")),
+                lambda: e() * e("unit"),
+                lambda: pt.exp(0.3 * e("real")),
+                lambda: pt.maximum(e(), 1),
+            ],
+            "real": [
+                lambda: e() + e(),
+                lambda: e() - c("real") * e(),
+                lambda: e() * e("positive"),
+                lambda: e() / e("positive"),
+                lambda: e() * e(),
+                lambda: pt.tanh(e()),
+                lambda: pt.cumsum(pt.broadcast_to(e(), (ROWS,))),
+                lambda: -e(),
+                lambda: abs(e()),
+                lambda: (x := e()) - x.mean(),
+                lambda: e("positive"),
+            ],
+        }[kind]
         x = self.one_of(*options, *[lambda: self.mixed(e(), e())] * 2)
         return pm.Deterministic(self.name("derived"), x) if self.chance(0.15) else x
 
@@ -158,8 +182,12 @@ class Writer:
             reals[1] = np.nan
 
         def noise():
-            return self.one_of(lambda: {"sigma": e("positive", 1)}, lambda: {"tau": e("positive", 1)},
-                               lambda: {"sigma": pt.sqrt(e("positive", 0))}, lambda: {"sigma": 1.3})  # fmt: skip
+            return self.one_of(
+                lambda: {"sigma": e("positive", 1)},
+                lambda: {"tau": e("positive", 1)},
+                lambda: {"sigma": pt.sqrt(e("positive", 0))},
+                lambda: {"sigma": 1.3},
+            )
 
         def categorical():
             a = self.parameter("positive") * np.array([1.0, 2.0, 1.5])
@@ -222,7 +250,7 @@ def check(seed):
     """Returns what became of the model."""
     model, rng = random_model(seed), np.random.default_rng(seed)
     with warnings.catch_warnings(action="error", category=pmc.ConjugacyCheckWarning):
-        analysis = analyse(model, for_sampling=False)
+        analysis = analyse(model, purpose="collapse")
     assert analysis.network is not None, analysis.reasons
     if not any(part.eliminated for part in analysis.parts):
         return "declined"

@@ -15,30 +15,94 @@ def after_set_data(value):
 
 
 BAD = {
-    "negative count": (lambda: pm.Poisson("y", rate(), observed=[1, 2, -3]), r"'y' at position \[2\] is -3"),
-    "above n": (lambda: pm.Binomial("y", [4, 4], pm.Beta("z", 1, 1), observed=[1, 5]), r"'y' at position \[1\] is 5.*between 0 and n"),
-    "bernoulli": (lambda: pm.Bernoulli("y", pm.Beta("z", 1, 1), observed=[2, 1]), r"'y' at position \[0\].*0 or 1"),
-    "category": (lambda: pm.Categorical("y", pm.Dirichlet("z", [1, 1]), observed=[0, 2]), r"'y' at position \[1\]"),
-    "multinomial": (lambda: pm.Multinomial("y", 3, pm.Dirichlet("z", [1, 1]), observed=[[1, 2], [1, 1]]), r"'y' at position \[1, 0\].*sum to n"),
-    "infinity": (lambda: pm.Normal("y", pm.Normal("z"), 1, observed=[0, np.inf]), r"'y' at position \[1\] is inf"),
-    "lognormal zero": (lambda: pm.LogNormal("y", pm.Normal("z"), 1, observed=[1, 0]), r"'y' at position \[1\].*positive"),
-    "nan covariate": (lambda: pm.Normal("y", np.array([[1, 2], [np.nan, 1]]) @ pm.Normal("z", shape=2), 1, observed=[0, 1]), r"covariate.*'y' at position \[1, 0\] is nan"),
-    "nan covariate, nothing conjugate": (lambda: pm.Bernoulli("y", logit_p=np.array([1, np.nan]) * pm.Normal("z"), observed=[0, 1]), r"'y' at position \[1\] is nan"),
-    "infinite covariate": (lambda: pm.Normal("y", np.array([1, np.inf]) * pm.Normal("z"), 1, observed=[0, 1]), r"'y' at position \[1\] is inf"),
-    "negative exposure": (lambda: pm.Poisson("y", rate() * np.array([1, -2]), observed=[1, 0]), r"exposure.*'y' at position \[1\] is -2"),
-    "count without exposure": (lambda: pm.Poisson("y", rate() * np.array([1, 0]), observed=[1, 3]), r"exposure.*'y' at position \[1\]"),
-    "prior": (lambda: pm.Bernoulli("y", pm.Beta("z", [1, -1], 1), observed=[0, 1]), r"alpha of 'z' at position \[1\] is -1"),
+    "negative count": (
+        lambda: pm.Poisson("y", rate(), observed=[1, 2, -3]),
+        r"'y' at position \[2\] is -3",
+    ),
+    "above n": (
+        lambda: pm.Binomial("y", [4, 4], pm.Beta("z", 1, 1), observed=[1, 5]),
+        r"'y' at position \[1\] is 5.*between 0 and n",
+    ),
+    "bernoulli": (
+        lambda: pm.Bernoulli("y", pm.Beta("z", 1, 1), observed=[2, 1]),
+        r"'y' at position \[0\].*0 or 1",
+    ),
+    "category": (
+        lambda: pm.Categorical("y", pm.Dirichlet("z", [1, 1]), observed=[0, 2]),
+        r"'y' at position \[1\]",
+    ),
+    "multinomial": (
+        lambda: pm.Multinomial("y", 3, pm.Dirichlet("z", [1, 1]), observed=[[1, 2], [1, 1]]),
+        r"'y' at position \[1, 0\].*sum to n",
+    ),
+    "infinity": (
+        lambda: pm.Normal("y", pm.Normal("z"), 1, observed=[0, np.inf]),
+        r"'y' at position \[1\] is inf",
+    ),
+    "lognormal zero": (
+        lambda: pm.LogNormal("y", pm.Normal("z"), 1, observed=[1, 0]),
+        r"'y' at position \[1\].*positive",
+    ),
+    "nan covariate": (
+        lambda: pm.Normal(
+            "y", np.array([[1, 2], [np.nan, 1]]) @ pm.Normal("z", shape=2), 1, observed=[0, 1]
+        ),
+        r"covariate.*'y' at position \[1, 0\] is nan",
+    ),
+    "nan covariate, nothing conjugate": (
+        lambda: pm.Bernoulli("y", logit_p=np.array([1, np.nan]) * pm.Normal("z"), observed=[0, 1]),
+        r"'y' at position \[1\] is nan",
+    ),
+    "infinite covariate": (
+        lambda: pm.Normal("y", np.array([1, np.inf]) * pm.Normal("z"), 1, observed=[0, 1]),
+        r"'y' at position \[1\] is inf",
+    ),
+    "negative exposure": (
+        lambda: pm.Poisson("y", rate() * np.array([1, -2]), observed=[1, 0]),
+        r"exposure.*'y' at position \[1\] is -2",
+    ),
+    "count without exposure": (
+        lambda: pm.Poisson("y", rate() * np.array([1, 0]), observed=[1, 3]),
+        r"exposure.*'y' at position \[1\]",
+    ),
+    "prior": (
+        lambda: pm.Bernoulli("y", pm.Beta("z", [1, -1], 1), observed=[0, 1]),
+        r"alpha of 'z' at position \[1\] is -1",
+    ),
     "prior after set_data": (lambda: after_set_data(0.0), "alpha of 'z' is 0"),
-    "noise": (lambda: pm.Normal("y", pm.Normal("z"), [1, 0], observed=[0, 1]), r"sigma of 'y' at position \[1\]"),
-    "negative weight": (lambda: pm.Normal("y", pm.Normal("m"), rate() * np.array([1, -1]), observed=[0, 1]), r"scale of 'y' at position \[1\]"),
-    "covariance": (lambda: pm.MvNormal("y", pm.Normal("z", shape=2), [[1, 2], [2, 1]], observed=[0, 1]), "cov of 'y'.*positive definite"),
-    "wishart scale": (lambda: pm.MvNormal("y", [0, 0], tau=pm.Wishart("z", 3, np.array([[1.0, 2], [2, 1]])), observed=[0, 1]), "V of 'z'.*positive definite"),
-    "index": (lambda: pm.Poisson("y", rate(2)[pm.Data("g", [0, 1, 2])], observed=[1, 1, 1]), r"'y': index 2 at position \[2\].*'z'"),
-    "flat without data": (lambda: pm.Normal("y", pm.Flat("z", shape=2)[0], 1, observed=1), "improper.*'z'"),
+    "noise": (
+        lambda: pm.Normal("y", pm.Normal("z"), [1, 0], observed=[0, 1]),
+        r"sigma of 'y' at position \[1\]",
+    ),
+    "negative weight": (
+        lambda: pm.Normal("y", pm.Normal("m"), rate() * np.array([1, -1]), observed=[0, 1]),
+        r"scale of 'y' at position \[1\]",
+    ),
+    "covariance": (
+        lambda: pm.MvNormal("y", pm.Normal("z", shape=2), [[1, 2], [2, 1]], observed=[0, 1]),
+        "cov of 'y'.*positive definite",
+    ),
+    "wishart scale": (
+        lambda: pm.MvNormal(
+            "y", [0, 0], tau=pm.Wishart("z", 3, np.array([[1.0, 2], [2, 1]])), observed=[0, 1]
+        ),
+        "V of 'z'.*positive definite",
+    ),
+    "index": (
+        lambda: pm.Poisson("y", rate(2)[pm.Data("g", [0, 1, 2])], observed=[1, 1, 1]),
+        r"'y': index 2 at position \[2\].*'z'",
+    ),
+    "flat without data": (
+        lambda: pm.Normal("y", pm.Flat("z", shape=2)[0], 1, observed=1),
+        "improper.*'z'",
+    ),
     "flat scale": (lambda: pm.Normal("y", 0, pm.HalfFlat("z"), observed=1), "'z' is improper"),
-    "flat mean and scale": (lambda: pm.Normal("y", pm.Flat("m"), pm.HalfFlat("z"), observed=[1, 2]), "'z' is improper"),
+    "flat mean and scale": (
+        lambda: pm.Normal("y", pm.Flat("m"), pm.HalfFlat("z"), observed=[1, 2]),
+        "'z' is improper",
+    ),
     "unused flat": (lambda: pm.HalfFlat("z"), "improper.*'z'"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", BAD)

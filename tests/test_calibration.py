@@ -21,15 +21,21 @@ def wishart(h, **y):
 MODELS = {
     "beta": lambda h, **y: pm.Binomial("y", 8, pm.Beta("z", 2 * h, 3, shape=3)[GROUP], **y),
     "gamma": lambda h, **y: pm.Poisson("y", 2 * pm.Gamma("z", 2 * h, 1, shape=3)[GROUP], **y),
-    "inverse gamma": lambda h, **y: pm.Normal("y", 0, pm.InverseGamma("z", 3, h, shape=3)[GROUP] ** 0.5, **y),
-    "dirichlet": lambda h, **y: pm.Multinomial("y", 9, pm.Dirichlet("z", h * np.array([2, 3, 4]), shape=(2, 3)), **y),
-    "normal": lambda h, **y: pm.Normal("y", pm.Normal("z", pm.Normal("m"), h, shape=3)[GROUP], 0.7, **y),
+    "inverse gamma": lambda h, **y: pm.Normal(
+        "y", 0, pm.InverseGamma("z", 3, h, shape=3)[GROUP] ** 0.5, **y
+    ),
+    "dirichlet": lambda h, **y: pm.Multinomial(
+        "y", 9, pm.Dirichlet("z", h * np.array([2, 3, 4]), shape=(2, 3)), **y
+    ),
+    "normal": lambda h, **y: pm.Normal(
+        "y", pm.Normal("z", pm.Normal("m"), h, shape=3)[GROUP], 0.7, **y
+    ),
     "wishart": wishart,
     "truncated": lambda h, **y: pm.Normal("y", pm.HalfNormal("z", h, shape=3)[GROUP], 0.7, **y),
     "pareto": lambda h, **y: pm.Uniform("y", 0, pm.Pareto("z", 2 + h, 1, shape=3)[GROUP], **y),
     "von mises": lambda h, **y: pm.VonMises("y", pm.VonMises("z", 0, h, shape=3)[GROUP], 2, **y),
     "count": lambda h, **y: pm.Binomial("y", pm.Poisson("z", 6 * h, shape=3), 0.5, **y),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", MODELS)

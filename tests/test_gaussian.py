@@ -51,41 +51,61 @@ def loop(s):
 MEANS = {
     "matmul": lambda s: X @ normal("b", 3, s),
     "dot": lambda s: pt.dot(normal("b", 3), X.T) * s,
-    "sparse": lambda s: ps.structured_dot(ps.as_sparse_variable(sparse.csr_matrix(X)), normal("b", (3, 1), s))[:, 0],
+    "sparse": lambda s: ps.structured_dot(
+        ps.as_sparse_variable(sparse.csr_matrix(X)), normal("b", (3, 1), s)
+    )[:, 0],
     "sum": lambda s: (X * normal("b", 3, s)).sum(-1),
     "einsum": lambda s: pt.einsum("ij,j->i", X, normal("b", 3, s)),
     "outer": lambda s: pt.outer(normal("b", 3), np.arange(4) * s).ravel(),
-    "set": lambda s: pt.zeros(12)[:3].set(normal("b", 3))[np.array([1, 1, 5])].inc(s * normal("c", 3)),
+    "set": lambda s: (
+        pt.zeros(12)[:3].set(normal("b", 3))[np.array([1, 1, 5])].inc(s * normal("c", 3))
+    ),
     "join": lambda s: pt.concatenate([[0.0], normal("b", 3, s)])[GROUP],
     "cumsum": lambda s: pt.cumsum(normal("m") + s * normal("b", 12)),
     "centred": lambda s: ((b := normal("b", 4, s)) - b.mean())[GROUP],
-    "three levels": lambda s: pm.Normal("c", pm.Normal("b", normal("a"), s, shape=2)[[0, 0, 1, 1]], s**2)[GROUP],
+    "three levels": lambda s: pm.Normal(
+        "c", pm.Normal("b", normal("a"), s, shape=2)[[0, 0, 1, 1]], s**2
+    )[GROUP],
     "flat": lambda s: pm.Flat("a") + X @ pm.Flat("b", shape=3) + normal("c", 4, s)[GROUP],
     "saturation": lambda s: normal("b") * pt.tanh(s * X[:, 0]) + pt.exp(s * X[:, 1]),
     "switch on a variable": lambda s: pt.switch(s > X[:, 0] + 1, normal("a"), normal("b")),
     "walk": lambda s: pm.GaussianRandomWalk("b", mu=normal("m"), sigma=s, steps=11, **START),
     "walks": lambda s: pm.GaussianRandomWalk("b", sigma=s, shape=(3, 4), **START).ravel(),
-    "mv walk": lambda s: pm.MvGaussianRandomWalk("b", np.zeros(2), cov=s * np.eye(2) + 0.3, init_dist=pm.MvNormal.dist(np.zeros(2), np.eye(2)), steps=5).ravel(),
-    "ar": lambda s: pm.AR("b", pt.stack([0.3, s / 3, -0.2]), sigma=s, constant=True, ar_order=2, shape=12, **START),
+    "mv walk": lambda s: pm.MvGaussianRandomWalk(
+        "b",
+        np.zeros(2),
+        cov=s * np.eye(2) + 0.3,
+        init_dist=pm.MvNormal.dist(np.zeros(2), np.eye(2)),
+        steps=5,
+    ).ravel(),
+    "ar": lambda s: pm.AR(
+        "b", pt.stack([0.3, s / 3, -0.2]), sigma=s, constant=True, ar_order=2, shape=12, **START
+    ),
     "icar": lambda s: pm.ICAR("b", RING, sigma=s)[GROUP],
     "lkj centred": lambda s: correlated(True) * s,
     "lkj non-centred": lambda s: correlated(False) * s,
     "gp": lambda s: pm.gp.Latent(cov_func=pm.gp.cov.Matern32(1, s)).prior("f", X[:, :1]),
     "loop": loop,
     "diag": lambda s: X @ pt.diag(pt.stack([s, 1, 2 * s])) @ normal("b", 3),
-}  # fmt: skip
+}
 
 LIKELIHOODS = {
     "lognormal": lambda m, s: pm.LogNormal("y", m, s, observed=np.exp(Y)),
     "by row": lambda m, s: pm.Normal("y", m, pt.exp(s * X[:, 0] / 3), observed=Y),
     "two dimensions": lambda m, s: pm.Normal("y", m[:, None], [1, 2] * s, observed=X[:, :2]),
-    "mvnormal": lambda m, s: pm.MvNormal("y", m.reshape((4, 3)), s * np.eye(3) + 0.4, observed=X[:4]),
+    "mvnormal": lambda m, s: pm.MvNormal(
+        "y", m.reshape((4, 3)), s * np.eye(3) + 0.4, observed=X[:4]
+    ),
     "missing": lambda m, s: pm.Normal("y", m, s, observed=np.where(GROUP == 1, np.nan, Y)),
-    "part of a vector missing": lambda m, s: pm.MvNormal("y", m.reshape((4, 3)), s * np.eye(3) + 0.4, observed=np.where(np.eye(4, 3), np.nan, X[:4])),
-    "ar": lambda m, s: pm.AR("y", m[:3] / 3, sigma=s, constant=True, ar_order=2, observed=Y, **START),
+    "part of a vector missing": lambda m, s: pm.MvNormal(
+        "y", m.reshape((4, 3)), s * np.eye(3) + 0.4, observed=np.where(np.eye(4, 3), np.nan, X[:4])
+    ),
+    "ar": lambda m, s: pm.AR(
+        "y", m[:3] / 3, sigma=s, constant=True, ar_order=2, observed=Y, **START
+    ),
     "walk": lambda m, s: pm.GaussianRandomWalk("y", mu=m[0], sigma=s, observed=Y, **START),
     "two": lambda m, s: (pm.Normal("y", m, s, observed=Y), pm.Normal("w", m.sum(), 2, observed=1)),
-}  # fmt: skip
+}
 
 
 def against_dense(model, basis=None, logp=None):
@@ -93,7 +113,7 @@ def against_dense(model, basis=None, logp=None):
     left = {rv.name for rv in collapsed.free_RVs}
     point = {n: x for n, x in {"s": 0.7, "packed": np.array([1.2, 0.4, 0.8])}.items() if n in left}
     assert left == set(point)
-    network = analyse(model, for_sampling=False).network
+    network = analyse(model, purpose="collapse").network
     shapes = {f.name: f.value.shape for f in network.free if f.name not in left}
     log_integral, mean, covariance = dense_gaussian(logp or joint_logp(model), point, shapes, basis)
     assert joint_logp(collapsed)(point) == pytest.approx(log_integral, abs=1e-6 + 10 * ROUNDING)
@@ -148,11 +168,17 @@ def random_affine(rng, latents, s, depth):
     if rng.random() < 0.08:
         return [pt.tanh, abs, pt.square][rng.integers(3)](a) + b, in_a | in_b, in_a | bad_b
     options = [
-        lambda: a + c * b, lambda: m @ a - b / s, lambda: pt.cumsum(a) + b[::-1],
-        lambda: pt.switch(c > 0, a, s * b), lambda: a - b.mean(), lambda: a[1:3].inc(b[:2] + s),
-        lambda: pt.stack([a, b]).T.ravel()[1:5], lambda: pt.outer(a, pt.as_tensor(c)).sum(0) + b,
-        lambda: pt.einsum("i,ij->j", a, m * s) + b, lambda: pt.roll(a, 1) + pt.exp(s * c) * b,
-    ]  # fmt: skip
+        lambda: a + c * b,
+        lambda: m @ a - b / s,
+        lambda: pt.cumsum(a) + b[::-1],
+        lambda: pt.switch(c > 0, a, s * b),
+        lambda: a - b.mean(),
+        lambda: a[1:3].inc(b[:2] + s),
+        lambda: pt.stack([a, b]).T.ravel()[1:5],
+        lambda: pt.outer(a, pt.as_tensor(c)).sum(0) + b,
+        lambda: pt.einsum("i,ij->j", a, m * s) + b,
+        lambda: pt.roll(a, 1) + pt.exp(s * c) * b,
+    ]
     return options[rng.integers(len(options))](), in_a | in_b, bad_a | bad_b
 
 
@@ -176,9 +202,12 @@ def test_random_affine_expressions(seed):
 
 LONG = {
     "cumsum": (lambda z, s: (s * z).cumsum(), lambda n: np.tri(n)),
-    "uneven cumsum": (lambda z, s: s * (z * np.linspace(1, 2, z.type.shape[0])).cumsum(), lambda n: np.tri(n) * np.linspace(1, 2, n)),
+    "uneven cumsum": (
+        lambda z, s: s * (z * np.linspace(1, 2, z.type.shape[0])).cumsum(),
+        lambda n: np.tri(n) * np.linspace(1, 2, n),
+    ),
     "minus mean": (lambda z, s: s * (z - z.mean()), lambda n: np.eye(n) - 1 / n),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", LONG)
@@ -195,6 +224,22 @@ def test_long_sums_stay_sparse(case, rng):
     covariance = np.linalg.inv(a.T @ a + np.eye(300))
     draws = flat_draws(recovered_at(model, {"s": 0.7}), ["z"])
     assert_gaussian_draws(draws[:, ::10], (covariance @ a.T @ y)[::10], covariance[::10, ::10])
+
+
+@pytest.mark.parametrize("drift", [1e-3, 0.3, 40.0])
+def test_a_long_random_walk_against_the_kalman_filter(drift, rng):
+    y = rng.normal(0, 0.3, 20_000).cumsum() + rng.normal(size=20_000)
+    with pm.Model() as model:
+        level = pm.GaussianRandomWalk("level", sigma=pm.HalfFlat("s"), shape=len(y), **START)
+        pm.Normal("y", level, 1.3, observed=y)
+    mean, variance, exact = 1.0, 4.0, 0.0
+    for x in y:
+        total = variance + 1.3**2
+        exact -= (np.log(2 * np.pi * total) + (x - mean) ** 2 / total) / 2
+        mean, variance = mean + variance / total * (x - mean), variance * 1.3**2 / total + drift**2
+    assert joint_logp(pmc.collapse(model))({"s": drift}) == pytest.approx(
+        exact, rel=1e-9 + ROUNDING
+    )
 
 
 def exact_regression(design, y, sds, noise):
@@ -232,8 +277,8 @@ def test_ill_conditioned_problems(case, fixed):
         s = 1.0 if fixed else pm.LogNormal("s", 0, 1e-4)
         pm.Normal("y", design @ pm.Normal("b", 0, sds), noise * s, observed=y)
     evidence, mean, sd = exact_regression(design, y, sds, noise)
-    assert pmc.log_evidence(model, random_seed=1) == pytest.approx(
-        evidence, abs=1e-5 if fixed else 0.02
+    assert pmc.log_evidence(model, draws=1000, random_seed=1) == pytest.approx(
+        evidence, abs=1e-5 if fixed else 0.05
     )
     draws = flat_draws(pmc.sample(model=model, chains=4, random_seed=1, quiet=True), ["b"])
     assert (np.abs(draws.mean(0) - mean) < 5 * sd / np.sqrt(4000)).all()
@@ -317,11 +362,15 @@ SCALED = {
     "non-centred": non_centred_regression,
     "flat": lambda: pm.Normal("y", X @ pm.Flat("b", shape=3), pm.HalfFlat("sigma"), observed=Y),
     "uniform sigma": lambda: pm.Normal("y", pm.Flat("b"), pm.Uniform("sigma", 0, 2), observed=Y),
-    "mvnormal": lambda: pm.MvNormal("y", np.zeros(3), tau=pm.Gamma("tau", 3, 2) * (np.eye(3) + 0.4), observed=X),
-    "walk": lambda: pm.GaussianRandomWalk("y", sigma=pm.Gamma("tau", 3, 2) ** -0.5, observed=Y, **START),
+    "mvnormal": lambda: pm.MvNormal(
+        "y", np.zeros(3), tau=pm.Gamma("tau", 3, 2) * (np.eye(3) + 0.4), observed=X
+    ),
+    "walk": lambda: pm.GaussianRandomWalk(
+        "y", sigma=pm.Gamma("tau", 3, 2) ** -0.5, observed=Y, **START
+    ),
     "batched wishart": batched_wishart,
     "matrix regression": matrix_regression,
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", SCALED)

@@ -26,7 +26,9 @@ RATES = {
     "negative index": lambda z: EXPOSURE * z[GROUP - 3],
     "list": lambda z: z[GROUP.tolist()] / (1 / EXPOSURE),
     "containers": lambda z: z[pm.Data("g", GROUP)] * pm.Data("e", EXPOSURE),
-    "deterministics": lambda z: pm.Deterministic("b", pm.Deterministic("a", 2 * z)[GROUP] * EXPOSURE / 2),
+    "deterministics": lambda z: pm.Deterministic(
+        "b", pm.Deterministic("a", 2 * z)[GROUP] * EXPOSURE / 2
+    ),
     "log link": lambda z: pt.exp(pt.log(z)[GROUP] + np.log(EXPOSURE)),
     "dummies": lambda z: ONE_HOT @ z * EXPOSURE,
     "summed dummies": lambda z: (ONE_HOT * z).sum(axis=1) * EXPOSURE,
@@ -38,7 +40,7 @@ RATES = {
     "sum of like terms": lambda z: z[GROUP] * (EXPOSURE - 0.1) + 0.1 * z[GROUP],
     "roots": lambda z: pt.sqrt((z[GROUP] * EXPOSURE) ** 2),
     "set": lambda z: pt.full(5, z[2])[GROUP == 0].set(z[0]) * EXPOSURE,
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", RATES)
@@ -111,6 +113,15 @@ def test_a_likelihood_written_as_a_potential():
     np.testing.assert_allclose(params(model), [2 + COUNTS @ ONE_HOT, 3 + (9 - COUNTS) @ ONE_HOT])
 
 
+def test_a_custom_distribution_that_only_reparameterises():
+    def dist(rate, size):
+        return pm.Poisson.dist(2 * rate, size=size)
+
+    with pm.Model() as model:
+        pm.CustomDist("y", pm.Gamma("z", 2, 1), dist=dist, observed=COUNTS)
+    np.testing.assert_array_equal(params(model), [17, 11])
+
+
 def test_nested_names_do_and_observe():
     with pm.Model("top") as model, pm.Model("sub"):
         pm.Poisson("y", pm.Gamma("z", pm.HalfNormal("a"), 2), shape=5)
@@ -169,18 +180,52 @@ REFUSED = {
     "clip": (lambda: pm.Poisson("y", pt.clip(gamma(), 0, 1e6), observed=3), "clip"),
     "square": (lambda: pm.Poisson("y", gamma() ** 2, observed=3), "power"),
     "on sigma": (lambda: pm.Normal("y", 0, gamma(), observed=3), "on `sigma` of 'y'; on `tau`"),
-    "chained transform": (lambda: pm.Poisson("y", gamma(transform=transforms.log), observed=3), "transform"),
-    "own interval": (lambda: pm.Bernoulli("y", pm.Uniform("z", 0, 1, default_transform=transforms.Interval(0, 0.5)), observed=1), "transform"),
+    "chained transform": (
+        lambda: pm.Poisson("y", gamma(transform=transforms.log), observed=3),
+        "transform",
+    ),
+    "own interval": (
+        lambda: pm.Bernoulli(
+            "y", pm.Uniform("z", 0, 1, default_transform=transforms.Interval(0, 0.5)), observed=1
+        ),
+        "transform",
+    ),
     "both parameters": (lambda: pm.Gamma("y", (z := gamma()), z, observed=3), "more than one"),
-    "scaled probability": (lambda: pm.Bernoulli("y", 0.9 * pm.Beta("z", 1, 1), observed=1), "multiplied"),
-    "potential": (lambda: (pm.Poisson("y", (z := gamma()), observed=3), pm.Potential("p", pt.switch(z > 1, 0, -1.0))), "Potential 'p'"),
-    "left censored": (lambda: pm.Censored("y", pm.Exponential.dist(gamma()), 1, None, observed=1), "Censored"),
+    "scaled probability": (
+        lambda: pm.Bernoulli("y", 0.9 * pm.Beta("z", 1, 1), observed=1),
+        "multiplied",
+    ),
+    "potential": (
+        lambda: (
+            pm.Poisson("y", (z := gamma()), observed=3),
+            pm.Potential("p", pt.switch(z > 1, 0, -1.0)),
+        ),
+        "Potential 'p'",
+    ),
+    "left censored": (
+        lambda: pm.Censored("y", pm.Exponential.dist(gamma()), 1, None, observed=1),
+        "Censored",
+    ),
     "scaled likelihood": (lambda: pm.Poisson("y", gamma(), observed=[3], total_size=9), "'y'"),
-    "two thinnings": (lambda: pm.Binomial("y", pm.Poisson("z", 5), 0.5, observed=[1, 2]), "does not hold"),
-    "custom normal": (lambda: pm.CustomDist("y", pm.Normal("z"), logp=lambda y, m: -abs(y - m), class_name="Normal", observed=1), "'y'"),
-    "wishart as covariance": (lambda: pm.MvNormal("y", [0, 0], cov=pm.Wishart("z", 4, np.eye(2)), observed=[1, 2]), "as `tau`"),
-    "heavy tails": (lambda: pm.StudentT("y", 3, mu=pm.Normal("z"), sigma=1, observed=1), "with a Normal"),
-}  # fmt: skip
+    "two thinnings": (
+        lambda: pm.Binomial("y", pm.Poisson("z", 5), 0.5, observed=[1, 2]),
+        "does not hold",
+    ),
+    "custom normal": (
+        lambda: pm.CustomDist(
+            "y", pm.Normal("z"), logp=lambda y, m: -abs(y - m), class_name="Normal", observed=1
+        ),
+        "'y'",
+    ),
+    "wishart as covariance": (
+        lambda: pm.MvNormal("y", [0, 0], cov=pm.Wishart("z", 4, np.eye(2)), observed=[1, 2]),
+        "as `tau`",
+    ),
+    "heavy tails": (
+        lambda: pm.StudentT("y", 3, mu=pm.Normal("z"), sigma=1, observed=1),
+        "with a Normal there",
+    ),
+}
 
 
 @pytest.mark.parametrize("case", REFUSED)

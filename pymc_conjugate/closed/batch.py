@@ -118,7 +118,8 @@ class Reader:
             values, rv = _numeric(name, raw), observed.get(name, holders.get(name))
             if name in self.defaults and values.ndim != self.defaults[name].ndim:
                 raise InvalidModelError(
-                    f"The new values of '{name}' have {values.ndim} axes, but it has {self.defaults[name].ndim}."
+                    f"The new values of '{name}' have {values.ndim} axes, "
+                    f"but it has {self.defaults[name].ndim}."
                 )
             if rv is not None and values.dtype.kind == "f" and np.isnan(values).any():
                 missing[rv.name] = np.isnan(values)

@@ -80,7 +80,8 @@ class ClosedForm:
         function = getattr(self._law, what)
         if function is None:
             raise NotConjugateError(
-                f"The {self.family} distribution of '{self.name}' has no closed-form {description}. Use `draw`."
+                f"The {self.family} distribution of '{self.name}' has no "
+                f"closed-form {description}. Use `draw`."
             )
         return function
 

@@ -49,9 +49,7 @@ def _moments(block: Block | None, rows: Rows, width: int) -> tuple[Array, Array]
         return matrix.toarray().reshape(-1, width), np.zeros((count // width, width, width))
     block.require_identified()
     solver, solution = block.solver(), block.solve(np.ones((1, 1)))
-    a = np.repeat(np.arange(count), width)
-    b = a // width * width + np.tile(np.arange(width), count)
-    covariance = solver.covariance(solution, 0, matrix[:, :-1], a, b).reshape(-1, width, width)
+    covariance = solver.covariances(solution, rows.form, width)[0]
     return (matrix @ solver.draw(solution, None, 1)).reshape(-1, width), covariance
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -158,7 +159,7 @@ def _truncated_beta(alpha: Array, beta_: Array, lower: Array, upper: Array) -> L
     )
 
 
-def _truncated_gamma(alpha: Array, rate: Array, lower: Array, upper: Array, power: float) -> Law:
+def _truncated_gamma(power: float, alpha: Array, rate: Array, lower: Array, upper: Array) -> Law:
     family = gamma.TruncatedGamma(power)
     base = {1: pm.Gamma, -1: pm.InverseGamma}.get(power)  # type: ignore[call-overload]
 
@@ -265,9 +266,9 @@ def _table() -> dict[str, Callable[..., Law]]:
         "ShiftedPoisson": lambda y, mu: _shifted(y, s.poisson(mu), pm.Poisson, mu),
         "StudentT": lambda nu, mu, sigma: _of(s.t(nu, mu, sigma)),
         "TruncatedBeta": _truncated_beta,
-        "TruncatedGamma": lambda *p: _truncated_gamma(*p, 1.0),
-        "TruncatedGammaPower": lambda *p: _truncated_gamma(*p[:4], float(p[4].flat[0])),
-        "TruncatedInverseGamma": lambda *p: _truncated_gamma(*p, -1.0),
+        "TruncatedGamma": partial(_truncated_gamma, 1.0),
+        "TruncatedGammaPower": lambda *p: _truncated_gamma(float(p[4].flat[0]), *p[:4]),
+        "TruncatedInverseGamma": partial(_truncated_gamma, -1.0),
         "TruncatedNormal": lambda mu, sigma, a, b: _of(
             s.truncnorm((a - mu) / sigma, (b - mu) / sigma, mu, sigma)
         ),

@@ -28,7 +28,7 @@ def _of_family(factor: Factor, family: Family, params: Params, labels: Any) -> C
         density = family.log_density(z, *arrays)
         if family.event_ndim or factor.dist.spec is None:
             return density
-        inside = in_support(factor.with_value(z), [False] * len(factor.dist.params))
+        inside: Any = in_support(factor.with_value(z), [False] * len(factor.dist.params))
         return np.where(inside if inside.deps else inside.value, density, -np.inf)
 
     law = Law(logp, lambda rng, size: family.draw(rng, size, *arrays))
@@ -53,9 +53,11 @@ def _without_data(factor: Factor, labels: Any) -> ClosedForm:
             factor.name, (dist.key.__name__, params), factor.value.shape, labels, dist.op.ndim_supp
         )
     for kind in registry.FAMILIES:
-        if kind.distribution == dist.key and kind.exponent and (prior := prior_of(factor, kind())):
-            if len(prior) == len(kind.parameters):
-                return _of_family(factor, kind(), prior, labels)
+        prior = (
+            prior_of(factor, kind()) if kind.distribution == dist.key and kind.exponent else None
+        )
+        if prior and len(prior) == len(kind.parameters):
+            return _of_family(factor, kind(), prior, labels)
     raise Declined(f"its {dist.name} prior is in no family")
 
 

@@ -61,7 +61,7 @@ def _as_function(factor: Factor, formula: Callable[[Expr], Value]) -> Callable[[
         x = as_expr(y)
         possible = in_support(factor.with_value(x), [bool(p.deps) for p in factor.dist.params])
         if factor.rv.dtype.startswith("int"):
-            possible = possible & np.equal(np.floor(x), x)
+            possible = possible & x.equals(np.floor(x))
         value = core.where(possible, formula(x), -np.inf)
         while value.ndim > x.ndim and value.shape[0] == 1:  # axes that PyMC added to the parameters
             value = value.reshape(*value.shape[1:])

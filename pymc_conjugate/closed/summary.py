@@ -9,51 +9,12 @@ from typing import Any
 import numpy as np
 import scipy
 
-from pymc_conjugate.expr.classes import classify, rank_in_group, row_hashes, row_of_entries
+from pymc_conjugate.expr.classes import classify, row_hashes, row_of_entries
 from pymc_conjugate.expr.core import Array
+from pymc_conjugate.linalg.packing import packed
 from pymc_conjugate.rules.base import Kernel, Params
 
 _FEW_FEATURES = 128
-
-
-def _packed(matrix: Any, kinds: Array) -> Any:
-    """Rows with the same cross-products: each kind's, if they outnumber their columns, by QR."""
-    row = row_of_entries(matrix)
-    slot, members = classify(kinds[row], matrix.indices)
-    order = np.lexsort((matrix.indices[members], kinds[row[members]]))
-    heights = np.bincount(kinds)
-    widths = np.bincount(kinds[row[members]], minlength=len(heights))
-    local_column, local_row = np.empty(len(order), np.intp), np.empty(len(kinds), np.intp)
-    local_column[order] = rank_in_group(widths)
-    local_row[np.argsort(kinds, kind="stable")] = rank_in_group(heights)
-    columns, first = matrix.indices[members][order], np.cumsum(widths) - widths
-    tall = heights > widths
-    parts = [matrix[~tall[kinds]]]
-    # Kinds of the same width and similar height are padded, and factorised together.
-    shape = widths * 64 + np.ceil(np.log2(np.maximum(heights, 1))).astype(int)
-    for code in np.unique(shape[tall & (widths > 0)]):
-        chosen = tall & (shape == code)
-        width, entries = code // 64, chosen[kinds[row]]
-        dense = np.zeros((chosen.sum(), heights[chosen].max(), width))
-        at = (
-            (np.cumsum(chosen) - 1)[kinds[row[entries]]],
-            local_row[row[entries]],
-            local_column[slot[entries]],
-        )
-        dense[at] = matrix.data[entries]
-        roots = np.linalg.qr(dense, "r")
-        indices = np.broadcast_to(
-            columns[first[chosen, None, None] + np.arange(width)], roots.shape
-        )
-        pointers = np.arange(len(roots) * width + 1) * width
-        parts.append(
-            scipy.sparse.csr_array(
-                (roots.ravel(), indices.ravel(), pointers), (len(pointers) - 1, matrix.shape[1])
-            )
-        )
-    packed = scipy.sparse.vstack(parts, "csr")
-    packed.eliminate_zeros()
-    return packed
 
 
 @dataclass(frozen=True)
@@ -101,8 +62,8 @@ class FixedRows:
             np.maximum.at(keys, row_of_entries(wide), self.tag[wide.indices % features])
         else:
             keys = row_hashes(wide, np.ones(wide.nnz))
-        packed = _packed(wide, classify(keys)[0]).reshape((-1, features)).tocsr()
-        return FixedRows(packed, self.column, self.tag, self.power, self.scale_powers, self.width)
+        fewer = packed(wide, classify(keys)[0])[0].reshape((-1, features)).tocsr()
+        return FixedRows(fewer, self.column, self.tag, self.power, self.scale_powers, self.width)
 
 
 @dataclass(frozen=True)

@@ -228,7 +228,7 @@ class Block:
             solver.draw(solution, None, len(solution.log_det)),
             solver.draw(solution, rng, draws, 0.0),
         )
-        unknowns, log_density = mean + noise, 0.0
+        unknowns, log_density = mean + noise, np.zeros(draws)
         if self.latents:
             unknowns[:-1], log_density = self._rescaled(point, mean[:-1], noise[:-1])
         if density:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.errors import Declined
 from pymc_conjugate.eliminate.placement import Occurrence, place
+from pymc_conjugate.errors import Declined
 from pymc_conjugate.expr import core
 from pymc_conjugate.expr.core import Expr, Shape, Value, as_expr
 from pymc_conjugate.expr.program import Program
@@ -191,7 +191,7 @@ class Link:
             return base, [(o, (statistics[0] * o.power,)) for o in found.occurrences]
         [occurrence] = found.occurrences
         multiplier = self.products.expression(found.multiplier)
-        without = np.equal(occurrence.index, self.count) if found.any_without else None
+        without = occurrence.index.equals(self.count) if found.any_without else None
         if self.kernel.link == "scale":
             statistics = statistics[0], multiplier * statistics[1]
             if without is not None:
@@ -244,13 +244,13 @@ class Link:
 
     def _sum(self, statistic: Value, index: Expr, merger: np.ufunc) -> Expr:
         if index.deps:
-            flat = (core.broadcast(x, self.shape).ravel() for x in (statistic, index))
-            return core.scatter_add(*flat, self.count + 1)  # type: ignore[call-arg]
-        bins = np.broadcast_to(index.value, self.shape)
+            values, bins = (core.broadcast(x, self.shape).ravel() for x in (statistic, index))
+            return core.scatter_add(values, bins, self.count + 1)
+        fixed = np.broadcast_to(index.value, self.shape)
         if merger is np.add:
-            return self.products.sum_by(statistic, bins, self.count + 1)
+            return self.products.sum_by(statistic, fixed, self.count + 1)
         merged = np.full(self.count + 1, -np.inf)
-        merger.at(merged, bins, as_expr(statistic).value)
+        merger.at(merged, fixed, as_expr(statistic).value)
         return as_expr(merged)
 
     def statistics(self, latent: Expr, family: Family) -> tuple[Expr, ...]:

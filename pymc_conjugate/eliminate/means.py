@@ -72,9 +72,9 @@ class MeanMessage:
         self.log_base = rows.log_constant - (squares + (moment * step).sum()) / 2
         self._statistics = tuple(x.reshape(*latent.value.shape) for x in (precision, centre + step))
 
-    def by_row(self) -> tuple[Array, Expr, Expr]:
+    def by_row(self, rows: slice = slice(None)) -> tuple[Array, Expr, Expr]:
         """Each standardised residual as slope * z[element] + offset."""
-        form = self.rows.form
+        form = self.rows.form.take(np.arange(len(self.rows.form))[rows])
         elements = np.zeros(len(form), np.intp)
         np.maximum.at(elements, row_of_entries(form.matrix), form.column[form.matrix.indices])
         slope, offset = (

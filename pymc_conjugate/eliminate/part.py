@@ -68,6 +68,14 @@ class Part:
         """The other factors."""
         return add_all([f.logp.sum() for f in self.factors if f not in self.consumed])
 
+    def release(self) -> None:
+        """Drop what holds a number for each row of data and can be rebuilt."""
+        self.products.forget_forms()
+        for factor in self.consumed:
+            vars(factor).pop("logp", None)
+        for message in self.messages:
+            vars(message).pop("own_terms", None)
+
     def recover(self, point: Point, rng: Any, draws: int, density: bool = False) -> Any:
         """Add a joint draw of the eliminated variables to `point`. Returns its density if asked."""
         log_density = 0.0

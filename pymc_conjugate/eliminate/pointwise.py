@@ -21,7 +21,6 @@ from pymc_conjugate.expr import core
 from pymc_conjugate.expr.classes import classify
 from pymc_conjugate.expr.core import Array, Expr, Value, as_expr
 from pymc_conjugate.expr.special import log_det
-from pymc_conjugate.linalg.least_squares import at_setting
 from pymc_conjugate.read.network import Factor
 from pymc_conjugate.rules.base import Params
 
@@ -138,23 +137,16 @@ def _of_link(part: Part, link: Link, sign: int) -> Expr | None:
 def _leverages(block: Block, rows: slice, width: int) -> tuple[Expr, Expr]:
     """For each vector of `width` rows: its residuals at the mean, and their covariance."""
     count = rows.stop - rows.start
-    a = np.repeat(np.arange(count), width)
-    b = a // width * width + np.tile(np.arange(width), count)
     form = block.rows.form.take(np.arange(rows.start, rows.stop))
 
     def run(monomials: Array) -> Array:
         distinct, inverse = np.unique(monomials, axis=0, return_inverse=True)
-        solution, solver = block.solve(distinct), block.solver()
-        designs = (at_setting(form, m, solver.size)[:, :-1] for m in distinct)
-        covariances = [
-            solver.covariance(solution, i, d, a, b) if solver.size else 0.0 * a
-            for i, d in enumerate(designs)
-        ]
+        solution = block.solve(distinct)
+        covariances = block.solver().covariances(solution, form, width).reshape(len(distinct), -1)
         return np.hstack([block.residuals(solution)[rows].T, covariances])[inverse.ravel()]
 
-    both = core.apply(
-        "loop", [block.rows.monomials], run, None, "leverages", np.empty(count + len(a))
-    )
+    like = np.empty(count * (1 + width))
+    both = core.apply("loop", [block.rows.monomials], run, None, "leverages", like)
     return both[:count].reshape(-1, width, 1), both[count:].reshape(-1, width, width)
 
 
@@ -204,8 +196,8 @@ def _of_mean(part: Part, message: MeanMessage, factor: Factor, sign: int) -> Exp
         return None
     [span] = spans
     update = next(u for u in part.updates if u.variable is message.latents[0])
-    elements, slope, offset = (x[span.rows] for x in message.by_row())
-    flat = np.equal(slope, 0)
+    elements, slope, offset = message.by_row(span.rows)
+    flat = slope.equals(0)
     change = change_in_ratio(
         update, elements, (slope**2, -offset / core.where(flat, 1.0, slope)), sign
     )

@@ -19,7 +19,7 @@ from pymc_conjugate.match.product import ONE, Product, Products
 from pymc_conjugate.read.network import Factor
 from pymc_conjugate.rules.base import BINOMIAL, COUNTS, GAMMA, Family
 
-_COMPARISONS = {
+_COMPARISONS: dict[str, np.ufunc] = {
     f.__name__: f
     for f in (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 }

@@ -15,7 +15,7 @@ from pymc_conjugate.eliminate.precision import wishart_whitening
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.expr import core
 from pymc_conjugate.expr.classes import classify, row_hashes, row_of_entries
-from pymc_conjugate.expr.core import Array, Expr, Shape, as_expr
+from pymc_conjugate.expr.core import Array, Expr, Shape
 from pymc_conjugate.expr.special import LOG_2PI
 from pymc_conjugate.match.affine import Affine, LongSum
 from pymc_conjugate.match.form import Form, stack

@@ -76,7 +76,7 @@ class Update:
         self, factor: Factor, family: Family, statistics: Params, products: Products
     ) -> None:
         self.factor, self.family, self.variable = factor, family, factor.value
-        self.prior: Any = prior_of(factor, family)
+        self.prior = prior_of(factor, family) or ()
         self.statistics = tuple(map(as_expr, statistics))
         self.posterior = tuple(map(as_expr, family.update(self.prior, self.statistics)))
         valid = within(conditions(factor, products.is_positive, support=False))

@@ -11,7 +11,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
-from operator import attrgetter
+from operator import add, attrgetter
 from typing import Any
 
 import numpy as np
@@ -96,6 +96,9 @@ class Expr(NDArrayOperatorsMixin):
 
     def __ne__(self, other: object) -> bool:
         return self is not other
+
+    def equals(self, other: Value) -> Expr:
+        return elementwise("equal", np.equal, pt.eq, self, other)
 
     def __bool__(self) -> bool:
         raise TypeError("an expression has no truth value; use np.where")
@@ -237,7 +240,7 @@ def where(condition: Value, yes: Value, no: Value) -> Expr:
 
 
 def add_all(terms: Sequence[Value]) -> Expr:
-    return reduce(np.add, terms, as_expr(0.0)) if len(terms) != 1 else as_expr(terms[0])
+    return reduce(add, terms, as_expr(0.0)) if len(terms) != 1 else as_expr(terms[0])
 
 
 def unbroadcast(array: Array) -> Array:

@@ -79,11 +79,12 @@ def _independent_set(i: Array, j: Array, alive: Array) -> tuple[Array, Array]:
     return chosen, degree
 
 
-def _distinct_rows(matrix: Any) -> tuple[Any, Array, Array]:
-    """The distinct rows up to a positive factor, and each row's class and factor."""
+def _distinct_rows(matrix: Any, rescale: bool) -> tuple[Any, Array, Array]:
+    """The distinct rows up to a positive factor if `rescale`, and each row's class and factor."""
     counts = np.diff(matrix.indptr)
     factor = np.ones(len(counts))
-    factor[counts > 0] = np.abs(matrix.data[matrix.indptr[:-1][counts > 0]])
+    if rescale:
+        factor[counts > 0] = np.abs(matrix.data[matrix.indptr[:-1][counts > 0]])
     matrix = matrix.copy()
     matrix.data /= np.repeat(factor, counts)
     classes, members = classify(row_hashes(matrix, matrix.data))
@@ -105,7 +106,7 @@ class _Magnitudes:
 class _Round:
     """The elimination of `pivots`. Its *values* are the distinct pivots and entries below them."""
 
-    def __init__(self, entries: Entries, is_pivot: Array) -> None:
+    def __init__(self, entries: Entries, is_pivot: Array, rescale: bool) -> None:
         i, j, coefficients = entries
         coefficients.eliminate_zeros()
         touched = is_pivot[i] | is_pivot[j]
@@ -118,7 +119,9 @@ class _Round:
         below, self.other = below[order], other[order]
         self.owner = np.searchsorted(self.pivots, pivot[order])
 
-        rows, classes, factors = _distinct_rows(coefficients[np.concatenate([diagonal, below])])
+        rows, classes, factors = _distinct_rows(
+            coefficients[np.concatenate([diagonal, below])], rescale
+        )
         self.pivot_class, self.below_class = np.split(classes, [len(diagonal)])
         self.pivot_factor, below_factor = np.split(factors, [len(diagonal)])
         self.values = as_operator(rows)
@@ -211,7 +214,9 @@ class Cholesky:
                 break
             if self.cost + updates > budget or updates > 1e8:
                 raise TooExpensive(self.cost + updates)
-            self.rounds.append(_Round(entries, np.append(chosen, np.zeros(groups, dtype=bool))))
+            # Factors that are taken out get squared in each round, and would soon overflow.
+            is_pivot = np.append(chosen, np.zeros(groups, dtype=bool))
+            self.rounds.append(_Round(entries, is_pivot, rescale=len(self.rounds) < 2))
             terms, self.rounds[-1].remaining = self.rounds[-1].remaining, None  # type: ignore[assignment]
             self.cost += self.rounds[-1].cost
             alive &= ~chosen
@@ -228,7 +233,8 @@ class Cholesky:
     ) -> Entries:
         all_ = np.flatnonzero(np.append(alive, np.ones(self.groups, dtype=bool)))
         padding = all_, all_, np.zeros(len(all_)), np.zeros_like(all_)
-        return collect(*map(np.concatenate, zip(terms, padding)), max(terms[4], 1))  # type: ignore[call-arg]
+        i, j, weights, term = (np.concatenate(pair) for pair in zip(terms[:4], padding))
+        return collect(i, j, weights, term, terms[4])
 
     def _plan_tail(self, entries: Entries, tail: Array, group: Array) -> None:
         i, j, coefficients = entries

@@ -12,6 +12,7 @@ import scipy
 
 from pymc_conjugate.expr.classes import classify, row_of_entries
 from pymc_conjugate.expr.core import Array, as_operator, multiply_by
+from pymc_conjugate.linalg.augmented import Augmented
 from pymc_conjugate.linalg.cholesky import Cholesky, Factorisation
 from pymc_conjugate.linalg.gram import Gram
 from pymc_conjugate.match.form import OFFSET, Form
@@ -59,50 +60,6 @@ def _decorrelating(form: Form, reference: Array, size: int) -> tuple[Any, float]
     return change.tocsr(), float(np.log(np.abs(block.diagonal())).sum())
 
 
-class _Augmented:
-    """One setting whose normal equations cancel, solved from the design itself.
-
-    With rows scaled to unit size, [[variances, A], [Aᵀ, 0]] stays well conditioned as any
-    scale goes to zero.
-    """
-
-    def __init__(self, matrix: Any) -> None:
-        design, offset = matrix[:, :-1], matrix[:, [-1]].toarray()
-        self.weights = np.maximum(abs(design).max(axis=1).toarray().ravel(), 1e-150)
-        self.kept = np.diff(design.indptr) > 0
-        self.weights = self.weights[self.kept, None]
-        design = (design[self.kept] / self.weights).tocsr()
-        variances = self.weights.ravel() ** -2.0
-        unit = 1e3 * variances.max()  # with this, pivots come from the design where they can
-        system = scipy.sparse.block_array(
-            [[scipy.sparse.diags_array(variances / unit), design], [design.T, None]], format="csc"
-        )
-        self.lu = scipy.sparse.linalg.splu(system)
-        rows, size = design.shape
-        self.log_det = float(
-            np.log(np.abs(self.lu.U.diagonal())).sum()
-            + (rows - size) * np.log(unit)
-            - np.log(variances).sum()
-        )
-        self.mean, multipliers = self._solve(-offset[self.kept])
-        self.residuals = offset.copy()
-        self.residuals[self.kept] = -multipliers / (unit * self.weights)
-
-    def _solve(self, targets: Array) -> tuple[Array, Array]:
-        right = np.zeros((self.lu.shape[0], targets.shape[1]))
-        right[: len(targets)] = targets / self.weights
-        solution = self.lu.solve(right)
-        return solution[len(targets) :], solution[: len(targets)]
-
-    def noise(self, rng: Any, draws: int) -> Array:
-        return self._solve(rng.standard_normal((len(self.weights), draws)))[0]
-
-    def covariance_times(self, columns: Array) -> Array:
-        rows = len(self.weights)
-        right = np.concatenate([np.zeros((rows, columns.shape[1])), columns])
-        return -self.lu.solve(right)[rows:] * 1e3 * (self.weights**-2.0).max()
-
-
 @dataclass
 class Solution:
     """log det AᵀA and each group's least sum of squares, for each setting of the monomials."""
@@ -111,7 +68,7 @@ class Solution:
     squares: Array
     monomials: Array
     factor: Factorisation
-    rescued: dict[int, _Augmented]
+    rescued: dict[int, Augmented]
 
 
 class LeastSquares:
@@ -155,7 +112,7 @@ class LeastSquares:
         monomials, evaluations, budget = self._settings
         self._gram = Gram(matrix, vertex, monomial, monomials, self.size)
         self.cholesky = Cholesky(self._gram.terms, self._group, self._groups, evaluations, budget)
-        i, j, weights, terms, basis_size = self._gram.terms
+        _, j, weights, terms, basis_size = self._gram.terms
         corner = j >= self.size
         at = j[corner] - self.size, terms[corner]
         self._raw_squares = as_operator(
@@ -182,6 +139,11 @@ class LeastSquares:
 
     def _solve(self, factor: Factorisation, noise: Any, offset: float = 1.0) -> Any:
         return self.cholesky.solve(factor, noise, offset)[: self.size + 1]
+
+    def _changed(self, solution: Solution, noise: Array, offset: float) -> Array:
+        """As `_solve`, in the unknowns that were given."""
+        x = self._solve(solution.factor, noise, offset)
+        return x if self.change is None else self.change @ x
 
     def _by_group(self, squares: Any) -> Any:
         rows = len(self.form)
@@ -217,13 +179,17 @@ class LeastSquares:
             solution.log_det[member] = np.nan
             return
         try:
-            augmented = _Augmented(at_setting(self.given, solution.monomials[:, member], self.size))
+            augmented = Augmented(
+                at_setting(self.given, solution.monomials[:, member], self.size),
+                self._row_group,
+                self._groups,
+            )
         except (RuntimeError, ValueError):  # exactly singular
             solution.log_det[member] = np.nan
             return
         solution.rescued[member] = augmented
         solution.log_det[member] = augmented.log_det
-        solution.squares[:, [member]] = self._by_group(augmented.residuals**2)
+        solution.squares[:, member] = augmented.squares
 
     def draw(self, solution: Solution, rng: Any, draws: int, offset: float = 1.0) -> Array:
         """`offset` times the solution, plus noise of covariance (AᵀA)⁻¹ if `rng` is given.
@@ -231,18 +197,37 @@ class LeastSquares:
         The result has a last row equal to `offset`, as `evaluate` expects.
         """
         shape = self.size + self._groups, draws
-        x = self._solve(
-            solution.factor, np.zeros(shape) if rng is None else rng.standard_normal(shape), offset
-        )
-        if self.change is not None:
-            x = self.change @ x
+        noise = np.zeros(shape) if rng is None else rng.standard_normal(shape)
+        x = self._changed(solution, noise, offset)
         shared = len(solution.log_det) == 1
         for member, augmented in solution.rescued.items():
-            noise = 0.0 if rng is None else augmented.noise(rng, draws if shared else 1)
-            x[:-1, slice(None) if shared else [member]] = offset * augmented.mean + noise
+            own = 0.0 if rng is None else augmented.noise(rng, draws if shared else 1)
+            x[:-1, slice(None) if shared else [member]] = offset * augmented.mean + own
         return x
 
-    def covariance(self, solution: Solution, member: int, rows: Any, a: Array, b: Array) -> Array:
+    def covariances(self, solution: Solution, form: Form, width: int) -> Array:
+        """For each setting, the covariance within each `width` consecutive rows of `form`."""
+        settings, count = len(solution.log_det), len(form)
+        result = np.zeros((count // width, width, width, settings))
+        apart = set(range(settings)) if self.size else set()
+        if settings > 1 and self.size * form.matrix.nnz < 2e6:  # one column of the root at a time
+            apart = set(solution.rescued)
+            for unknown in range(self.size):
+                unit = np.zeros((self.size + self._groups, settings))
+                unit[unknown] = 1
+                rows = evaluate(form, solution.monomials, self._changed(solution, unit, 0.0))
+                rows = rows.reshape(-1, width, 1, settings)
+                result += rows * rows.swapaxes(1, 2)
+        a = np.repeat(np.arange(count), width)
+        b = a // width * width + np.tile(np.arange(width), count)
+        for member in apart:
+            rows = at_setting(form, solution.monomials[:, member], self.size)[:, :-1]
+            result[..., member] = self._entries(solution, member, rows, a, b).reshape(
+                -1, width, width
+            )
+        return np.moveaxis(result, -1, 0)
+
+    def _entries(self, solution: Solution, member: int, rows: Any, a: Array, b: Array) -> Array:
         """Entries (a, b) of rows (AᵀA)⁻¹ rowsᵀ."""
         if member in solution.rescued:
             product = solution.rescued[member].covariance_times(rows.T.toarray())

@@ -144,7 +144,7 @@ class Affine:
         menu, pick = node.args
         if menu.size * pick.size > 1_000_000:
             raise Declined("it is indexed by a variable that has too many outcomes")
-        chosen = np.equal(pick.reshape(-1, 1), np.arange(menu.size)) * 1.0
+        chosen = pick.reshape(-1, 1).equals(np.arange(menu.size)) * 1.0
         return self.of((chosen * menu).sum(-1))
 
     def _by_last(self, node: Expr, axes: Shape) -> tuple[Form, Array, int]:

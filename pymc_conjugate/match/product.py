@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from operator import mul
 
 import numpy as np
 import scipy
@@ -163,7 +164,7 @@ class Products:
     def evaluate(self, slots: Sequence[tuple[Value, Array]]) -> Expr:
         """The product of slots, as an expression."""
         factors = [self.values(a) if np.all(p == 1) else self.values(a) ** p for p, a in slots]
-        return reduce(np.multiply, factors) if factors else as_expr(np.ones(1))
+        return reduce(mul, factors) if factors else as_expr(np.ones(1))
 
     def is_positive(self, expr: Expr) -> bool:
         """Whether structure shows `expr` to be above zero, almost everywhere."""
@@ -202,6 +203,9 @@ class Products:
         if expr not in forms:
             forms[expr] = self._opaque(expr)
         return forms[expr]
+
+    def forget_forms(self) -> None:
+        self._forms.clear()
 
     def _opaque(self, node: Expr) -> Product:
         if not node.deps:
@@ -343,7 +347,8 @@ class Products:
         """Sum `expr` into bins, doing once all that depends on the data alone."""
         expr = as_expr(expr)
         shape = np.broadcast_shapes(expr.shape, bins.shape)
-        terms, stack = [], [(1.0, expr)]
+        terms: list[Expr] = []
+        stack = [(1.0, expr)]
         while stack:
             sign, node = stack.pop()
             if node.kind in ("add", "subtract") and len(terms) + len(stack) < 64:
@@ -351,7 +356,7 @@ class Products:
                 stack += [(sign, node.args[0]), (sign * flip, node.args[1])]
             else:
                 terms.append(self._sum_product(sign, self.of(node), bins, shape, length))
-        return reduce(np.add, terms)
+        return core.add_all(terms)
 
     def _sum_product(
         self, sign: float, form: Product, bins: Array, shape: Shape, length: int

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -15,12 +16,14 @@ from pymc_conjugate.errors import ConjugacyCheckWarning, Declined, InvalidModelE
 from pymc_conjugate.expr.core import Expr
 from pymc_conjugate.match.product import Products
 from pymc_conjugate.planning.choose import Chooser
-from pymc_conjugate.planning.methods import choose_method
+from pymc_conjugate.planning.methods import Purpose, choose_method
 from pymc_conjugate.planning.structure import Structure, connected, new_products, variables_of
 from pymc_conjugate.planning.verify import discrepancy
 from pymc_conjugate.read.checks import check_inputs
 from pymc_conjugate.read.network import Factor, Network, quoted
 from pymc_conjugate.samplers.workers import collector_paused
+
+_log = logging.getLogger("pymc.conjugate")
 
 
 @dataclass
@@ -94,13 +97,14 @@ def _require_children(structure: Structure) -> None:
             )
 
 
-def _settle(part: Part, for_sampling: bool) -> None:
+def _settle(part: Part, purpose: Purpose) -> None:
     try:
         require_defined(part)
-        part.method = choose_method(part) if for_sampling else "pymc" if part.sampled else "exact"
+        part.method = choose_method(part, purpose)
         gap = discrepancy(part) if part.eliminated else None
     except Declined as refusal:
         raise Declined(str(refusal), refusal.variables or part.eliminated) from None
+    part.release()
     if gap is not None:
         warnings.warn(
             f"The closed form for {quoted(part.eliminated)} differs from the model's own log density "
@@ -113,9 +117,7 @@ def _settle(part: Part, for_sampling: bool) -> None:
         )
 
 
-def _plan(
-    analysis: Analysis, kept: dict[Expr, str], products: Products, for_sampling: bool
-) -> None:
+def _plan(analysis: Analysis, kept: dict[Expr, str], products: Products, purpose: Purpose) -> None:
     settled: dict[tuple[Any, ...], Part] = {}
     while True:
         structure = Structure(analysis.network, kept)
@@ -129,7 +131,7 @@ def _plan(
             key = (*part.factors, *part.eliminated)
             try:
                 if key not in settled:
-                    _settle(part, for_sampling)
+                    _settle(part, purpose)
                 parts[i] = settled.setdefault(key, part)
             except Declined as refusal:
                 refusals.append(refusal)
@@ -156,12 +158,9 @@ def named_to_keep(model: Any, keep: str | Iterable[Any]) -> dict[str, str]:
 
 @collector_paused()
 def analyse(
-    model: Any, keep: Mapping[str, str] | None = None, for_sampling: bool = True
+    model: Any, keep: Mapping[str, str] | None = None, purpose: Purpose = "sample"
 ) -> Analysis:
-    """`keep` gives variables that must be left to MCMC, with the reason.
-
-    Unless `for_sampling`, everything that can be integrated out is, whatever the cost.
-    """
+    """`keep` gives variables that must be left to MCMC, with the reason."""
     try:
         network = Network(model)
         for factor in network.factors.values():
@@ -170,12 +169,11 @@ def analyse(
             network.expression(deterministic.name)
         analysis = Analysis(model, network)
         kept = {network.factors[name].value: reason for name, reason in (keep or {}).items()}
-        _plan(analysis, kept, new_products(network), for_sampling)
+        _plan(analysis, kept, new_products(network), purpose)
     except (InvalidModelError, ConjugacyCheckWarning):
         raise
     except Exception as error:  # whatever PyMC can fit must still be fitted
-        if __import__("os").environ.get("PMC_DEBUG") and not isinstance(error, Declined):
-            raise
+        _log.debug("The analysis failed.", exc_info=True)
         reason = (
             str(error)
             if isinstance(error, Declined)

@@ -19,6 +19,7 @@ from pymc_conjugate.match.product import Products
 from pymc_conjugate.planning.gaussians import (
     Affinity,
     components,
+    confined,
     gaussian_latents,
     has_fixed_support,
     not_a_likelihood,
@@ -153,7 +154,9 @@ class Chooser:
     def _mean_unit(self, factor: Factor, kind: type[Family]) -> Unit:
         x, children = factor.value, self.structure.children[factor.value]
         if x in self.affinity.obstacles:
-            raise Declined(self.affinity.obstacles[x])
+            hint = "; a Gamma prior on `tau` would be conjugate"
+            reason = self.affinity.obstacles[x]
+            raise Declined(reason + hint * reason.startswith("it is in the scale"))
         return Unit(families={factor: kind()}, consumed={factor, *children})
 
     def _routes(self, factor: Factor, kind: type[Family]) -> Iterator[bool]:
@@ -172,7 +175,7 @@ class Chooser:
 
     def _kinds(self, factor: Factor) -> list[type[Family]]:
         if not factor.keeps_support:
-            self.reasons[factor.value] = "its transform may confine it to part of its support"
+            self.reasons[factor.value] = confined(factor)
             return []
         return [kind for kind in self.options[factor] if prior_of(factor, kind()) is not None]
 
@@ -273,11 +276,15 @@ class Chooser:
                     winners = quoted(x for u in rivals for x in u.variables)
                     for x in unit.variables:
                         self.reasons[x] = (
-                            f"it is conjugate only given {winners}, which is integrated out instead"
+                            f"it is conjugate only given {winners}, and integrating that out removes more"
                         )
                     break
             else:
                 accepted[unit] = None
+        for unit in (unit for unit in accepted if unit.gaussians):
+            for x in {parent for factor in unit.consumed for parent in factor.parents}:
+                if self.structure.gaussian(self.structure.network.owner[x]) is None:
+                    self.reasons[x] = "it is a hyperparameter of the Gaussian variables"
         return self._messages(list(accepted))
 
     def _deferred(self, unit: Unit) -> list[Message]:

@@ -11,16 +11,24 @@ from pymc_conjugate.match.linearity import linearity
 from pymc_conjugate.planning.structure import Structure, connected, variables_of
 from pymc_conjugate.read.network import Factor, quoted
 
-_HINTS = {
-    pm.StudentT: "; with a Normal there it would be conjugate",
-    pm.Laplace: "; with a Normal there it would be conjugate",
-}
-
 
 def not_a_likelihood(child: Factor) -> str:
     if child.is_potential:
         return f"the Potential '{child.name}' depends on it"
-    return f"it is a parameter of '{child.name}' ({child.dist.name}), to which its prior is not conjugate"
+    return f"no rule pairs its prior with '{child.name}' ({child.dist.name}), which depends on it"
+
+
+def _robust_means(factor: Factor) -> frozenset[Expr]:
+    """The variables that would be affine in a Normal, were that in place of `factor`."""
+    if factor.dist.key not in (pm.StudentT, pm.Laplace):
+        return frozenset()
+    *_, mu, scale = factor.dist.params
+    return mu.deps - scale.deps - set(linearity([mu]).nonlinear)
+
+
+def confined(factor: Factor) -> str:
+    name = getattr(factor.transform, "name", type(factor.transform).__name__)
+    return f"its '{name}' transform may confine it to part of its support"
 
 
 def has_fixed_support(child: Factor) -> bool:
@@ -39,14 +47,15 @@ class Affinity:
         for factor in structure.factors:
             gaussian = structure.gaussian(factor)
             if gaussian is None or not has_fixed_support(factor):
-                reason = not_a_likelihood(factor) + _HINTS.get(factor.dist.key, "")
+                reason = not_a_likelihood(factor)
+                self._note(_robust_means(factor), f"{reason}; with a Normal there, one would")
                 self._note(factor.parents, reason)
                 continue
             found = linearity([r.deviation for r in gaussian.residuals])
             for variable, how in found.nonlinear.items():
                 self._note([variable], f"it passes through {how} on its way to '{factor.name}'")
             for scale in (as_expr(gaussian.extra), *(r.scale for r in gaussian.residuals)):
-                self._note(scale.deps, f"it sets the scale of '{factor.name}'")
+                self._note(scale.deps, f"it is in the scale of '{factor.name}', not in its mean")
             self.products += [(a, b, factor) for a, b in found.products]
             for a, b in found.products:
                 self._note(a & b, f"it multiplies itself in '{factor.name}'")
@@ -66,7 +75,7 @@ def gaussian_latents(
         if x in kept or factor.dist.key is pm.LogNormal or structure.gaussian(factor) is None:
             continue
         if not factor.keeps_support:
-            reasons[x] = "its transform may confine it to part of its support"
+            reasons[x] = confined(factor)
         elif x in affinity.obstacles:
             reasons[x] = affinity.obstacles[x]
         else:
@@ -75,7 +84,8 @@ def gaussian_latents(
         sides = sorted((a & chosen, b & chosen), key=lambda side: sum(x.size for x in side))
         for x in sides[0] if sides[1] else ():
             reasons[x] = (
-                f"it multiplies {quoted(sides[1])} in '{factor.name}', and only one side can go"
+                f"it multiplies {quoted(sides[1])} in '{factor.name}', "
+                "and only one of the two can be integrated out"
             )
             chosen.discard(x)
     return [factor for factor in structure.free if factor.value in chosen]

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from typing import Literal
 
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.expr.program import Program
 from pymc_conjugate.linalg.cholesky import TooExpensive
 from pymc_conjugate.samplers.enumeration import state_count
+
+type Purpose = Literal["sample", "pymc", "collapse"]
+"""To sample in the fastest way, to sample with PyMC's samplers, or to integrate out all."""
 
 MOST_DIMENSIONS, MOST_STATES = 16, 2e6
 _BATCHED_EVALUATIONS = 10_000
@@ -70,15 +74,18 @@ def _require_gain(part: Part, cost: float, original: float) -> None:
         )
 
 
-def choose_method(part: Part) -> str:
+def choose_method(part: Part, purpose: Purpose) -> str:
     """Raises `Declined` if the part is better left as it was."""
     if not part.sampled:
         return "exact"
-    few = has_few_dimensions(part)
+    if purpose == "collapse":
+        return "pymc"
+    few = purpose == "sample" and has_few_dimensions(part)
     if few and _needs_gibbs(part):
         return "gibbs"
     cost = Program([part.log_marginal + part.log_rest]).cost
-    if state_count(part) <= MOST_STATES and state_count(part) * cost < 10 * _COMPILE:
+    states = state_count(part)
+    if purpose == "sample" and states <= MOST_STATES and states * cost < 10 * _COMPILE:
         return "enumeration"
     if few and _BATCHED_EVALUATIONS * cost < _COMPILE:
         return "independence"

@@ -13,7 +13,7 @@ from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.transforms import Interval, _default_transform
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_conjugate.expr.core import Expr, Value
+from pymc_conjugate.expr.core import RANDOMNESS, Expr, Value
 from pymc_conjugate.read.trace import Scope, trace
 
 type Key = Any
@@ -126,7 +126,7 @@ SPECS: dict[Key, Spec] = {
 }
 
 _CLASSES = {
-    cls.rv_type: cls
+    vars(cls)["rv_type"]: cls
     for cls in vars(pm.distributions).values()
     if isinstance(cls, type) and isinstance(vars(cls).get("rv_type"), type)
 }
@@ -185,9 +185,25 @@ def _in_textbook_form(key: Key, params: list[Expr]) -> tuple[Expr, ...]:
     return tuple(params)
 
 
+def _wrapped(rv: Any, scope: Scope) -> Dist | None:
+    """The distribution that a CustomDist only reparameterises, if it has no logp of its own."""
+    op, inputs = rv.owner.op, rv.owner.inputs
+    inner = op.inner_outputs[rv.index]
+    if not op.inline_logprob or not is_random(inner) or _key(inner.owner.op) not in SPECS:
+        return None
+    if any(is_random(x) and x not in scope for x in inputs):
+        return None
+    dist = read_dist(inner, dict(zip(op.inner_inputs, trace(inputs, scope))))
+    plain = dist.key in SPECS and not dist.inner
+    return dist if plain and not any(RANDOMNESS in p.deps for p in dist.params) else None
+
+
 def read_dist(rv: Any, scope: Scope) -> Dist:
     node, op = rv.owner, rv.owner.op
     key, name = _key(op), getattr(op, "_print_name", (type(op).__name__,))[0]
+    name = name.replace("_lkjcholeskycov", "LKJCholeskyCov").partition("_")[0] or name
+    if isinstance(op, CustomSymbolicDistRV) and (wrapped := _wrapped(rv, scope)):
+        return wrapped
     if key is None or key in (pm.Mixture, pm.LKJCholeskyCov):
         return Dist(None, name, op=op)
     if key is pm.Truncated:

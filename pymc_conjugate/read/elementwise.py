@@ -102,7 +102,7 @@ def trace_elementwise(node: Any, args: list[Expr]) -> Expr | None:
     if name == "reciprocal" and args[0].kind == "reciprocal":
         return args[0].args[0]
     if name == "power" and not args[1].deps and args[1].size == 1 and args[1].value.item() == 2:
-        return np.square(args[0])  # type: ignore[return-value]
+        return np.square(args[0])
     if name in ("add", "multiply"):
         return reduce(function, args)
     return cast(elementwise(name, function, node.op, *args), dtype)

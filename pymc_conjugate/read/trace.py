@@ -47,7 +47,7 @@ _MOVES = {
 }  # fmt: skip
 _UPDATES = {"IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1"}
 _SHAPED_BY_VALUES = {"Nonzero", "ARange", "Unique"}
-_REDUCTIONS = {
+_REDUCTIONS: dict[str, Any] = {
     "Mul": np.prod, "Maximum": np.max, "Minimum": np.min, "AND": np.all, "OR": np.any,
     "ScalarMaximum": np.max, "ScalarMinimum": np.min,
 }  # fmt: skip
@@ -87,7 +87,7 @@ def trace(outputs: Sequence[Any], scope: Scope) -> list[Expr]:
 
 def _leaf(var: Any) -> Expr:
     if isinstance(var, SharedVariable):
-        return Expr("constant", as_array(var.get_value()), info=var)
+        return Expr("constant", as_array(var.get_value(borrow=True)), info=var)
     if isinstance(var, Constant):
         return Expr("constant", as_array(var.data), info=var)
     raise Declined(f"the graph has an input, {var}, that is not part of the model")
@@ -296,7 +296,7 @@ def _random(node: Any, args: list[Expr]) -> Expr:
         rows = [[a[i % len(a), ...] for a in batches] for i in range(draws)]
         return np.array([op.rng_fn(rng, *row, shape) for row in rows], dtype)
 
-    support = ()
+    support: core.Shape = ()
     if op.ndim_supp:
         lengths = op._supp_shape_from_params(node.inputs[2:], [p.shape for p in params])
         traced = trace([pt.as_tensor(n) for n in lengths], dict(zip(node.inputs, args)))

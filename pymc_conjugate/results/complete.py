@@ -76,10 +76,9 @@ def fill(
     tasks = batches(draws, chains * width, chains * cost)
     done = 0
     try:
-        for done in workers.map(
-            some, list(zip(tasks, spawn(rng, len(tasks)))), chains * draws * cost, "Drawing"
-        ):
-            pass
+        seeded = list(zip(tasks, spawn(rng, len(tasks))))
+        for finished in workers.map(some, seeded, chains * draws * cost, "Drawing"):
+            done = finished
     except KeyboardInterrupt:
         if not done:
             raise
@@ -145,16 +144,16 @@ def complete(
         needed |= variables_of(factor) if factor.parents or factor.value in needed else set()
     barren = [_Barren(factor) for factor in analysis.barren if factor.value in needed]
     parts = [part for part in analysis.parts if (needed & set(part.eliminated)) - set(given)]
-    programs = [
+    programs: list[Any] = [
         program,
         *(b.draw for b in barren),
         *(u.program for part in parts for u in part.updates),
     ]
-    solvers = [block.solver() for part in parts for block in part.blocks if block.varies]
+    programs += [block.solver() for part in parts for block in part.blocks if block.varies]
     drawn = [x.size for part in parts for x in part.eliminated] + [b.variable.size for b in barren]
     drawn += [x.size for x, _ in outputs.values() if x in given]
-    width = max([*drawn, *(p.width for p in (*programs, *solvers))])
-    cost = _DRAW_COST * sum(drawn) + sum(p.cost for p in (*programs, *solvers))
+    width = max([*drawn, *(p.width for p in programs)])
+    cost = _DRAW_COST * sum(drawn) + sum(p.cost for p in programs)
 
     def compute(point: Point, own_rng: Any, draws: int) -> list[Array]:
         for part in parts:

@@ -147,9 +147,9 @@ class Family:
         ``example()`` adds a variable with this prior to the current model, for testing.
     """
 
-    distribution: ClassVar[Any]
+    distribution: Any
     kernel: ClassVar[Kernel]
-    parameters: ClassVar[tuple[str, ...]]
+    parameters: tuple[str, ...]
     exponent: float | None = 1.0
     event_ndim: ClassVar[int] = 0
     example: ClassVar[Any] = None

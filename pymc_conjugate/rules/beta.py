@@ -34,7 +34,8 @@ def draw_beta(rng: Any, size: Shape, a: Array, b: Array) -> Array:
 class Beta(Family):
     """Beta(a, b) becomes Beta(a + s, b + f)."""
 
-    distribution, kernel, parameters, natural = pm.Beta, BINOMIAL, ("alpha", "beta"), True
+    distribution, kernel, natural = pm.Beta, BINOMIAL, True
+    parameters: tuple[str, ...] = ("alpha", "beta")
     example = partial(pm.Beta, "z", 2, 3)
 
     def update(self, prior: Params, statistics: Params) -> Params:
@@ -75,7 +76,7 @@ class TruncatedBeta(Beta):
     """The same update, between the same bounds."""
 
     distribution, natural = (pm.Truncated, pm.Beta), False
-    parameters = ("alpha", "beta", "lower", "upper")  # type: ignore[assignment]
+    parameters = ("alpha", "beta", "lower", "upper")
     example = partial(truncated_example, pm.Beta, (2, 3), 0.3, 0.9)
 
     def prior(self, *params: Value) -> Params | None:
@@ -103,7 +104,7 @@ class TruncatedBeta(Beta):
 class NarrowUniform(TruncatedBeta):
     """A Uniform inside (0, 1) is a truncated Beta(1, 1)."""
 
-    distribution = pm.Uniform  # type: ignore[assignment]
+    distribution = pm.Uniform
     example = partial(pm.Uniform, "z", 0.2, 0.6)
 
     def prior(self, *params: Value) -> Params | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -17,7 +16,7 @@ from pymc_conjugate.rules.truncation import normal_draw, normal_log_mass
 class TruncatedNormal(Family):
     """Precisions add, the mean moves towards m, and the bounds stay."""
 
-    distribution: Any = pm.TruncatedNormal
+    distribution = pm.TruncatedNormal
     kernel, parameters = NORMAL, ("mu", "sigma", "lower", "upper")
     example = partial(pm.TruncatedNormal, "z", 0, 2, lower=0.5, upper=3)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -26,9 +25,9 @@ from pymc_conjugate.rules.base import (
 class Gamma(Family):
     """z^q ~ Gamma(a, b) becomes Gamma(a + h, b + t)."""
 
-    distribution: Any = pm.Gamma
+    distribution = pm.Gamma
     kernel, natural = GAMMA, True
-    parameters: Any = ("alpha", "beta")
+    parameters: tuple[str, ...] = ("alpha", "beta")
     example = partial(pm.Gamma, "z", 3, 2)
 
     def update(self, prior: Params, statistics: Params) -> Params:

@@ -47,7 +47,7 @@ def _normal(x: Expr, dist: Dist) -> Gaussian:
 
 
 def _log_normal(x: Expr, dist: Dist) -> Gaussian:
-    residuals = _normal(np.log(x), dist).residuals  # type: ignore[arg-type]
+    residuals = _normal(np.log(x), dist).residuals
     shape = np.broadcast_shapes(x.shape, *(param.shape for param in dist.params))
     return Gaussian(residuals, core.broadcast(-np.log(x), shape))
 

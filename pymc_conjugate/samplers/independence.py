@@ -79,7 +79,7 @@ class Sampler:
     def search(self, initvals: Mapping[str, Any]) -> list[Mode]:
         target, d = self.target, self.target.dimension
         x = target.dispersed(
-            target.start(initvals), self.rng, int(np.clip(_CHEAP / self.cost, 48, 400))
+            target.start(initvals), self.rng, int(np.clip(_CHEAP / self.cost, 64, 2000))
         )
         self._hurry(True)
         heights = target(x, self.workers)

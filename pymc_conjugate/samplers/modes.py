@@ -26,6 +26,7 @@ class Mode(NamedTuple):
 def promising(x: Array, heights: Array, count: int) -> Array:
     """The points that are furthest from any higher one, and so likely in basins of their own."""
     order = np.argsort(-heights)[: max(np.isfinite(heights).sum() * 3 // 4, 1)]
+    order = np.append(order[:150], order[150 :: 1 + len(order) // 150])
     scaled = x[order] - x[order[0]]
     scaled /= np.quantile(np.abs(scaled), 0.75, axis=0) + 1e-12
     norms = (scaled**2).sum(axis=1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -47,7 +48,7 @@ def batches(count: int, width: int, cost: float) -> list[slice]:
     ends = np.linspace(
         0, count, min(pieces + (pieces % 2 if pieces > 1 else 0), max(count, 1)) + 1
     ).astype(int)
-    return [slice(a, b) for a, b in zip(ends, ends[1:])]
+    return [slice(a, b) for a, b in itertools.pairwise(ends)]
 
 
 class Workers(ExitStack):

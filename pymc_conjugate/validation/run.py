@@ -13,8 +13,8 @@ import pymc as pm
 from pymc.util import get_random_generator
 
 from pymc_conjugate.errors import NotConjugateError
-from pymc_conjugate.expr.core import Array
 from pymc_conjugate.exact import posterior
+from pymc_conjugate.expr.core import Array
 from pymc_conjugate.prediction import sample_posterior_predictive
 from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels
 from pymc_conjugate.sampling import pymc_sample, sample
@@ -166,7 +166,8 @@ def validate(
         "; ".join(causes) + "."
         if causes
         else (
-            f"{len(failed) or 'none'} of {len(table)} comparisons differ by over {threshold:.1f} Monte Carlo errors. "
+            f"{len(failed) or 'none'} of {len(table)} comparisons differ "
+            f"by over {threshold:.1f} Monte Carlo errors. "
             f"The worst is the {worst['statistic']} of {worst['element']}, at {abs(worst['z']):.1f}."
         )
     )
