@@ -105,6 +105,8 @@ class Posterior:
             self._state.recipe.reader,
         )
         observed = [factor.name for factor in network.observed]
+        if f"{name}_observed" in observed:  # PyMC splits a variable whose data have NaNs
+            name += "_observed"
         if name not in observed:
             raise KeyError(f"'{name}' is not an observed variable. Those are {observed}.")
         if name not in reader.names:

@@ -163,6 +163,15 @@ def test_a_child_that_stays_keeps_its_support():
     assert logp({"wait": 0.7, "count": -1}) == -np.inf
 
 
+def test_a_sampled_category():
+    with pm.Model() as model:
+        k = pm.Categorical("k", pm.Dirichlet("w", [1, 2, 3]), shape=2)
+        pm.Normal("y", k, 1, observed=[0.5, 1.5])
+    exact = np.log(3 / 6 * 4 / 7) + stats.norm.logpdf([1.5, 0.5]).sum()
+    assert joint_logp(pmc.collapse(model))({"k": [2, 2]}) == pytest.approx(exact, abs=ROUNDING)
+    assert pmc.explain(model).methods == {"k": "enumeration"}
+
+
 def test_of_exclusive_eliminations_the_larger_wins():
     with pm.Model() as model:
         pm.Poisson("y", pm.Gamma("load", 2, pm.Gamma("rate", 1, 1), shape=6), observed=WINS)

@@ -73,11 +73,12 @@ class Link:
         form = products.of(u)
         if self.kernel.link == "product":
             self._require_simplex(form)
-        if reading.row.selects:
-            if y.deps:
-                raise Declined("its outcome is itself sampled", latents)
+        self._one_hot = reading.row.selects and bool(y.deps)
+        event = getattr(self.factor.dist.op, "ndim_supp", 0)
+        if self._one_hot:  # the outcome is sampled, so every cell may be the one
+            y, event = y.reshape(*y.shape, 1), 1
+        elif reading.row.selects:
             form = self._selected(form, y.value)
-        event = 0 if reading.row.selects else getattr(self.factor.dist.op, "ndim_supp", 0)
         others = [] if event else [x.shape for x in reading.others]
         self.shape: Shape = np.broadcast_shapes(y.shape, form.shape, *others)
         self.batch: Shape = self.shape[: len(self.shape) - event]
@@ -178,6 +179,9 @@ class Link:
         row, others, found = self.reading.row, self.reading.others, self.placement
         y = cast(y, "float64")
         statistics = tuple(map(as_expr, row.statistics(y, *others)))
+        if self._one_hot:
+            chosen = y.reshape(*y.shape, 1).equals(np.arange(self.shape[-1]))
+            statistics = tuple(s * cast(chosen, "float64") for s in statistics)
         base: list[tuple[Value, Shape]] = [(row.log_base(y, *others), self.batch)]
         if self.kernel.link in ("scale", "product"):
             fixed, varying = self.products.log_terms(found.multiplier)

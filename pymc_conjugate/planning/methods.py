@@ -18,7 +18,8 @@ MOST_DIMENSIONS, MOST_STATES = 16, 2e6
 _BATCHED_EVALUATIONS = 10_000
 _NUTS_GRADIENTS = 150_000
 _COMPILE = 3e9
-_SLOW_FACTORISATION = 8e5
+_BETTER_MIXING = 4  # effective draws of the batched sampler for each of NUTS on a whole hierarchy
+_SLOW_FACTORISATION = 4e5
 
 DESCRIPTIONS = {
     "enumeration": "enumeration",
@@ -93,7 +94,7 @@ def choose_method(part: Part, purpose: Purpose) -> str:
     if (
         few
         and part.eliminated
-        and _BATCHED_EVALUATIONS * cost < _COMPILE + _NUTS_GRADIENTS * original
+        and _BATCHED_EVALUATIONS * cost < _BETTER_MIXING * (_COMPILE + _NUTS_GRADIENTS * original)
     ):
         return "independence"
     if part.eliminated:
