@@ -87,11 +87,8 @@ def loo(
     _require_same_data(idata, labels)
     factor, posterior = _observed(analysis.network, var_name), idata["posterior"]
     part = next(part for part in analysis.parts if factor in part.factors)
-    found = [
-        None if part.method == "gibbs" else pointwise_density(part, factor, sign)
-        for sign in (-1, 1)
-    ]
-    left_out, replicate = (factor.logp if x is None else x for x in found)
+    found = None if part.method == "gibbs" else pointwise_density(part, factor)
+    left_out, replicate = found or [factor.logp] * 2
     count = posterior.sizes["chain"] * posterior.sizes["draw"]
     if left_out.deps:
         logs = at_each_draw(

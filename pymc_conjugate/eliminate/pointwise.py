@@ -15,7 +15,7 @@ from pymc_conjugate.eliminate.block import Block
 from pymc_conjugate.eliminate.link import Link
 from pymc_conjugate.eliminate.means import MeanMessage
 from pymc_conjugate.eliminate.part import Part
-from pymc_conjugate.eliminate.rows import log_weights, tag_table, without_scales
+from pymc_conjugate.eliminate.rows import Span, log_weights, tag_table, without_scales
 from pymc_conjugate.eliminate.update import Update
 from pymc_conjugate.expr import core
 from pymc_conjugate.expr.classes import classify
@@ -85,10 +85,8 @@ def _second_largest(
     return np.where(trailing, update.statistics[position].value.ravel()[which], second[which])
 
 
-def _of_link(part: Part, link: Link, sign: int) -> Expr | None:
+def _of_link(part: Part, link: Link, sign: int) -> Expr:
     base, entries = link.own_terms
-    if any(occurrence.index.deps for occurrence, _ in entries):
-        return None
     count = int(np.prod(link.batch))
     extra = (1,) * (len(link.shape) - len(link.batch))
     row = np.broadcast_to(np.arange(count).reshape(link.batch + extra), link.shape)
@@ -150,19 +148,17 @@ def _leverages(block: Block, rows: slice, width: int) -> tuple[Expr, Expr]:
     return both[:count].reshape(-1, width, 1), both[count:].reshape(-1, width, width)
 
 
-def _of_block(part: Part, block: Block, factor: Factor, sign: int) -> Expr | None:
-    spans = [span for span in block.rows.spans if span.factor is factor]
-    if len(spans) != 1 or factor.dist.inner:
-        return None
-    [span], products = spans, part.products
-    width, batch = (span.shape[-1], span.shape[:-1]) if span.residuals.joint else (1, span.shape)
-    residual, leverage = _leverages(block, span.rows, width)
+def _of_block(
+    part: Part, block: Block, span: Span, residual: Expr, leverage: Expr, sign: int
+) -> Expr:
+    products, width = part.products, residual.shape[1]
+    batch = span.shape[:-1] if span.residuals.joint else span.shape
     spread = np.eye(width) + sign * leverage
     solved = residual / spread if width == 1 else core.inverse(spread) @ residual
     squares = (residual * solved).sum((-2, -1))
     weight, tags = without_scales(span.weight, tag_table(products, block.latents))
     constant = core.broadcast(
-        log_weights(products, weight) + block.gaussians[factor].extra, span.shape
+        log_weights(products, weight) + block.gaussians[span.factor].extra, span.shape
     ).reshape(-1, width)
     group = block.groups.of_row[span.rows][::width]
     terms = [
@@ -190,26 +186,29 @@ def _of_block(part: Part, block: Block, factor: Factor, sign: int) -> Expr | Non
     return core.add_all(terms).reshape(*batch)
 
 
-def _of_mean(part: Part, message: MeanMessage, factor: Factor, sign: int) -> Expr | None:
-    spans = [span for span in message.rows.spans if span.factor is factor]
-    if len(spans) != 1 or spans[0].residuals.joint or factor.dist.inner:
-        return None
-    [span] = spans
+def _of_mean(part: Part, message: MeanMessage, span: Span, sign: int) -> Expr:
     update = next(u for u in part.updates if u.variable is message.latents[0])
     elements, slope, offset = message.by_row(span.rows)
     flat = slope.equals(0)
     change = change_in_ratio(
         update, elements, (slope**2, -offset / core.where(flat, 1.0, slope)), sign
     )
-    constant = log_weights(part.products, span.weight) + message.gaussians[factor].extra
+    constant = log_weights(part.products, span.weight) + message.gaussians[span.factor].extra
     return constant + (change - core.where(flat, offset**2 / 2, 0.0)).reshape(*span.shape)
 
 
-def pointwise(part: Part, factor: Factor, sign: int) -> Expr | None:
-    """None if the factor's observations cannot be taken out one by one."""
+def pointwise(part: Part, factor: Factor) -> list[Expr] | None:
+    """The densities for both signs, or None if the observations cannot be taken one by one."""
     message: Any = next((m for m in part.messages if factor in m.factors), None)
     if isinstance(message, Link):
-        return _of_link(part, message, sign)
+        if any(occurrence.index.deps for occurrence in message.placement.occurrences):
+            return None
+        return [_of_link(part, message, sign) for sign in (-1, 1)]
+    spans = [span for span in message.rows.spans if span.factor is factor] if message else []
+    if len(spans) != 1 or factor.dist.inner:
+        return None
+    [span] = spans
     if isinstance(message, Block):
-        return _of_block(part, message, factor, sign)
-    return message and _of_mean(part, message, factor, sign)
+        leverages = _leverages(message, span.rows, span.shape[-1] if span.residuals.joint else 1)
+        return [_of_block(part, message, span, *leverages, sign) for sign in (-1, 1)]
+    return None if span.residuals.joint else [_of_mean(part, message, span, s) for s in (-1, 1)]
