@@ -62,7 +62,11 @@ def _stored_positions(
     for axis, (dim, length) in enumerate(zip(stored.dims[2:], shape)):
         labels = model.coords.get(dims[axis]) if axis < len(dims) and by_label else None
         old = stored.get_index(dim)
-        if labels is None or len(labels) != length or not old.is_unique:
+        # Draws that were stored without labels have the numbers 0, 1, ... in their place.
+        unlabelled = (
+            old.equals(pd.RangeIndex(len(old))) and np.asarray(labels).dtype.kind not in "iu"
+        )
+        if labels is None or len(labels) != length or unlabelled or not old.is_unique:
             at = np.where(np.arange(length) < len(old), np.arange(length), -1)
             if length < len(old):
                 raise refusal
@@ -72,6 +76,12 @@ def _stored_positions(
             axis >= batch or not factor.keeps_support
         ):
             raise refusal
+        if length == len(old) and length and (at < 0).all():
+            warnings.warn(
+                f"No label of '{dim}' was fitted, so all of '{factor.name}' is drawn from its prior. "
+                "If the labels were only renamed, name it in `freeze_vars`.",
+                stacklevel=5,
+            )
         found.append(at)
     if all(np.array_equal(at, np.arange(n)) for at, n in zip(found, stored.shape[2:])):
         return None

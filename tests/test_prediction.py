@@ -91,3 +91,18 @@ def test_groups_that_are_not_independent_cannot_be_added():
     model.set_dim("group", 3, ["a", "b", "c"])
     with pytest.raises(pmc.InvalidModelError, match="'z'"):
         pmc.sample_posterior_predictive(idata, model)
+
+
+def test_labels_that_were_lost_or_renamed():
+    model, idata = fitted()
+    posterior = idata["posterior"].to_dataset()
+
+    def effects(labels, **kwargs):
+        renamed = posterior.assign_coords(group=labels)
+        found = pmc.sample_posterior_predictive(renamed, model, var_names=["effect"], **kwargs)
+        return found["posterior_predictive"]["effect"].values
+
+    np.testing.assert_array_equal(effects([0, 1, 2]), posterior["effect"])
+    np.testing.assert_array_equal(effects(list("xyz"), freeze_vars=["effect"]), posterior["effect"])
+    with pytest.warns(UserWarning, match="No label of 'group'"):
+        effects(list("xyz"))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 import scipy
+from pymc.distributions.dist_math import normal_lcdf
 
 from pymc_conjugate.expr.core import Array, Expr, Value, elementwise
 
@@ -68,6 +69,17 @@ def xlogy(x: Array, y: Array) -> Array:
 def log_i0(x: Array) -> Array:
     """The logarithm of the modified Bessel function of order zero, for x >= 0."""
     return np.log(scipy.special.i0e(x)) + x
+
+
+@extends_to_expressions(pt.softplus)
+def softplus(x: Array) -> Array:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+@extends_to_expressions(lambda x: normal_lcdf(0.0, 1.0, x))
+def log_ndtr(x: Array) -> Array:
+    """The logarithm of the standard Normal's distribution function."""
+    return scipy.special.log_ndtr(x)
 
 
 def log_choose(n: Value, k: Value) -> Value:

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 from functools import reduce
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 import scipy
 
 from pymc_conjugate.expr.core import Array, Expr, broadcast, elementwise
-
-
-def _softplus(x: Array) -> Array:
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+from pymc_conjugate.expr.special import softplus
+from pymc_conjugate.read.logarithms import stable_log
 
 
 def _log1mexp(x: Array) -> Array:
@@ -30,7 +28,7 @@ def _trigamma(x: Array) -> Array:
 
 
 _WITHOUT_UFUNC = {
-    "Softplus": _softplus,
+    "Softplus": inspect.unwrap(softplus),
     "Log1mexp": _log1mexp,
     "Clip": _clip,
     "TriGamma": _trigamma,
@@ -55,30 +53,6 @@ def cast(x: Expr, dtype: str) -> Expr:
     return elementwise(kind, lambda a: a.astype(dtype), lambda a: a.astype(dtype), x)
 
 
-def _is_one(x: Expr) -> bool:
-    return not x.deps and x.size == 1 and x.value.item() == 1
-
-
-def _softplus_of(x: Expr) -> Expr:
-    return elementwise("softplus", _softplus, pt.softplus, x)
-
-
-def _stable_log(name: str, x: Expr) -> Expr | None:
-    """Logarithms that PyTensor's rewrites would keep from overflowing."""
-    if name == "log":
-        if x.kind == "exp":
-            return x.args[0]
-        if x.kind == "expit":
-            return -_softplus_of(-x.args[0])
-        if x.kind in ("add", "subtract") and _is_one(x.args[0]):
-            return _stable_log("log1p", x.args[1] if x.kind == "add" else -x.args[1])
-    elif x.kind == "exp":
-        return _softplus_of(x.args[0])
-    elif x.kind == "negative" and x.args[0].kind == "expit":
-        return -_softplus_of(x.args[0].args[0])
-    return None
-
-
 def trace_elementwise(node: Any, args: list[Expr]) -> Expr | None:
     """The expression for an `Elemwise` node, or None if NumPy has no such function."""
     scalar_op, dtype = node.op.scalar_op, node.outputs[0].dtype
@@ -97,7 +71,10 @@ def trace_elementwise(node: Any, args: list[Expr]) -> Expr | None:
         args = [args[0], *(cast(arg, dtype) for arg in args[1:])]
     elif dtype != "bool":
         args = [cast(arg, dtype) for arg in args]
-    if name in ("log", "log1p") and (stable := _stable_log(name, args[0])) is not None:
+    if (
+        name in ("log", "log1p")
+        and (stable := stable_log(args[0], one_plus=name == "log1p")) is not None
+    ):
         return stable
     if name == "reciprocal" and args[0].kind == "reciprocal":
         return args[0].args[0]

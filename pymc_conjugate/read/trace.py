@@ -140,6 +140,8 @@ def _trace_other(node: Any, args: list[Expr]) -> Expr | None:
         return _cumulative(op, x)
     if isinstance(op, CAReduce):
         return _reduce(node, x)
+    if isinstance(op, CheckAndRaise) and all(not c.deps and c.value for c in args[1:]):
+        return x
     if isinstance(op, CheckAndRaise) and getattr(op, "can_be_replaced_by_ninf", False):
         for condition in args[1:]:
             x = core.where(condition, x, -np.inf)

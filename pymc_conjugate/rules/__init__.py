@@ -1,6 +1,6 @@
 """The mathematics of each conjugate pair, and the interface for adding more."""
 
-from pymc_conjugate.rules.base import BINOMIAL, COUNTS, GAMMA, Family, Kernel, Likelihood
+from pymc_conjugate.rules.base import BINOMIAL, COUNTS, GAMMA, Family, Kernel, Likelihood, is_always
 from pymc_conjugate.rules.registry import register, unregister
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "Family",
     "Kernel",
     "Likelihood",
+    "is_always",
     "register",
     "unregister",
 ]

@@ -7,19 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
-from pymc.distributions.dist_math import normal_lcdf
 
 from pymc_conjugate.expr.core import Array, Value, variable
 from pymc_conjugate.expr.program import to_pytensor
-from pymc_conjugate.expr.special import extends_to_expressions, gammaln
+from pymc_conjugate.expr.special import extends_to_expressions, gammaln, log_ndtr
 
 _UNDERFLOW = 1e-250
 _FAR = 1e30  # stands for an infinite bound, which would spoil gradients
-
-
-@extends_to_expressions(lambda x: normal_lcdf(0.0, 1.0, x))
-def _log_ndtr(x: Array) -> Array:
-    return scipy.special.log_ndtr(x)
 
 
 def _lower_side(mu: Value, sigma: Value, lower: Value, upper: Value) -> tuple[Value, Value, Value]:
@@ -28,8 +22,8 @@ def _lower_side(mu: Value, sigma: Value, lower: Value, upper: Value) -> tuple[Va
     flip = a > 0
     return (
         np.where(flip, -1.0, 1.0),
-        _log_ndtr(np.where(flip, -b, a)),
-        _log_ndtr(np.where(flip, -a, b)),
+        log_ndtr(np.where(flip, -b, a)),
+        log_ndtr(np.where(flip, -a, b)),
     )
 
 
