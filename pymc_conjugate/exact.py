@@ -122,7 +122,7 @@ class Posterior:
             return predictive(
                 self._state,
                 network.factors[name],
-                self._labels if data is None else self._labels.without_coords(name),
+                self._labels if data is None else self._labels.for_new_rows(),
             )
 
     def _require_exact(self, what: str) -> None:

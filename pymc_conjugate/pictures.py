@@ -62,10 +62,10 @@ def _density(axis: Any, form: Any, element: int, **style: Any) -> None:
     _density_of_draws(axis, draws, **style)
 
 
-def _finish(axis: Any, title: str) -> None:
+def _finish(axis: Any, title: str, **legend: Any) -> None:
     axis.set_title(title, fontsize="medium", parse_math=False)
     axis.spines[["top", "right"]].set_visible(False)
-    axis.legend(frameon=False, fontsize="small")
+    axis.legend(frameon=False, fontsize="small", **legend)
 
 
 def _panels(
@@ -127,6 +127,7 @@ def _ecdf_difference(axis: Any, ours: Array, theirs: Array, threshold: float) ->
     axis.axhline(0, color="C0", linewidth=0.8)
     axis.plot(a, b - a, color="0.2", label="NUTS minus conjugate")
     axis.set_xlabel("quantile level")
+    axis.margins(y=0.2)
 
 
 def plot_validation(worst: Any, draws: Mapping[str, Any], post: Any, threshold: float) -> Any:
@@ -142,5 +143,5 @@ def plot_validation(worst: Any, draws: Mapping[str, Any], post: Any, threshold: 
             _density_of_draws(left, ours.ravel(), color="C0", label="conjugate")
         _finish(left, row.element)
         _ecdf_difference(right, ours, theirs, threshold)
-        _finish(right, f"ECDF difference (worst z = {row.z:.1f})")
+        _finish(right, f"ECDF difference (worst z = {row.z:.1f})", loc="upper center", ncols=2)
     return figure

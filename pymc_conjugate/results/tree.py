@@ -28,6 +28,7 @@ class Labels:
 
     def __init__(self, model: Any) -> None:
         self.coords, self.dims = coords_and_dims_for_inferencedata(model)
+        self._latent_dims = {dim for rv in model.free_RVs for dim in self.dims.get(rv.name, ())}
         self._data = {
             "observed_data": find_observations(model),
             "constant_data": find_constants(model),
@@ -38,12 +39,10 @@ class Labels:
         new.coords, new.dims = self.coords | (coords or {}), self.dims | (dims or {})
         return new
 
-    def without_coords(self, name: str) -> Labels:
-        """For new rows of `name`, which the labels of its first dim do not describe."""
+    def for_new_rows(self) -> Labels:
+        """Without the labels that describe rows of data rather than free variables."""
         new = copy.copy(self)
-        new.coords = {
-            dim: x for dim, x in self.coords.items() if dim not in self.dims.get(name, [])[:1]
-        }
+        new.coords = {dim: x for dim, x in self.coords.items() if dim in self._latent_dims}
         return new
 
     def of(self, name: str, shape: Shape) -> tuple[list[str], dict[str, Any]]:
