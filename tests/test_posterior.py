@@ -180,6 +180,9 @@ def test_the_summary_of_many_groups_does_not_grow(rng):
         {"g": a, "y": b} for a, b in zip(np.split(g, 10), np.split(y, 10))
     )
     assert_same(post, groups(g, y))
+    design = np.c_[np.ones(len(g)), np.eye(300)[g]]
+    covariance = np.linalg.inv(design.T @ design + np.eye(301))[1:, 1:]
+    np.testing.assert_allclose(post["z"].params["cov"], covariance, atol=1e-12)
     assert post._state.summary.rows["m"].matrix.shape[0] <= 6 * 300
 
 

@@ -218,27 +218,30 @@ class LeastSquares:
                 rows = evaluate(form, solution.monomials, self._changed(solution, unit, 0.0))
                 rows = rows.reshape(-1, width, 1, settings)
                 result += rows * rows.swapaxes(1, 2)
-        a = np.repeat(np.arange(count), width)
-        b = a // width * width + np.tile(np.arange(width), count)
         for member in apart:
             rows = at_setting(form, solution.monomials[:, member], self.size)[:, :-1]
-            result[..., member] = self._entries(solution, member, rows, a, b).reshape(
-                -1, width, width
-            )
+            result[..., member] = self._covariances_at(solution, member, rows, width)
         return np.moveaxis(result, -1, 0)
 
-    def _entries(self, solution: Solution, member: int, rows: Any, a: Array, b: Array) -> Array:
-        """Entries (a, b) of rows (AᵀA)⁻¹ rowsᵀ."""
+    def _covariances_at(self, solution: Solution, member: int, rows: Any, width: int) -> Array:
+        """The diagonal blocks of rows (AᵀA)⁻¹ rowsᵀ."""
+        count = rows.shape[0]
+        shape = count // width, width, -1
         if member in solution.rescued:
-            product = solution.rescued[member].covariance_times(rows.T.toarray())
-            return np.asarray((rows[a] * product.T[b]).sum(axis=1))
+            dense = rows.toarray()
+            product = solution.rescued[member].covariance_times(dense.T).T
+            return dense.reshape(shape) @ product.reshape(shape).mT
         if self.change is not None:
             rows = rows @ self.change[:-1, :-1]
         sparse, dense = self.cholesky.whiten(solution.factor, member, rows)
-        if len(a) > 8 * len(dense):
-            return ((sparse @ sparse.T).toarray() + dense @ dense.T)[a, b]
-        within = (sparse[a] * sparse[b]).sum(axis=1) if sparse.nnz else 0.0
-        return within + np.einsum("ij,ij->i", dense[a], dense[b])
+        dense = dense.reshape(count // width, width, dense.shape[1])
+        blocks = dense @ dense.mT
+        # With columns of its own for each block, the sparse product has nothing between blocks.
+        own, members = classify(row_of_entries(sparse) // width, sparse.indices)
+        apart = scipy.sparse.csr_array((sparse.data, own, sparse.indptr), (count, len(members)))
+        within = (apart @ apart.T).tocoo()
+        blocks[within.row // width, within.row % width, within.col % width] += within.data
+        return blocks
 
     def symbolic(self, monomials: Any, precise: bool) -> tuple[Any, Any, Any]:
         """log det, the sums of squares and the residuals, as PyTensor graphs."""
