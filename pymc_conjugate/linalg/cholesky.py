@@ -40,6 +40,18 @@ class Entries(NamedTuple):
     coefficients: Any
 
 
+type Terms = tuple[Array, Array, Array, Array, int]
+"""Each term's row, column, weight and position in the basis, and then the size of the basis."""
+
+
+def with_entries(terms: Terms, i: Array, j: Array) -> Terms:
+    """`terms`, and entries (i, j) whose values are appended to the basis."""
+    rows, columns, weights, positions, size = terms
+    weights = np.append(weights, np.ones(len(i)))
+    positions = np.append(positions, size + np.arange(len(i)))
+    return np.append(rows, i), np.append(columns, j), weights, positions, size + len(i)
+
+
 def collect(i: Array, j: Array, weights: Array, terms: Array, basis_size: int) -> Entries:
     """Sum weighted basis terms into entries."""
     entry, members = classify(i * (int(i.max(initial=0)) + 1) + j)
@@ -195,7 +207,7 @@ class Cholesky:
     """
 
     def __init__(
-        self, terms: tuple[Array, Array, Array, Array, int], group: Array, groups: int,
+        self, terms: Terms, group: Array, groups: int,
         evaluations: int, budget: float,
     ) -> None:  # fmt: skip
         self.size, self.groups = len(group), groups
@@ -228,9 +240,7 @@ class Cholesky:
         self.width = max([(left + 1) ** 2, groups, *sizes])
         """Elements per member of the batch in the largest array of a run."""
 
-    def _with_diagonal(
-        self, terms: tuple[Array, Array, Array, Array, int], alive: Array
-    ) -> Entries:
+    def _with_diagonal(self, terms: Terms, alive: Array) -> Entries:
         all_ = np.flatnonzero(np.append(alive, np.ones(self.groups, dtype=bool)))
         padding = all_, all_, np.zeros(len(all_)), np.zeros_like(all_)
         i, j, weights, term = (np.concatenate(pair) for pair in zip(terms[:4], padding))

@@ -9,7 +9,7 @@ import scipy
 
 from pymc_conjugate.expr.classes import classify, row_of_entries
 from pymc_conjugate.expr.core import Array, multiply_by
-from pymc_conjugate.linalg.cholesky import namespace
+from pymc_conjugate.linalg.cholesky import Terms, namespace, with_entries
 
 
 def cross_products(matrix: Any) -> Any:
@@ -61,7 +61,7 @@ class Gram:
         b = np.append(0, np.maximum(monomial[f], monomial[g]))
         pair, members = classify(a * monomials + b)
         self._left, self._right = a[members], b[members]
-        self.terms = vertex[f], vertex[g], weights, pair[1:], len(members)
+        self.terms: Terms = vertex[f], vertex[g], weights, pair[1:], len(members)
         self.cost, self.width = 3.0 * len(members), len(members)
         self._dense = None
         if varying.any():
@@ -73,8 +73,7 @@ class Gram:
         at = row_of_entries(matrix) * width + column, monomial[matrix.indices]
         self._dense = scipy.sparse.csr_array((matrix.data, at), (rows * width, monomials))
         self._triangle = i, j = np.tril_indices(width)
-        extra = vertices[i], vertices[j], np.ones(len(i)), self.terms[4] + np.arange(len(i))
-        self.terms = (*map(np.concatenate, zip(self.terms, extra)), self.terms[4] + len(i))  # type: ignore[assignment]
+        self.terms = with_entries(self.terms, vertices[i], vertices[j])
         self.cost += rows * width * (5 + width / 20)
         self.width = max(self.width, rows * width)
 

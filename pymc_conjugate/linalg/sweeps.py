@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from pymc_conjugate.expr.core import Array
-from pymc_conjugate.linalg.cholesky import Cholesky, Factorisation
+from pymc_conjugate.linalg.cholesky import Cholesky, Factorisation, with_entries
 from pymc_conjugate.linalg.gram import Gram, cross_products
 from pymc_conjugate.linalg.least_squares import PIVOT_LOSS, LeastSquares
 from pymc_conjugate.match.form import OFFSET, Form
@@ -45,14 +45,7 @@ class Subset:
         )
         self._gram = Gram(inner.matrix, inner.column, inner.monomial, monomials, size)
         # The rest enter as offsets, whose products with everything are appended to the basis.
-        *terms, count = self._gram.terms
-        border = (
-            np.full(size + 1, size),
-            np.arange(size + 1),
-            np.ones(size + 1),
-            count + np.arange(size + 1),
-        )
-        joined: Any = (*map(np.concatenate, zip(terms, border)), count + size + 1)
+        joined = with_entries(self._gram.terms, np.full(size + 1, size), np.arange(size + 1))
         self.cholesky = Cholesky(joined, np.zeros(size, np.intp), 1, 10_000, budget)
         self.cost = self.cholesky.cost + self._gram.cost + self._across.nnz + self._among.nnz
 
