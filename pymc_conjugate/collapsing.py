@@ -31,7 +31,7 @@ def analyse_fully(model: Any, keep: str | Iterable[str] = ()) -> Analysis:
         try:
             try_barren(analysis)
         except Declined as refusal:
-            kept |= {x.info: str(refusal) for x in refusal.variables}
+            kept |= {x.name: str(refusal) for x in refusal.variables}
         else:
             return analysis
 

@@ -12,7 +12,7 @@ import xarray as xr
 
 from pymc_conjugate.eliminate.pointwise import pointwise as pointwise_density
 from pymc_conjugate.errors import InvalidModelError, NotConjugateError
-from pymc_conjugate.expr.core import Array
+from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.planning.analysis import analyse
 from pymc_conjugate.read.network import Factor, Network
 from pymc_conjugate.results.extras import at_each_draw

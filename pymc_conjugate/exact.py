@@ -111,9 +111,9 @@ class Posterior:
             raise KeyError(f"'{name}' is not an observed variable. Those are {observed}.")
         if name not in reader.names:
             why = " ".join(
-                self.plan.reasons[v.info]
+                self.plan.reasons[v.name]
                 for v in network.factors[name].parents
-                if v.info not in self.plan.exact
+                if v.name not in self.plan.exact
             )
             raise NotConjugateError(f"The predictive of '{name}' has no closed form. {why}")
         if data is not None:

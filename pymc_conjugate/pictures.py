@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 from pymc_conjugate.errors import NotConjugateError
-from pymc_conjugate.expr.core import Array
+from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.optional import require
 from pymc_conjugate.validation.compare import effective_sizes
 

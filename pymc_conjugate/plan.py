@@ -136,7 +136,7 @@ def _eliminated_reasons(part: Part) -> dict[str, str]:
                 if len(block.variables) < 8
                 else ", jointly with others"
             )
-            reasons[x.info] = f"It is linear and Gaussian{jointly}{given}."
+            reasons[x.name] = f"It is linear and Gaussian{jointly}{given}."
     return reasons
 
 
@@ -147,12 +147,12 @@ def describe(analysis: Analysis) -> Plan:
     if analysis.gains:
         for part in analysis.parts:
             fates |= dict.fromkeys(
-                (x.info for x in part.eliminated), "collapsed" if part.sampled else "exact"
+                (x.name for x in part.eliminated), "collapsed" if part.sampled else "exact"
             )
             methods |= dict.fromkeys((f.name for f in part.sampled), part.method)
             reasons |= _eliminated_reasons(part)
         for factor in analysis.barren:
-            fixed = all(fates[parent.info] == "exact" for parent in factor.parents)
+            fixed = all(fates[parent.name] == "exact" for parent in factor.parents)
             fates[factor.name] = "exact" if fixed else "collapsed"
             reasons[factor.name] = (
                 "No data depend on it, so it is drawn from its prior given its parents."

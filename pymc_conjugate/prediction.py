@@ -16,9 +16,10 @@ from pymc.sampling.forward import observed_dependent_deterministics
 from pymc.util import get_random_generator
 
 from pymc_conjugate.errors import InvalidModelError
-from pymc_conjugate.expr import core
-from pymc_conjugate.expr.core import Array, Expr, Point
-from pymc_conjugate.expr.program import Program
+from pymc_conjugate.graph import core
+from pymc_conjugate.graph.core import Expr, Point
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.program import Program
 from pymc_conjugate.read.network import Factor, Network
 from pymc_conjugate.results.complete import fill, outputs_of
 from pymc_conjugate.results.tree import SAMPLE_DIMS
@@ -140,7 +141,7 @@ def _draw(
         needed,
     )
     program = Program(exprs, define)
-    _log.info("Sampling: [%s]", ", ".join(sorted(x.info for x in define)))
+    _log.info("Sampling: [%s]", ", ".join(sorted(x.name for x in define)))
     with Workers(default_cores(), options["progressbar"], options["progressbar_theme"]) as workers:
         return fill(
             outputs,

@@ -16,7 +16,8 @@ from pymc.stats.convergence import log_warnings, run_convergence_checks
 
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.errors import Declined, InvalidModelError
-from pymc_conjugate.expr.core import Array, Point
+from pymc_conjugate.graph.core import Point
+from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.options import Options
 from pymc_conjugate.plan import describe
 from pymc_conjugate.planning.analysis import Analysis, analyse, named_to_keep
@@ -154,7 +155,7 @@ def _sample(model: Any, keep: str | Iterable[str], options: Options) -> Any:
         try:
             return fit(analysis, options, Labels(model))
         except Declined as refusal:
-            new = {x.info: str(refusal) for x in refusal.variables if x.info not in kept}
+            new = {x.name: str(refusal) for x in refusal.variables if x.name not in kept}
             if not new:
                 why = str(refusal)
                 break

@@ -11,8 +11,9 @@ import pymc as pm
 
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.errors import ConjugacyCheckWarning
-from pymc_conjugate.expr.core import Array, Point, add_all
-from pymc_conjugate.expr.program import Program
+from pymc_conjugate.graph.core import Point, add_all
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.program import Program
 from pymc_conjugate.planning.analysis import analyse
 from pymc_conjugate.rules import registry
 from pymc_conjugate.rules.base import NORMAL, WISHART, Family, Likelihood

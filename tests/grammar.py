@@ -15,7 +15,7 @@ import pytensor.tensor as pt
 from pymc.distributions import transforms
 
 import pymc_conjugate as pmc
-from pymc_conjugate.expr.program import Program
+from pymc_conjugate.graph.program import Program
 from pymc_conjugate.planning.analysis import analyse
 from tests.references import PYTHON, joint_logp
 
@@ -261,14 +261,14 @@ def check(seed):
     marginal = sum(Program([p.log_marginal + p.log_rest])(point, 1)[0][0] for p in analysis.parts)
     if not np.isfinite(marginal):
         return "impossible point"
-    by_name = {v.info: x[0] for v, x in point.items()}
+    by_name = {v.name: x[0] for v, x in point.items()}
     assert np.isclose(joint_logp(pmc.collapse(model))(by_name), marginal, rtol=1e-7)
     for part in analysis.parts:
         ours += np.sum(part.recover(point, rng, 1, density=True))
     for factor in analysis.barren:
         [point[factor.value]] = Program([factor.forward_draw])(point, 1, rng)
         ours += Program([factor.logp])(point, 1)[0].sum()
-    assert np.isclose(logp({v.info: x[0] for v, x in point.items()}), marginal + ours, rtol=1e-6)
+    assert np.isclose(logp({v.name: x[0] for v, x in point.items()}), marginal + ours, rtol=1e-6)
     if all(sum(x.size for x in part.eliminated) <= 8 for part in analysis.parts):
         pmc.testing.check_model(model, draws=6000, random_seed=seed)
     if "pymc" in pmc.explain(model).methods.values():

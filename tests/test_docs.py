@@ -17,7 +17,7 @@ PAGES = [
     p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in p.read_text()
 ]
 LAYERS = [
-    "expr",
+    "graph",
     "read",
     "match",
     "rules",

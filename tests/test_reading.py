@@ -5,7 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 
-from pymc_conjugate.expr.program import Program
+from pymc_conjugate.graph.program import Program
 from pymc_conjugate.read.network import Network
 
 

@@ -9,7 +9,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import pymc_conjugate as pmc
-from pymc_conjugate.expr.special import log_rising
+from pymc_conjugate.graph.special import log_rising
 from pymc_conjugate.rules import GAMMA, Family, Kernel, Likelihood, registry, truncation
 from tests.references import ROUNDING, joint_logp
 

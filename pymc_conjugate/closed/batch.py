@@ -12,8 +12,8 @@ import pandas as pd
 from pytensor.graph.traversal import ancestors
 
 from pymc_conjugate.errors import InvalidModelError
-from pymc_conjugate.expr import core
-from pymc_conjugate.expr.core import Array
+from pymc_conjugate.graph import core
+from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.read.checks import check_inputs, first_position
 from pymc_conjugate.read.distributions import parameter_ndims
 from pymc_conjugate.read.network import Factor, Network

@@ -13,8 +13,9 @@ from pymc.util import get_random_generator
 
 from pymc_conjugate.closed.laws import Law, law_of
 from pymc_conjugate.errors import NotConjugateError
-from pymc_conjugate.expr.core import Array, Shape, as_expr, variable
-from pymc_conjugate.expr.program import to_pytensor
+from pymc_conjugate.graph.core import as_expr, variable
+from pymc_conjugate.graph.kernels import Array, Shape
+from pymc_conjugate.graph.program import to_pytensor
 
 # Trailing axes of a parameter beyond the batch, where that is not the variable's own number.
 _PARAMETER_NDIMS = {"nu": 0, "n": 0, "cov": 2}

@@ -12,9 +12,10 @@ from pymc_conjugate.closed.state import State
 from pymc_conjugate.eliminate.block import Block
 from pymc_conjugate.eliminate.rows import Rows
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.expr import core
-from pymc_conjugate.expr.core import Array, Expr, Shape
-from pymc_conjugate.expr.program import Program
+from pymc_conjugate.graph import core
+from pymc_conjugate.graph.core import Expr
+from pymc_conjugate.graph.kernels import Array, Shape
+from pymc_conjugate.graph.program import Program
 from pymc_conjugate.linalg.least_squares import at_setting
 from pymc_conjugate.match.form import OFFSET
 from pymc_conjugate.match.linearity import linearity
@@ -169,8 +170,8 @@ def predictive(state: State, step: Step, factor: Factor, shape: Shape) -> Named:
     if (
         any(
             abs(
-                (joined.exponent(z) or state.recipe.families[z.info].q)
-                - state.recipe.families[z.info].q
+                (joined.exponent(z) or state.recipe.families[z.name].q)
+                - state.recipe.families[z.name].q
             )
             > 1e-9
             for z in joined.latents

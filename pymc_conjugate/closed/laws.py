@@ -12,8 +12,8 @@ import pymc as pm
 import pytensor.tensor as pt
 import scipy
 
-from pymc_conjugate.expr.core import Array, Shape
-from pymc_conjugate.expr.special import log_det
+from pymc_conjugate.graph.kernels import Array, Shape
+from pymc_conjugate.graph.special import log_det
 from pymc_conjugate.rules import beta, dirichlet, gamma, truncation, wishart
 
 

@@ -14,7 +14,8 @@ from pymc_conjugate.closed.predictive import predictive
 from pymc_conjugate.closed.state import State
 from pymc_conjugate.eliminate.update import prior_of
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.expr.core import Value
+from pymc_conjugate.graph import ops
+from pymc_conjugate.graph.kernels import Value
 from pymc_conjugate.read.checks import in_support
 from pymc_conjugate.read.network import Factor
 from pymc_conjugate.rules import registry
@@ -65,8 +66,8 @@ def marginal(state: State, name: str, labels: Any) -> ClosedForm:
     """Raises `Declined` if there is no closed form."""
     network, expr = state.network, state.network.expression(name)
     factor = network.factors.get(name)
-    inverted = expr.kind == "inverse" and expr.args[0].kind == "variable"
-    update = state.updates.get(expr.args[0].info if inverted else name)
+    inverted = expr.op is ops.INVERSE and expr.args[0].op is ops.VARIABLE
+    update = state.updates.get(expr.args[0].name if inverted else name)
     if update is not None:
         if not np.isfinite(update.log_ratio.value):
             raise Declined("it is improper without more data")
@@ -75,7 +76,7 @@ def marginal(state: State, name: str, labels: Any) -> ClosedForm:
         if update.family.kernel == WISHART:
             params = dict(zip(("nu", "psi"), (p.value for p in update.posterior)))
             return ClosedForm(name, ("InverseWishart", params), expr.shape, labels, 2)
-    involved = {v.info for v in expr.deps}
+    involved = {v.name for v in expr.deps}
     for step in state.recipe.steps:
         if involved & set(step.gaussians) and involved <= {*step.gaussians, *step.latents}:
             named, event_ndim = gaussian.marginal(

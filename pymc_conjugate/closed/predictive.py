@@ -20,10 +20,11 @@ from pymc_conjugate.eliminate.placement import place
 from pymc_conjugate.eliminate.pointwise import change_in_ratio, gathered
 from pymc_conjugate.eliminate.update import Update
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.expr import core
-from pymc_conjugate.expr.core import Array, Expr, Shape, Value, as_expr
-from pymc_conjugate.expr.program import Program
-from pymc_conjugate.expr.special import LOG_2PI
+from pymc_conjugate.graph import core
+from pymc_conjugate.graph.core import Expr, as_expr
+from pymc_conjugate.graph.kernels import Array, Shape, Value
+from pymc_conjugate.graph.program import Program
+from pymc_conjugate.graph.special import LOG_2PI
 from pymc_conjugate.planning.structure import new_products
 from pymc_conjugate.read.checks import in_support
 from pymc_conjugate.read.density import forward_draw
@@ -48,7 +49,7 @@ def _by_ancestors(state: State, factor: Factor, batch: Shape) -> Callable[[Any, 
 
     def draw(rng: Any, size: Shape) -> Array:
         program = Program([forward_draw(change_dist_size(factor.rv, batch), network.scope)])
-        point = {v: state.updates[v.info].draw({}, rng, size[0]) for v in factor.parents}
+        point = {v: state.updates[v.name].draw({}, rng, size[0]) for v in factor.parents}
         return program(point, size[0], rng)[0].reshape(size)
 
     return draw
@@ -74,7 +75,7 @@ def _only_update(state: State, link: Link, index: Array) -> tuple[Update, Array]
     """The one latent that all rows take, and which of its elements each takes."""
     for latent, at in zip(link.latents, core.positions_in(link.latents)):
         if at.size and ((index >= at.flat[0]) & (index <= at.flat[-1])).all():
-            return state.updates[latent.info], index - at.flat[0]
+            return state.updates[latent.name], index - at.flat[0]
     raise Declined("its rows do not all take their parameter from the same variable")
 
 
@@ -89,13 +90,13 @@ def _categorical(state: State, link: Link) -> Named:
         ((a == b) & (a < link.count)).any() for i, a in enumerate(elements) for b in elements[:i]
     )
     shared = len(elements) > 1 and any(
-        state.updates[z.info].family.event_ndim for z in link.latents
+        state.updates[z.name].family.event_ndim for z in link.latents
     )
     if repeated or shared or any(power != 1 for power, _ in form.slots):
         raise Declined("its probabilities are not linear in each latent")
     means = {}
     for z in link.latents:
-        update = state.updates[z.info]
+        update = state.updates[z.name]
         name, params = update.family.closed_form(*(p.value for p in update.posterior))
         means[z] = np.broadcast_to(law_of(name, params).mean(), z.shape)[None]  # type: ignore[misc]
     return "Categorical", {"p": Program([link.reading.u])(means, 1)[0][0]}
@@ -134,7 +135,7 @@ def _by_rule(state: State, factor: Factor, link: Link, batch: Shape) -> tuple[Na
     if link.reading.row.selects:
         return _categorical(state, link), Law()
     with np.errstate(all="ignore"):
-        named = _named(link, [state.updates[z.info] for z in link.latents])
+        named = _named(link, [state.updates[z.name] for z in link.latents])
     if link.kernel.link == "product":
         if named is None:
             raise Declined("its cells are not those of one Dirichlet")
@@ -207,16 +208,16 @@ def _by_bounded_mean(
 
 def _link(state: State, factor: Factor, step: Step | None) -> Link | None:
     families, latents = state.recipe.families, sorted(factor.parents, key=lambda v: v.order)
-    if not all(z.info in families for z in latents):
+    if not all(z.name in families for z in latents):
         return None
     for row in [step.row] if step and step.row else registry.LIKELIHOODS:
         reading = read(factor, row)
         if reading and all(
-            reading.serves(families[z.info].kernel) and reading.is_only_in_u(z) for z in latents
+            reading.serves(families[z.name].kernel) and reading.is_only_in_u(z) for z in latents
         ):
             link = Link(reading, latents, new_products(factor.network))
             if all(
-                abs((link.exponent(z) or families[z.info].q) - families[z.info].q) < 1e-9
+                abs((link.exponent(z) or families[z.name].q) - families[z.name].q) < 1e-9
                 for z in latents
             ):
                 return link
@@ -233,7 +234,7 @@ def predictive(state: State, factor: Factor, labels: Any, shape: Shape | None = 
         batch = shape[: len(shape) - event_ndim]
     # Only the shape of the value is used, and 0 is a category of any Categorical.
     factor = factor.with_value(core.broadcast(np.zeros((), factor.value.dtype), batch + event))
-    parents = {v.info for v in factor.parents}
+    parents = {v.name for v in factor.parents}
     steps = [s for s in state.recipe.steps if parents and parents <= {*s.latents, *s.gaussians}]
     step = next((s for s in steps if factor.name in s.observed), steps[0] if steps else None)
     law = Law()

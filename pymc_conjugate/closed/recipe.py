@@ -17,7 +17,7 @@ from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.eliminate.rows import Rows, build_rows, is_matrix
 from pymc_conjugate.eliminate.update import Message
 from pymc_conjugate.errors import Declined, NotConjugateError
-from pymc_conjugate.expr.core import Expr, as_expr
+from pymc_conjugate.graph.core import Expr, as_expr
 from pymc_conjugate.match.form import Form
 from pymc_conjugate.match.product import Products
 from pymc_conjugate.planning.structure import new_products
@@ -59,14 +59,14 @@ class Step:
     def of(cls, message: Any) -> Step:
         observed, latents = (
             [f.name for f in message.factors if not f.free],
-            [z.info for z in message.latents],
+            [z.name for z in message.latents],
         )
         if isinstance(message, Block):
             return cls(
                 Block,
                 observed,
                 latents,
-                [x.info for x in message.variables],
+                [x.name for x in message.variables],
                 basis=message.rows.basis,
             )
         return cls(
@@ -115,8 +115,8 @@ class Recipe:
     def _of_message(self, message: Message) -> Summary:
         statistics = {}
         for latent in message.latents:
-            family = self.families[latent.info]
-            statistics[latent.info] = (
+            family = self.families[latent.name]
+            statistics[latent.name] = (
                 family.kernel,
                 tuple(as_expr(s).value for s in message.statistics(latent, family)),
             )

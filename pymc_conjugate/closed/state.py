@@ -12,7 +12,7 @@ from pymc_conjugate.closed.summary import FixedRows, Summary
 from pymc_conjugate.eliminate.block import Block
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.eliminate.update import Update
-from pymc_conjugate.expr.core import Expr, as_expr
+from pymc_conjugate.graph.core import Expr, as_expr
 from pymc_conjugate.planning.structure import new_products
 from pymc_conjugate.read.network import Factor, Network
 from pymc_conjugate.rules.base import Family, Params

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import scipy
 
-from pymc_conjugate.expr.classes import classify, row_hashes, row_of_entries
-from pymc_conjugate.expr.core import Array
+from pymc_conjugate.graph.classes import classify, row_hashes, row_of_entries
+from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.linalg.packing import packed
 from pymc_conjugate.rules.base import Kernel, Params
 

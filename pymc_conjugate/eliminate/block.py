@@ -12,10 +12,12 @@ import pytensor.tensor as pt
 from pymc_conjugate.eliminate.rows import Rows, is_matrix
 from pymc_conjugate.eliminate.scales import find_groups, require_kronecker
 from pymc_conjugate.errors import Declined, InvalidModelError
-from pymc_conjugate.expr import core
-from pymc_conjugate.expr.core import Array, Expr, Point, as_expr
-from pymc_conjugate.expr.program import Program
-from pymc_conjugate.expr.special import LOG_2PI, log_det
+from pymc_conjugate.graph import core
+from pymc_conjugate.graph.core import Expr, Point, as_expr
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.op import Routine
+from pymc_conjugate.graph.program import Program
+from pymc_conjugate.graph.special import LOG_2PI, log_det
 from pymc_conjugate.linalg.cholesky import TooExpensive
 from pymc_conjugate.linalg.least_squares import LeastSquares, Solution, at_setting, evaluate
 from pymc_conjugate.linalg.sweeps import Sweeps, restricted
@@ -143,8 +145,9 @@ class Block:
             log_det, squares, residuals = solver.symbolic(monomials[:, None], offsets_vary)
             return pt.concatenate([log_det[None], squares, *[residuals] * with_residuals])[:, 0]
 
-        like = np.empty(1 + self.groups.count + with_residuals * len(form))
-        return core.apply("solver", [self.rows.monomials], run, build, solver, like)
+        routine = Routine("the Gaussian integral", run, build, solver.cost, solver.width)
+        size = 1 + self.groups.count + with_residuals * len(form)
+        return core.call(routine, [self.rows.monomials], (size,))
 
     @cached_property
     def log_base(self) -> Expr:
@@ -171,7 +174,7 @@ class Block:
         outer = vectors.reshape(-1, size, 1) * vectors.reshape(-1, 1, size)
         first = groups.of_row.reshape(-1, size).max(axis=1) - 1  # empty rows have no group
         bins = np.maximum(first, 0)[:, None] + np.arange(size * size)
-        scatter = core.scatter_add(outer.ravel(), as_expr(bins.ravel()), latent.size)
+        scatter = outer.ravel().summed_into(as_expr(bins.ravel()), latent.size)
         return as_expr(2 * power[..., 0, 0] / size), scatter.reshape(*latent.shape)
 
     def _rescaled(self, point: Point, mean: Array, noise: Array) -> tuple[Array, Array]:

@@ -11,13 +11,13 @@ import pymc as pm
 
 from pymc_conjugate.eliminate.placement import Occurrence, place
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.expr import core
-from pymc_conjugate.expr.core import Expr, Shape, Value, as_expr
-from pymc_conjugate.expr.program import Program
-from pymc_conjugate.expr.special import xlogy
+from pymc_conjugate.graph import core, ops
+from pymc_conjugate.graph.core import Expr, as_expr, cast
+from pymc_conjugate.graph.kernels import Array, Shape, Value
+from pymc_conjugate.graph.program import Program
+from pymc_conjugate.graph.special import xlogy
 from pymc_conjugate.match.product import Product, Products
 from pymc_conjugate.read.checks import conditions, refuse
-from pymc_conjugate.read.elementwise import cast
 from pymc_conjugate.read.network import Factor
 from pymc_conjugate.rules.base import BINOMIAL, Family, Kernel, Likelihood
 
@@ -85,7 +85,7 @@ class Link:
         self.placement = place(products, form, latents)
         self._require_link()
 
-    def _selected(self, form: Product, y: core.Array) -> Product:
+    def _selected(self, form: Product, y: Array) -> Product:
         shape = np.broadcast_shapes(y.shape, form.shape[:-1])
         at = np.broadcast_to(y, shape)[..., None]
         full = (*shape, form.shape[-1])
@@ -102,9 +102,9 @@ class Link:
         sources = [s for _, atoms in form.slots for s in self.products.sources_of(atoms)]
         place(self.products, form, self.latents)  # for its more telling refusals
         plain = all(
-            s.kind in ("variable", "subtract") and self.products.is_positive(s) for s in sources
+            s.op in (ops.VARIABLE, ops.SUBTRACT) and self.products.is_positive(s) for s in sources
         )
-        plain &= all(s.kind == "variable" or s.args[1].kind == "variable" for s in sources)
+        plain &= all(s.op is ops.VARIABLE or s.args[1].op is ops.VARIABLE for s in sources)
         if (
             plain
             and all(p > 0 and p % 1 == 0 for p, _ in form.slots)
@@ -160,7 +160,7 @@ class Link:
             "exposure or multiplier", "finite and not negative", multiplier.coefficient, bad
         )
 
-    def _refuse(self, what: str, text: str, values: core.Array, bad: core.Array) -> None:
+    def _refuse(self, what: str, text: str, values: Array, bad: Array) -> None:
         refuse(self.factor, what, text, values, np.broadcast_to(bad, self.shape))
 
     def exponent(self, latent: Expr) -> float | None:
@@ -249,7 +249,7 @@ class Link:
     def _sum(self, statistic: Value, index: Expr, merger: np.ufunc) -> Expr:
         if index.deps:
             values, bins = (core.broadcast(x, self.shape).ravel() for x in (statistic, index))
-            return core.scatter_add(values, bins, self.count + 1)
+            return values.summed_into(bins, self.count + 1)
         fixed = np.broadcast_to(index.value, self.shape)
         if merger is np.add:
             return self.products.sum_by(statistic, fixed, self.count + 1)

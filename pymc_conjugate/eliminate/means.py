@@ -9,9 +9,11 @@ import scipy
 
 from pymc_conjugate.eliminate.rows import build_rows
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.expr import core
-from pymc_conjugate.expr.classes import row_of_entries
-from pymc_conjugate.expr.core import Array, Expr
+from pymc_conjugate.graph import core
+from pymc_conjugate.graph.classes import row_of_entries
+from pymc_conjugate.graph.core import Expr
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.op import Routine
 from pymc_conjugate.linalg.gram import Gram
 from pymc_conjugate.linalg.least_squares import at_setting
 from pymc_conjugate.match.form import OFFSET, Form
@@ -31,14 +33,14 @@ def _sums(form: Form, monomials: Expr, size: int) -> tuple[Expr, Expr, Expr]:
         size,
     )
     i, j, weights, terms, count = gram.terms
-    basis = core.apply(
-        "basis", [monomials], lambda m: gram.basis(m.T).T, lambda m: gram.basis(m[:, None])[:, 0]
+    routine = Routine(
+        "products", lambda m: gram.basis(m.T).T, lambda m: gram.basis(m[:, None])[:, 0], gram.cost
     )
+    basis = core.call(routine, [monomials], (count,))
     wanted = (i == j) | (i == size)
     entry = np.where(i == size, size + j, j)[wanted]
-    sums = core.linear(
-        scipy.sparse.csr_array((weights[wanted], (entry, terms[wanted])), (2 * size + 1, count)),
-        basis,
+    sums = basis.mapped_by(
+        scipy.sparse.csr_array((weights[wanted], (entry, terms[wanted])), (2 * size + 1, count))
     )
     return sums[:size], sums[size:-1], sums[-1]
 
@@ -78,7 +80,7 @@ class MeanMessage:
         elements = np.zeros(len(form), np.intp)
         np.maximum.at(elements, row_of_entries(form.matrix), form.column[form.matrix.indices])
         slope, offset = (
-            core.linear(form.matrix[:, own], self.rows.monomials[form.monomial[own]])
+            self.rows.monomials[form.monomial[own]].mapped_by(form.matrix[:, own])
             for own in (form.column != OFFSET, form.column == OFFSET)
         )
         return elements, slope, offset

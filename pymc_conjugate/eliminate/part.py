@@ -8,7 +8,7 @@ from typing import Any
 
 from pymc_conjugate.eliminate.block import Block
 from pymc_conjugate.eliminate.update import Message, Update, merged
-from pymc_conjugate.expr.core import Expr, Point, add_all
+from pymc_conjugate.graph.core import Expr, Point, add_all
 from pymc_conjugate.match.product import Products
 from pymc_conjugate.read.network import Factor
 from pymc_conjugate.rules.base import Family

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.expr import core
-from pymc_conjugate.expr.core import Array, Expr, as_expr
-from pymc_conjugate.match.linearity import describe
+from pymc_conjugate.graph import core, ops
+from pymc_conjugate.graph.core import Expr, as_expr
+from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.match.product import ONE, Product, Products, join
 from pymc_conjugate.read.network import quoted
 
@@ -41,13 +41,13 @@ class Placement:
 
 
 def _is_choice(node: Expr) -> bool:
-    return node.kind == "select" or (node.kind == "where" and bool(node.args[0].deps))
+    return node.op is ops.SELECT or (node.op is ops.WHERE and bool(node.args[0].deps))
 
 
 def _obstacle(source: Expr, latents: frozenset[Expr]) -> Declined:
     involved = source.deps & latents
-    shifted = source.kind in ("add", "subtract", "sum", "matmul", "linear")
-    how = "is added to other terms" if shifted else f"passes through {describe(source)}"
+    shifted = source.op in (ops.ADD, ops.SUBTRACT, ops.SUM, ops.MATMUL, ops.LINEAR)
+    how = "is added to other terms" if shifted else f"passes through {source.description}"
     return Declined(f"it {how}", involved)
 
 
@@ -116,13 +116,13 @@ def _merged(occurrences: list[Occurrence], count: int) -> Occurrence:
 def _options(node: Expr, leaves: list[Expr], latents: frozenset[Expr]) -> Expr:
     """The positions that `node` picks among `leaves`, to which it adds what it picks from."""
     if _is_choice(node):
-        selector = node.args[0] if node.kind == "where" else node.args[1]
+        selector = node.args[0] if node.op is ops.WHERE else node.args[1]
         if selector.deps & latents:
             raise Declined("it decides which value is picked", selector.deps & latents)
-        if node.kind == "select":
-            return core.select(_options(node.args[0], leaves, latents), selector)
+        if node.op is ops.SELECT:
+            return _options(node.args[0], leaves, latents).take(selector)
         return core.where(selector, *(_options(arg, leaves, latents) for arg in node.args[1:]))
-    if node.kind == "move":
+    if node.op is ops.MOVE:
         return core.move(
             [_options(arg, leaves, latents) for arg in node.args], core.positions_of(node)
         )
@@ -157,7 +157,7 @@ def _place_choice(
         return (
             as_expr(entries.value.flat[0])
             if same
-            else core.select(core.broadcast(entries, options.shape), pick)
+            else core.broadcast(entries, options.shape).take(pick)
         )
 
     [entry] = menu.occurrences

@@ -17,15 +17,17 @@ from pymc_conjugate.eliminate.means import MeanMessage
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.eliminate.rows import Span, log_weights, tag_table, without_scales
 from pymc_conjugate.eliminate.update import Update
-from pymc_conjugate.expr import core
-from pymc_conjugate.expr.classes import classify
-from pymc_conjugate.expr.core import Array, Expr, Value, as_expr
-from pymc_conjugate.expr.special import log_det
+from pymc_conjugate.graph import core
+from pymc_conjugate.graph.classes import classify
+from pymc_conjugate.graph.core import Expr, as_expr
+from pymc_conjugate.graph.kernels import Array, Shape, Value
+from pymc_conjugate.graph.op import Routine
+from pymc_conjugate.graph.special import log_det
 from pymc_conjugate.read.network import Factor
 from pymc_conjugate.rules.base import Params
 
 
-def _batch_shape(update: Update) -> core.Shape:
+def _batch_shape(update: Update) -> Shape:
     return update.variable.shape[: update.variable.ndim - update.family.event_ndim]
 
 
@@ -128,7 +130,7 @@ def _of_link(part: Part, link: Link, sign: int) -> Expr:
         change = core.broadcast(
             change_in_ratio(update, which[members], statistics, sign, without), members.shape
         )
-        terms.append(core.scatter_add(change, as_expr(rows[members]), count))
+        terms.append(change.summed_into(as_expr(rows[members]), count))
     return core.add_all(terms).reshape(*link.batch)
 
 
@@ -143,8 +145,10 @@ def _leverages(block: Block, rows: slice, width: int) -> tuple[Expr, Expr]:
         covariances = block.solver().covariances(solution, form, width).reshape(len(distinct), -1)
         return np.hstack([block.residuals(solution)[rows].T, covariances])[inverse.ravel()]
 
-    like = np.empty(count * (1 + width))
-    both = core.apply("loop", [block.rows.monomials], run, None, "leverages", like)
+    size = count * (1 + width)
+    both = core.call(
+        Routine("leverages", run, cost=2e4 + 10 * size), [block.rows.monomials], (size,)
+    )
     return both[:count].reshape(-1, width, 1), both[count:].reshape(-1, width, width)
 
 
@@ -178,11 +182,8 @@ def _of_block(
             statistics: Params = power[own] / update.family.q, squares[own] / 2
         else:
             which, statistics = which // width**2, (1.0, (residual @ solved.mT)[own])
-        terms.append(
-            core.scatter_add(
-                change_in_ratio(update, which, statistics, sign), as_expr(own), len(group)
-            )
-        )
+        change = change_in_ratio(update, which, statistics, sign)
+        terms.append(change.summed_into(as_expr(own), len(group)))
     return core.add_all(terms).reshape(*batch)
 
 

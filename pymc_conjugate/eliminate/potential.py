@@ -9,8 +9,8 @@ import numpy as np
 import scipy
 
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.expr import core
-from pymc_conjugate.expr.core import Expr, as_expr
+from pymc_conjugate.graph import core, ops
+from pymc_conjugate.graph.core import Expr, as_expr
 from pymc_conjugate.match.affine import Affine
 from pymc_conjugate.match.form import OFFSET, Form
 from pymc_conjugate.match.linearity import linearity
@@ -19,10 +19,6 @@ from pymc_conjugate.match.product import ONE, Product, Products
 from pymc_conjugate.read.network import Factor
 from pymc_conjugate.rules.base import BINOMIAL, COUNTS, GAMMA, Family
 
-_COMPARISONS: dict[str, np.ufunc] = {
-    f.__name__: f
-    for f in (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
-}
 # For each kernel: which of log z, log(1 - z) and z its statistics multiply, and their signs.
 _STATISTICS = {BINOMIAL: {0: 1, 1: 1}, GAMMA: {0: 1, 2: -1}, COUNTS: {0: 1}}
 
@@ -43,7 +39,7 @@ class _Rewriter:
         x, bound = node.args
         if bound.deps:
             return None
-        if x.kind == "log" and self._is_positive(self.products.of(x.args[0])):
+        if x.op is ops.LOG and self._is_positive(self.products.of(x.args[0])):
             inside, clear = 0.0, np.isinf(bound.value)
         elif self._is_positive(form := self.products.of(x)):
             below_one = (form.coefficient <= 1).all() and all(
@@ -54,7 +50,7 @@ class _Rewriter:
             inside, clear = 0.5, (bound.value <= 0) | (bound.value >= (1 if below_one else np.inf))
         else:
             return None
-        outcome = _COMPARISONS[node.kind](inside, bound.value)
+        outcome = node.with_args([inside, bound]).value
         return as_expr(np.broadcast_to(outcome, node.shape)) if clear.all() else None
 
     def _logarithm(self, x: Expr) -> Expr | None:
@@ -72,15 +68,15 @@ class _Rewriter:
         return core.broadcast(core.add_all([*terms, constant]), x.shape)
 
     def _node(self, node: Expr, args: list[Expr]) -> Expr | None:
-        if node.kind in _COMPARISONS:
+        if node.op in ops.COMPARISONS:
             return self._decided(node)
-        if node.kind in ("log", "log1p"):
-            return self._logarithm(node.args[0] if node.kind == "log" else 1.0 + node.args[0])
-        if node.kind in ("bitwise_and", "bitwise_or"):
-            absorbing = node.kind == "bitwise_or"
+        if node.op in (ops.LOG, ops.LOG1P):
+            return self._logarithm(node.args[0] if node.op is ops.LOG else 1.0 + node.args[0])
+        if node.op in (ops.AND, ops.OR):
+            absorbing = node.op is ops.OR
             if any(not a.deps and (a.value == absorbing).all() for a in args):
                 return as_expr(np.full(node.shape, absorbing))
-        if node.kind == "where":
+        if node.op is ops.WHERE:
             condition, yes, no = args
             if not condition.deps and np.ptp(condition.value * 1) == 0:
                 return core.broadcast(yes if condition.value.all() else no, node.shape)
@@ -94,7 +90,7 @@ class _Rewriter:
             args = [new.get(arg, arg) for arg in node.args]
             found = self._node(node, args)
             if found is None:
-                found = core.apply(node.kind, args, node.run, node.build, node.info)
+                found = node.with_args(args)
             new[node] = found
         return new[expr]
 
@@ -106,11 +102,7 @@ class PotentialMessage:
         self.factors, self.latents = [factor], [z]
         refusal = Declined(f"the Potential '{factor.name}' depends on it")
         signs = _STATISTICS.get(family.kernel)
-        if (
-            signs is None
-            or family.exponent != 1
-            or any(n.ragged for n in core.nodes([factor.value]))
-        ):
+        if signs is None or family.exponent != 1:
             raise refusal
         rewriter = _Rewriter(z, products)
         total, leaves = rewriter.rewrite(factor.value).sum(), set(rewriter.leaves)
@@ -130,9 +122,8 @@ class PotentialMessage:
         if not np.isfinite(weights).all() or set(column[column != OFFSET] // z.size) - set(signs):
             raise refusal
         at = column % (3 * z.size + 1), np.arange(len(feature))
-        coefficients = core.linear(
-            scipy.sparse.csr_array((weights, at), (3 * z.size + 1, len(feature))),
-            monomials.evaluate(monomials.exponents(form.monomial[feature])),
+        coefficients = monomials.evaluate(monomials.exponents(form.monomial[feature])).mapped_by(
+            scipy.sparse.csr_array((weights, at), (3 * z.size + 1, len(feature)))
         )
         by_leaf, self.log_base = coefficients[:-1].reshape(3, *z.shape), coefficients[-1]
         self._statistics = tuple(sign * by_leaf[leaf] for leaf, sign in signs.items())

@@ -5,17 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.expr import core
-from pymc_conjugate.expr.core import Array, Expr
+from pymc_conjugate.graph import core, ops
+from pymc_conjugate.graph.core import Expr
+from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.match.product import Product, Products, join
 
 
 def _squared_root(node: Expr) -> Expr | None:
     """X, if `node` is cholesky(X) times its own transpose."""
-    if node.kind != "matmul":
+    if node.op is not ops.MATMUL:
         return None
     root, transposed = node.args
-    if root.kind != "cholesky" or transposed.kind != "move" or transposed.args != (root,):
+    if root.op is not ops.CHOLESKY or transposed.op is not ops.MOVE or transposed.args != (root,):
         return None
     return (
         root.args[0]
@@ -55,10 +56,10 @@ def _peel(products: Products, matrix: Expr, latent: Expr) -> tuple[Product, Arra
     scalar, which = rest.rearranged(form.shape[:-2], lambda a: a[..., 0, 0]), which[..., 0, 0]
     if source is latent:
         return scalar, which, 1
-    inner = source.args[0] if source.kind == "inverse" else _squared_root(source)
+    inner = source.args[0] if source.op is ops.INVERSE else _squared_root(source)
     if inner is None:
         raise refusal
-    sign = -1 if source.kind == "inverse" else 1
+    sign = -1 if source.op is ops.INVERSE else 1
     inner_scalar, inner_which, inner_sign = _peel(products, inner, latent)
     inner_which = np.broadcast_to(inner_which, inner.shape[:-2]).ravel()[which]
     return scalar * join([inner_scalar], np.asarray(which)) ** sign, inner_which, sign * inner_sign

@@ -13,13 +13,13 @@ import scipy
 from pymc_conjugate.eliminate.link import within
 from pymc_conjugate.eliminate.precision import wishart_whitening
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.expr import core
-from pymc_conjugate.expr.classes import classify, row_hashes, row_of_entries
-from pymc_conjugate.expr.core import Array, Expr, Shape
-from pymc_conjugate.expr.special import LOG_2PI
+from pymc_conjugate.graph import core, ops
+from pymc_conjugate.graph.classes import classify, row_hashes, row_of_entries
+from pymc_conjugate.graph.core import Expr
+from pymc_conjugate.graph.kernels import Array, Shape
+from pymc_conjugate.graph.special import LOG_2PI
 from pymc_conjugate.match.affine import Affine, LongSum
 from pymc_conjugate.match.form import Form, stack
-from pymc_conjugate.match.linearity import describe
 from pymc_conjugate.match.monomials import UNIT, Monomials
 from pymc_conjugate.match.product import ONE, Product, Products
 from pymc_conjugate.read.checks import conditions, refuse
@@ -177,8 +177,8 @@ def _require_plain(products: Products, atoms: Array, scales: Sequence[Expr]) -> 
         if source not in scales and (involved := source.deps & set(scales)):
             how = (
                 "is added to other terms"
-                if source.kind == "add"
-                else f"passes through {describe(source)}"
+                if source.op is ops.ADD
+                else f"passes through {source.description}"
             )
             raise Declined(f"it {how}", involved)
 

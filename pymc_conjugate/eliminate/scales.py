@@ -15,8 +15,9 @@ import scipy
 
 from pymc_conjugate.eliminate.rows import Rows
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.expr.classes import row_of_entries
-from pymc_conjugate.expr.core import Array, Expr
+from pymc_conjugate.graph.classes import row_of_entries
+from pymc_conjugate.graph.core import Expr
+from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.linalg.least_squares import at_setting
 from pymc_conjugate.match.form import OFFSET
 

@@ -10,13 +10,13 @@ import numpy as np
 import scipy
 
 from pymc_conjugate.eliminate.link import within
-from pymc_conjugate.expr import core
-from pymc_conjugate.expr.classes import classify
-from pymc_conjugate.expr.core import Array, Expr, Point, Value, as_expr
-from pymc_conjugate.expr.program import Program
+from pymc_conjugate.graph import core
+from pymc_conjugate.graph.classes import classify
+from pymc_conjugate.graph.core import Expr, Point, as_expr, cast
+from pymc_conjugate.graph.kernels import Array, Value
+from pymc_conjugate.graph.program import Program
 from pymc_conjugate.match.product import Products
 from pymc_conjugate.read.checks import conditions
-from pymc_conjugate.read.elementwise import cast
 from pymc_conjugate.read.network import Factor
 from pymc_conjugate.rules.base import Family, Kernel, Params
 
@@ -55,9 +55,9 @@ def total(
             for p in params
         ),
         *(s[members] for s in flat),
-        *(core.linear(average, core.broadcast(w, shape)) for w in weights),
+        *(core.broadcast(w, shape).mapped_by(average) for w in weights),
     )
-    return core.linear(counts[None] * 1.0, as_expr(values)).reshape()
+    return as_expr(values).mapped_by(counts[None] * 1.0).reshape()
 
 
 def prior_of(factor: Factor, family: Family) -> tuple[Expr, ...] | None:

@@ -8,8 +8,8 @@ import numpy as np
 import scipy
 
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.expr.classes import classify, row_hashes
-from pymc_conjugate.expr.core import Array
+from pymc_conjugate.graph.classes import classify, row_hashes
+from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.linalg.packing import packed
 
 _CROWDED, _MOST_CROWDED = 200, 300  # entries of a column, and how many such columns there may be

@@ -20,8 +20,8 @@ import numpy as np
 import pytensor.tensor as pt
 import scipy
 
-from pymc_conjugate.expr.classes import classify, rank_in_group, row_hashes, row_of_entries
-from pymc_conjugate.expr.core import Array, as_operator, multiply_by, or_nan
+from pymc_conjugate.graph.classes import classify, rank_in_group, row_hashes, row_of_entries
+from pymc_conjugate.graph.kernels import Array, as_operator, multiply_by, or_nan
 
 # Rough costs in nanoseconds: of planning a round, and of planning and running one update.
 _ROUND, _PLAN_UPDATE, _RUN_UPDATE = 1.5e6, 200.0, 1.5

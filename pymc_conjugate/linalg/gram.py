@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import scipy
 
-from pymc_conjugate.expr.classes import classify, row_of_entries
-from pymc_conjugate.expr.core import Array, multiply_by
+from pymc_conjugate.graph.classes import classify, row_of_entries
+from pymc_conjugate.graph.kernels import Array, multiply_by
 from pymc_conjugate.linalg.cholesky import Terms, namespace, with_entries
 
 

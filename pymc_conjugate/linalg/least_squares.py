@@ -10,8 +10,8 @@ import pytensor
 import pytensor.tensor as pt
 import scipy
 
-from pymc_conjugate.expr.classes import classify, row_of_entries
-from pymc_conjugate.expr.core import Array, as_operator, multiply_by
+from pymc_conjugate.graph.classes import classify, row_of_entries
+from pymc_conjugate.graph.kernels import Array, as_operator, multiply_by
 from pymc_conjugate.linalg.augmented import Augmented
 from pymc_conjugate.linalg.cholesky import Cholesky, Factorisation
 from pymc_conjugate.linalg.gram import Gram

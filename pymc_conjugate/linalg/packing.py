@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import scipy
 
-from pymc_conjugate.expr.classes import classify, rank_in_group, row_of_entries
-from pymc_conjugate.expr.core import Array
+from pymc_conjugate.graph.classes import classify, rank_in_group, row_of_entries
+from pymc_conjugate.graph.kernels import Array
 
 
 def packed(matrix: Any, kinds: Array) -> tuple[Any, Array]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from pymc_conjugate.expr.core import Array
+from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.linalg.cholesky import Cholesky, Factorisation, with_entries
 from pymc_conjugate.linalg.gram import Gram, cross_products
 from pymc_conjugate.linalg.least_squares import PIVOT_LOSS, LeastSquares

@@ -8,11 +8,11 @@ import numpy as np
 import scipy
 
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.expr import core
-from pymc_conjugate.expr.classes import classify, row_of_entries
-from pymc_conjugate.expr.core import Array, Expr, Shape
+from pymc_conjugate.graph import core, ops
+from pymc_conjugate.graph.classes import classify, row_of_entries
+from pymc_conjugate.graph.core import Expr
+from pymc_conjugate.graph.kernels import Array, Shape
 from pymc_conjugate.match.form import OFFSET, Form, stack
-from pymc_conjugate.match.linearity import LINEAR_KINDS, PARTLY_LINEAR
 from pymc_conjugate.match.monomials import UNIT, Monomials
 from pymc_conjugate.match.product import Product
 
@@ -44,10 +44,10 @@ class Affine:
     def _is_open(self, node: Expr) -> bool:
         """Whether to look inside. Sums of other variables are opened too, to keep monomials few."""
         if node.deps & self.latents:
-            return node.kind != "variable"
-        if node.kind in ("multiply", "matmul"):
+            return node.op is not ops.VARIABLE
+        if node.op.bilinear:
             return not all(arg.deps for arg in node.args)
-        return node.kind in ("add", "subtract", "negative", "move", "widen")
+        return node.op in (ops.ADD, ops.SUBTRACT, ops.NEGATIVE, ops.MOVE, ops.WIDEN)
 
     def of(self, expr: Expr) -> Form:
         forms = self.forms
@@ -62,7 +62,7 @@ class Affine:
                 elif missing := [arg for arg in self._operands(node) if arg not in forms]:
                     pending.extend(missing)
                 else:
-                    forms[node] = _RULES[node.kind](self, node)
+                    forms[node] = _RULES[node.op](self, node)
         return forms[expr]
 
     def _side(self, node: Expr) -> int:
@@ -71,11 +71,9 @@ class Affine:
         return int(bool(b.deps & self.latents) or not a.deps)
 
     def _operands(self, node: Expr) -> list[Expr]:
-        if node.kind in ("multiply", "matmul"):
+        if node.op.bilinear:
             return [node.args[self._side(node)]]
-        if node.kind in LINEAR_KINDS:
-            return list(node.args)
-        return [node.args[position] for position in PARTLY_LINEAR[node.kind]]
+        return [arg for position, arg in enumerate(node.args) if position in node.op.linear_in]
 
     def _offset(self, node: Expr) -> Form:
         product = self.products.of(node)
@@ -114,12 +112,12 @@ class Affine:
 
     def _add(self, node: Expr) -> Form:
         a, b = (self.broadcast(arg, node.shape) for arg in node.args)
-        return a + (b if node.kind == "add" else b.scaled(np.array(-1.0)))
+        return a + (b if node.op is ops.ADD else b.scaled(np.array(-1.0)))
 
     def _move(self, node: Expr) -> Form:
         forms = [self.forms[arg] for arg in node.args]
         form = forms[0] if len(forms) == 1 else stack(forms)
-        return form if node.info is None else form.take(node.info.ravel())
+        return form if node.positions is None else form.take(node.positions.ravel())
 
     def _multiply(self, node: Expr) -> Form:
         side = self._side(node)
@@ -170,13 +168,13 @@ class Affine:
             raise LongSum(column[chosen], follows, weights)
 
     def _sum(self, node: Expr) -> Form:
-        form, _, length = self._by_last(node.args[0], node.info)
+        form, _, length = self._by_last(node.args[0], node.axes)
         self._look_for_long_sums(form, length, uniform=True)
         parts = np.ones(len(form)), np.arange(len(form)), np.arange(node.size + 1) * length
         return form.left_multiplied(scipy.sparse.csr_array(parts, (node.size, len(form))))
 
     def _cumsum(self, node: Expr) -> Form:
-        form, order, length = self._by_last(node.args[0], (node.info,))
+        form, order, length = self._by_last(node.args[0], node.axes)
         self._look_for_long_sums(form, length, uniform=False)
         return form.cumulative(length).take(np.argsort(order))
 
@@ -201,18 +199,18 @@ class Affine:
         return self.forms[node.args[side]].left_multiplied(operator)
 
 
-_RULES: dict[str, Callable[[Affine, Expr], Form]] = {
-    "add": Affine._add,
-    "subtract": Affine._add,
-    "negative": lambda self, node: self.forms[node.args[0]].scaled(np.array(-1.0)),
-    "widen": lambda self, node: self.forms[node.args[0]],
-    "linear": lambda self, node: self.forms[node.args[0]].left_multiplied(node.info),
-    "move": Affine._move,
-    "multiply": Affine._multiply,
-    "divide": Affine._divide,
-    "where": Affine._where,
-    "select": Affine._select,
-    "sum": Affine._sum,
-    "cumsum": Affine._cumsum,
-    "matmul": Affine._matmul,
+_RULES: dict[ops.Op, Callable[[Affine, Expr], Form]] = {
+    ops.ADD: Affine._add,
+    ops.SUBTRACT: Affine._add,
+    ops.NEGATIVE: lambda self, node: self.forms[node.args[0]].scaled(np.array(-1.0)),
+    ops.WIDEN: lambda self, node: self.forms[node.args[0]],
+    ops.LINEAR: lambda self, node: self.forms[node.args[0]].left_multiplied(node.matrix),
+    ops.MOVE: Affine._move,
+    ops.MULTIPLY: Affine._multiply,
+    ops.DIVIDE: Affine._divide,
+    ops.WHERE: Affine._where,
+    ops.SELECT: Affine._select,
+    ops.SUM: Affine._sum,
+    ops.CUMSUM: Affine._cumsum,
+    ops.MATMUL: Affine._matmul,
 }

@@ -11,8 +11,8 @@ import pandas as pd
 import scipy
 
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.expr.classes import classify, rank_in_group, row_of_entries
-from pymc_conjugate.expr.core import Array
+from pymc_conjugate.graph.classes import classify, rank_in_group, row_of_entries
+from pymc_conjugate.graph.kernels import Array
 
 OFFSET = -1
 """The column of the terms that involve no unknown."""

@@ -5,29 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from pymc_conjugate.expr.core import Expr, nodes
-
-LINEAR_KINDS = {"add", "subtract", "negative", "move", "sum", "cumsum", "linear", "widen"}
-# For these kinds, the positions of the arguments in which the node is linear.
-PARTLY_LINEAR = {
-    "divide": (0,),
-    "where": (1, 2),
-    "select": (0,),
-    "multiply": (0, 1),
-    "matmul": (0, 1),
-}
-
-_DESCRIPTIONS = {
-    "divide": "a denominator",
-    "where": "the condition of a switch",
-    "pick": "an index",
-    "expit": "a sigmoid",
-}
-
-
-def describe(node: Expr) -> str:
-    """The operation of `node`, for a reason given to the user."""
-    return node.info if node.kind == "loop" else _DESCRIPTIONS.get(node.kind, f"{node.kind}()")
+from pymc_conjugate.graph.core import Expr, nodes
 
 
 @dataclass
@@ -42,13 +20,10 @@ class Linearity:
 def linearity(outputs: Sequence[Expr]) -> Linearity:
     found = Linearity()
     for node in nodes(outputs, skip=lambda n: not n.deps):
-        if node.kind in LINEAR_KINDS:
-            continue
-        allowed = PARTLY_LINEAR.get(node.kind, ())
         for position, arg in enumerate(node.args):
-            if position not in allowed:
+            if position not in node.op.linear_in:
                 for variable in arg.deps:
-                    found.nonlinear.setdefault(variable, describe(node))
-        if node.kind in ("multiply", "matmul") and all(arg.deps for arg in node.args):
+                    found.nonlinear.setdefault(variable, node.description)
+        if node.op.bilinear and all(arg.deps for arg in node.args):
             found.products.append((node.args[0].deps, node.args[1].deps))
     return found

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from pymc_conjugate.expr.classes import rank_in_group
-from pymc_conjugate.expr.core import Array, Expr
+from pymc_conjugate.graph.classes import rank_in_group
+from pymc_conjugate.graph.core import Expr
+from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.match.product import ONE, Products, Slot
 
 UNIT = np.uint64(0)

@@ -14,9 +14,10 @@ from operator import mul
 import numpy as np
 import scipy
 
-from pymc_conjugate.expr import core
-from pymc_conjugate.expr.classes import classify
-from pymc_conjugate.expr.core import Array, Expr, Shape, Value, as_expr, nodes
+from pymc_conjugate.graph import core, ops
+from pymc_conjugate.graph.classes import classify
+from pymc_conjugate.graph.core import Expr, as_expr, nodes
+from pymc_conjugate.graph.kernels import Array, Shape, Value, unbroadcast
 
 type Slot = tuple[float, Array]  # a power, and the atom that each element raises to it
 
@@ -52,7 +53,7 @@ class Product:
         def one(array: Array) -> Array:
             if array.size == 1:
                 return array.reshape(())
-            return core.unbroadcast(np.asarray(function(np.broadcast_to(array, self.shape))))
+            return unbroadcast(np.asarray(function(np.broadcast_to(array, self.shape))))
 
         return Product(shape, one(self.coefficient), tuple((p, one(a)) for p, a in self.slots))
 
@@ -83,7 +84,7 @@ def _aligned(forms: Sequence[Product]) -> list[tuple[float, list[Array]]]:
 
 def join(forms: Sequence[Product], positions: Array) -> Product:
     """Elements of several products, by their positions when all are laid end to end."""
-    picks = core.unbroadcast(positions)
+    picks = unbroadcast(positions)
 
     def pick(arrays: Sequence[Array]) -> Array:
         if len(arrays) == 1 and arrays[0].size == 1:
@@ -100,9 +101,18 @@ def _choose(condition: Array, yes: Product, no: Product, shape: Shape) -> Produc
     return Product(shape, np.where(condition, yes.coefficient, no.coefficient), slots)
 
 
-_POWERS = {"sqrt": 0.5, "square": 2.0, "reciprocal": -1.0}
-_ALWAYS_POSITIVE = {"exp", "expit", "softplus", "cosh"}
-_KEEP_POSITIVE = {"multiply", "divide", "move", "sum", "widen", "absolute", "sign", "cumsum"}
+_POWERS = {ops.SQRT: 0.5, ops.SQUARE: 2.0, ops.RECIPROCAL: -1.0}
+_ALWAYS_POSITIVE = {ops.EXP, ops.EXPIT, ops.SOFTPLUS, ops.COSH}
+_KEEP_POSITIVE = {
+    ops.MULTIPLY,
+    ops.DIVIDE,
+    ops.MOVE,
+    ops.SUM,
+    ops.WIDEN,
+    ops.ABSOLUTE,
+    ops.SIGN,
+    ops.CUMSUM,
+}
 
 
 class Products:
@@ -173,19 +183,19 @@ class Products:
             args = [known[arg] for arg in node.args]
             if not node.deps:
                 known[node] = isinstance(node.value, np.ndarray) and bool((node.value > 0).all())
-            elif node.kind == "add":
+            elif node.op is ops.ADD:
                 safe = [p or (not a.deps and (a.value >= 0).all()) for p, a in zip(args, node.args)]
                 known[node] = all(safe) and any(args)
-            elif node.kind == "subtract":
+            elif node.op is ops.SUBTRACT:
                 whole, part = node.args
                 known[node] = part in self._in_unit and not whole.deps and (whole.value >= 1).all()
-            elif node.kind == "where":
+            elif node.op is ops.WHERE:
                 known[node] = all(args[1:])
-            elif node.kind in ("power", "select", *_POWERS):
+            elif node.op in (ops.POWER, ops.SELECT, *_POWERS):
                 known[node] = args[0]
             else:
-                known[node] = node.kind in _ALWAYS_POSITIVE or (
-                    node.kind in _KEEP_POSITIVE and all(args)
+                known[node] = node.op in _ALWAYS_POSITIVE or (
+                    node.op in _KEEP_POSITIVE and all(args)
                 )
         return known[expr]
 
@@ -196,8 +206,8 @@ class Products:
         forms = self._forms
         if expr not in forms:
             with np.errstate(all="ignore"):
-                for node in nodes([expr], skip=lambda n: n in forms or n.kind not in _RULES):
-                    form = _RULES[node.kind](self, node)
+                for node in nodes([expr], skip=lambda n: n in forms or n.op not in _RULES):
+                    form = _RULES[node.op](self, node)
                     simple = form is not None and len(form.slots) <= _MOST_SLOTS
                     forms[node] = form if form is not None and simple else self._opaque(node)
         if expr not in forms:
@@ -210,15 +220,15 @@ class Products:
     def _opaque(self, node: Expr) -> Product:
         if not node.deps:
             return Product(
-                node.shape, core.unbroadcast(np.asarray(node.value)).astype(float, copy=False)
+                node.shape, unbroadcast(np.asarray(node.value)).astype(float, copy=False)
             )
         return Product(node.shape, np.ones(()), ((1.0, self.atoms(node)),))
 
     def _move(self, node: Expr) -> Product:
         forms = [self.of(arg) for arg in node.args]
-        if node.info is None:
+        if node.positions is None:
             return forms[0].rearranged(node.shape, lambda a: a.reshape(node.shape))
-        return join(forms, node.info)
+        return join(forms, node.positions)
 
     def _where(self, node: Expr) -> Product | None:
         condition, yes, no = node.args
@@ -232,7 +242,7 @@ class Products:
     def _power(self, node: Expr) -> Product | None:
         base, exponent = node.args[0], self.of(node.args[1])
         inner = core.unwrapped(base)
-        if exponent.slots and inner.kind == "power" and self.is_positive(inner.args[0]):
+        if exponent.slots and inner.op is ops.POWER and self.is_positive(inner.args[0]):
             base, exponent = inner.args[0], exponent * self.of(inner.args[1])
         values = exponent.coefficient
         if exponent.slots or not values.size or not np.allclose(values, values.flat[0], 1e-14, 0):
@@ -244,14 +254,14 @@ class Products:
         form = self.of(node.args[0])
         if not self.has_positive_atoms(form):
             return None
-        if node.kind == "sign":
+        if node.op is ops.SIGN:
             return Product(node.shape, np.sign(form.coefficient))
         return Product(node.shape, np.abs(form.coefficient), form.slots)
 
     def _add(self, node: Expr) -> Product | None:
         """A sum is a product if in each element one term is zero, both are alike, or it is 1 - p."""
         a, b = (self.of(arg) for arg in node.args)
-        if node.kind == "subtract":
+        if node.op is ops.SUBTRACT:
             b = Product(b.shape, -b.coefficient, b.slots)
         if a.slots and not b.slots:
             a, b = b, a
@@ -265,7 +275,7 @@ class Products:
         if not np.all((a.coefficient == -b.coefficient) | (atoms == ONE)):
             return None
         sources = self.sources_of(atoms)
-        if not all(source.kind == "variable" or source in self._complements for source in sources):
+        if not all(source.op is ops.VARIABLE or source in self._complements for source in sources):
             return None
         flipped = self.lookup([(s, self.atoms(self.complement(s))) for s in sources], ONE)
         coefficient = a.coefficient + np.where(atoms == ONE, b.coefficient, 0)
@@ -273,24 +283,24 @@ class Products:
 
     def _exp(self, node: Expr) -> Product | None:
         """exp(log(x) + rest) is x exp(rest)."""
-        linear = ("add", "subtract", "move")
-        below = nodes(node.args, skip=lambda n: n.kind not in linear)
-        logs = {a for n in below for a in n.args if a.kind == "log" and self.is_positive(a.args[0])}
-        logs |= {a for a in node.args if a.kind == "log" and self.is_positive(a.args[0])}
+        linear = (ops.ADD, ops.SUBTRACT, ops.MOVE)
+        below = nodes(node.args, skip=lambda n: n.op not in linear)
+        logs = {a for n in below for a in n.args if a.op is ops.LOG and self.is_positive(a.args[0])}
+        logs |= {a for a in node.args if a.op is ops.LOG and self.is_positive(a.args[0])}
         if not logs:
             return None
         forms = {log: self.of(log.args[0]) for log in logs}
         for n in below:
             if any(arg in forms for arg in n.args):
                 args = [forms.get(arg) or self._opaque(np.exp(arg)) for arg in n.args]
-                if n.kind == "move":
+                if n.op is ops.MOVE:
                     forms[n] = join(args, core.positions_of(n))
                 else:
-                    forms[n] = args[0] * args[1] ** (1 if n.kind == "add" else -1)
+                    forms[n] = args[0] * args[1] ** (1 if n.op is ops.ADD else -1)
         return forms[node.args[0]]
 
     def _cumprod(self, node: Expr) -> Product | None:
-        form, axis = self.of(node.args[0]), node.info
+        form, [axis] = self.of(node.args[0]), node.axes
         length = node.shape[axis]
         if length * len(form.slots) > _MOST_SLOTS:
             return None
@@ -319,16 +329,16 @@ class Products:
         if form is None:
             return None
         scalar = self.raised(
-            Product(form.shape, np.ones(()), form.slots), 0.5 if node.kind == "cholesky" else -1
+            Product(form.shape, np.ones(()), form.slots), 0.5 if node.op is ops.CHOLESKY else -1
         )
-        return scalar and Product(node.shape, node.run(form.coefficient), scalar.slots)
+        return scalar and Product(node.shape, node.op.run(node, form.coefficient), scalar.slots)
 
     def _sum(self, node: Expr) -> Product | None:
-        form = self.scalar_times_matrix(node.args[0], node.info)
+        form = self.scalar_times_matrix(node.args[0], node.axes)
         if form is None:
             return None
-        slots = tuple((power, atoms.squeeze(node.info)) for power, atoms in form.slots)
-        return Product(node.shape, np.asarray(form.coefficient.sum(node.info)), slots)
+        slots = tuple((power, atoms.squeeze(node.axes)) for power, atoms in form.slots)
+        return Product(node.shape, np.asarray(form.coefficient.sum(node.axes)), slots)
 
     def _matmul(self, node: Expr) -> Product | None:
         left = self.scalar_times_matrix(node.args[0], (-1,))
@@ -351,8 +361,8 @@ class Products:
         stack = [(1.0, expr)]
         while stack:
             sign, node = stack.pop()
-            if node.kind in ("add", "subtract") and len(terms) + len(stack) < 64:
-                flip = -1 if node.kind == "subtract" else 1
+            if node.op in (ops.ADD, ops.SUBTRACT) and len(terms) + len(stack) < 64:
+                flip = -1 if node.op is ops.SUBTRACT else 1
                 stack += [(sign, node.args[0]), (sign * flip, node.args[1])]
             else:
                 terms.append(self._sum_product(sign, self.of(node), bins, shape, length))
@@ -371,7 +381,7 @@ class Products:
         matrix = scipy.sparse.csr_array((sign * weights, (rows, codes)), (length, len(slots[0][1])))
         matrix.eliminate_zeros()
         used = np.unique(matrix.indices)
-        return core.linear(matrix[:, used], self.evaluate([(p, a[used]) for p, a in slots]))
+        return self.evaluate([(p, a[used]) for p, a in slots]).mapped_by(matrix[:, used])
 
     def total(self, expr: Value, shape: Shape = ()) -> Expr:
         """The sum of `expr`, broadcast against `shape`."""
@@ -391,25 +401,25 @@ class Products:
         return fixed, np.log(self.evaluate(slots))[codes] if slots else as_expr(0.0)
 
 
-_RULES: dict[str, Callable[[Products, Expr], Product | None]] = {
-    "move": Products._move,
-    "where": Products._where,
-    "widen": lambda self, node: self.of(node.args[0]),
-    "multiply": lambda self, node: self.of(node.args[0]) * self.of(node.args[1]),
-    "divide": lambda self, node: self.of(node.args[0]) * self.of(node.args[1]) ** -1,
-    "negative": lambda self, node: self.of(node.args[0]) * Product((), -np.ones(())),
-    "power": Products._power,
+_RULES: dict[ops.Op, Callable[[Products, Expr], Product | None]] = {
+    ops.MOVE: Products._move,
+    ops.WHERE: Products._where,
+    ops.WIDEN: lambda self, node: self.of(node.args[0]),
+    ops.MULTIPLY: lambda self, node: self.of(node.args[0]) * self.of(node.args[1]),
+    ops.DIVIDE: lambda self, node: self.of(node.args[0]) * self.of(node.args[1]) ** -1,
+    ops.NEGATIVE: lambda self, node: self.of(node.args[0]) * Product((), -np.ones(())),
+    ops.POWER: Products._power,
     **dict.fromkeys(
-        _POWERS, lambda self, node: self.raised(self.of(node.args[0]), _POWERS[node.kind])
+        _POWERS, lambda self, node: self.raised(self.of(node.args[0]), _POWERS[node.op])
     ),
-    "absolute": Products._magnitude_or_sign,
-    "sign": Products._magnitude_or_sign,
-    "add": Products._add,
-    "subtract": Products._add,
-    "exp": Products._exp,
-    "sum": Products._sum,
-    "cumprod": Products._cumprod,
-    "cholesky": Products._matrix_function,
-    "inverse": Products._matrix_function,
-    "matmul": Products._matmul,
+    ops.ABSOLUTE: Products._magnitude_or_sign,
+    ops.SIGN: Products._magnitude_or_sign,
+    ops.ADD: Products._add,
+    ops.SUBTRACT: Products._add,
+    ops.EXP: Products._exp,
+    ops.SUM: Products._sum,
+    ops.CUMPROD: Products._cumprod,
+    ops.CHOLESKY: Products._matrix_function,
+    ops.INVERSE: Products._matrix_function,
+    ops.MATMUL: Products._matmul,
 }

@@ -13,7 +13,7 @@ import pymc as pm
 
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.errors import ConjugacyCheckWarning, Declined, InvalidModelError
-from pymc_conjugate.expr.core import Expr
+from pymc_conjugate.graph.core import Expr
 from pymc_conjugate.match.product import Products
 from pymc_conjugate.planning.choose import Chooser
 from pymc_conjugate.planning.methods import Purpose, choose_method
@@ -137,7 +137,7 @@ def _plan(analysis: Analysis, kept: dict[Expr, str], products: Products, purpose
                 refusals.append(refusal)
         if not refusals:
             analysis.parts, analysis.barren = parts, structure.barren
-            analysis.reasons = {x.info: reason for x, reason in (chooser.reasons | kept).items()}
+            analysis.reasons = {x.name: reason for x, reason in (chooser.reasons | kept).items()}
             return
         new = {x: str(refusal) for refusal in refusals for x in refusal.variables if x not in kept}
         if not new:

@@ -14,7 +14,7 @@ from pymc_conjugate.eliminate.potential import PotentialMessage
 from pymc_conjugate.eliminate.rows import build_rows
 from pymc_conjugate.eliminate.update import Message, prior_of
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.expr.core import Expr
+from pymc_conjugate.graph.core import Expr
 from pymc_conjugate.match.product import Products
 from pymc_conjugate.planning.gaussians import (
     Affinity,

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 import pymc as pm
 
-from pymc_conjugate.expr.core import Expr, as_expr
+from pymc_conjugate.graph.core import Expr, as_expr
 from pymc_conjugate.match.linearity import linearity
 from pymc_conjugate.planning.structure import Structure, connected, variables_of
 from pymc_conjugate.read.network import Factor, quoted

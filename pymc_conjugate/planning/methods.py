@@ -7,7 +7,7 @@ from typing import Literal
 
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.expr.program import Program
+from pymc_conjugate.graph.program import Program
 from pymc_conjugate.linalg.cholesky import TooExpensive
 from pymc_conjugate.samplers.enumeration import state_count
 

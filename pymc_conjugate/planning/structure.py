@@ -11,7 +11,7 @@ from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph.traversal import ancestors
 
 from pymc_conjugate.errors import NotConjugateError
-from pymc_conjugate.expr.core import Expr
+from pymc_conjugate.graph.core import Expr
 from pymc_conjugate.match.product import Products
 from pymc_conjugate.read.distributions import is_random
 from pymc_conjugate.read.network import Factor, Network

@@ -8,8 +8,9 @@ import numpy as np
 
 from pymc_conjugate.eliminate.block import Block
 from pymc_conjugate.eliminate.part import Part
-from pymc_conjugate.expr.core import Array, Point
-from pymc_conjugate.expr.program import Program
+from pymc_conjugate.graph.core import Point
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.program import Program
 from pymc_conjugate.linalg.least_squares import evaluate
 
 _POINTS = 3

@@ -9,7 +9,8 @@ import numpy as np
 import pymc as pm
 
 from pymc_conjugate.errors import InvalidModelError
-from pymc_conjugate.expr.core import Array, Expr, as_expr, constant, nodes
+from pymc_conjugate.graph.core import Expr, as_expr, constant, nodes
+from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.read.distributions import (
     BOUND,
     MATRIX,
@@ -118,8 +119,7 @@ def _check_covariates(factor: Factor) -> None:
         for node in nodes([param]):
             if not node.deps and isinstance(node.value, np.ndarray) and node.ndim:
                 values = np.squeeze(node.value)
-                name = getattr(node.info, "name", None)
-                source = f"data '{name}'" if name else "covariate"
+                source = f"data '{node.name}'" if node.name else "covariate"
                 what = f"{source} in parameter {factor.dist.parameter_name(i)}"
                 if node.size > 1 or np.isnan(values).any():
                     refuse(factor, what, "finite", values, ~np.isfinite(values))

@@ -2,21 +2,38 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
+from pymc.distributions import transforms
 from pymc.distributions.distribution import _support_point
 from pymc.logprob.abstract import _logprob
+from pymc.logprob.transforms import IntervalTransform, LogOddsTransform, LogTransform, Transform
+from pytensor.graph.basic import Variable
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_conjugate.expr.core import Array, Expr, as_expr, variable
+from pymc_conjugate.graph.core import Expr, as_expr, variable
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.read import foreign
 from pymc_conjugate.read.clone import substitute
-from pymc_conjugate.read.trace import Scope, trace, trace_node
+from pymc_conjugate.read.distributions import class_of
+from pymc_conjugate.read.scope import Scope
+from pymc_conjugate.read.trace import sized, trace, trace_node
+
+_BOUNDS = {
+    LogTransform: (0.0, np.inf),
+    transforms.LogExpM1: (0.0, np.inf),
+    LogOddsTransform: (0.0, 1.0),
+    type(transforms.simplex): (0.0, 1.0),
+}
 
 
 def _loose(kind: Any) -> Any:
@@ -26,53 +43,104 @@ def _loose(kind: Any) -> Any:
     return kind.clone(shape=[1 if length == 1 else None for length in kind.shape])
 
 
+def _has_template(op: Any) -> bool:
+    """Whether the Op and its inputs' types alone decide its graphs. A user's function may also
+    read Python values, and Interpolated reads its inputs' own."""
+    return isinstance(op, RandomVariable) and class_of(op) not in (None, pm.Interpolated)
+
+
 @lru_cache(maxsize=512)
-def _template(function: Any, op: Any, kinds: tuple[Any, ...]) -> tuple[list[Any], Any]:
+def _template(
+    function: Callable[..., Variable], op: Any, kinds: tuple[Any, ...], float_type: str
+) -> tuple[list[Variable], Variable]:
     """Building a graph takes longer than the rest of a small fit, so each is built once."""
     inputs = [kind() for kind in kinds]
     return inputs, function(op, *inputs)
 
 
-def _logp_of(op: Any, value: Any, *inputs: Any) -> Any:
+def _logp_of(op: Any, value: Variable, *inputs: Variable) -> Variable:
     logp = _logprob(op, (value,), *inputs)
     return logp[0] if isinstance(logp, list | tuple) else logp
 
 
-def _from_template(function: Any, rv: Any, first: Expr, kind: Any, scope: Scope) -> Expr:
+def _from_template(
+    function: Callable[..., Variable], rv: Variable, first: Expr, kind: Any, scope: Scope
+) -> Expr:
     node = rv.owner
     kinds = [x.type if i == 1 else _loose(x.type) for i, x in enumerate(node.inputs)]
-    inputs, output = _template(function, node.op, (kind, *kinds))
-    return trace([output], dict(zip(inputs, [first, *trace(node.inputs, scope)])))[0]
+    inputs, output = _template(function, node.op, (kind, *kinds), pytensor.config.floatX)
+    return trace([output], scope.inner(inputs, [first, *trace(node.inputs, scope)]))[0]
 
 
-def log_density(rv: Any, value: Expr, scope: Scope, registered: set[Any]) -> Expr:
+def _value_type(rv: Variable, value: Expr) -> pt.TensorType:
+    return pt.TensorType(rv.dtype, [1 if length == 1 else None for length in value.shape])
+
+
+def detached(var: Variable, scope: Scope, registered: Collection[Variable]) -> Variable:
+    """`var`, on plain inputs in place of the random variables that it is computed from."""
+    above = ancestors(var.owner.inputs if var.owner else [], blockers=registered)
+    stand_ins = {parent: parent.type() for parent in above if parent in registered}
+    scope |= {new: scope[old] for old, new in stand_ins.items()}
+    return substitute(var, stand_ins)
+
+
+def logp_graph(
+    rv: Variable, value: Expr, scope: Scope, registered: Collection[Variable]
+) -> Variable:
+    """PyMC may derive this density from the graph, and must not take the parents for part of it."""
+    at = _value_type(rv, value)()
+    scope[at] = value
+    return pm.logp(detached(rv, scope, registered), at, warn_rvs=False)
+
+
+def log_density(rv: Variable, value: Expr, scope: Scope, registered: Collection[Variable]) -> Expr:
     """The elementwise log density that PyMC gives `rv` at `value`."""
-    kind = pt.TensorType(rv.dtype, [1 if length == 1 else None for length in value.shape])
-    if isinstance(rv.owner.op, RandomVariable):
-        return _from_template(_logp_of, rv, value, kind, scope)
-    # PyMC may derive this density from the graph, and must not take the parents for part of it.
-    parents = [v for v in ancestors(rv.owner.inputs, blockers=registered) if v in registered]
-    stand_ins, at = {parent: parent.type() for parent in parents}, kind()
-    logp = pm.logp(substitute(rv, dict(stand_ins)), at, warn_rvs=False)
-    scope |= {new: scope[old] for old, new in stand_ins.items()} | {at: value}
-    return trace([logp], scope)[0]
+    if _has_template(rv.owner.op):
+        return _from_template(_logp_of, rv, value, _value_type(rv, value), scope)
+    return trace([logp_graph(rv, value, scope, registered)], scope)[0]
 
 
-def forward_draw(rv: Any, scope: Scope) -> Expr:
-    """A random expression for `rv`, given its parents."""
-    trace(rv.owner.inputs, scope)
-    return trace_node(rv.owner, scope)[rv.index]
+def stabilised(graph: Variable, scope: Scope) -> Expr:
+    """`graph` after PyTensor's rewrites, which take far longer than tracing it does."""
+    copy = FunctionGraph(outputs=[graph], clone=True, copy_inputs=False)
+    with foreign.without_compiler():
+        foreign.interpreter(scope.check_bounds).optimizer.rewrite(copy)
+    return trace(copy.outputs, scope)[0]
 
 
-def support_point(rv: Any, scope: Scope) -> Array:
+def forward_draw(rv: Variable, scope: Scope, inputs: Mapping[int, Expr] | None = None) -> Expr:
+    """A random expression for `rv` given its parents, or given other `inputs`, by position."""
+    if inputs:
+        args = trace(rv.owner.inputs, scope)
+        scope = scope.inner(rv.owner.inputs, [inputs.get(i, x) for i, x in enumerate(args)])
+    return sized(trace_node(rv.owner, scope)[rv.index])
+
+
+def support_point(rv: Variable, scope: Scope) -> Array:
     """A typical value of `rv`, given its parents' values at the reference point."""
     node = rv.owner
-    if isinstance(node.op, RandomVariable):
+    if _has_template(node.op):
         shaped = forward_draw(rv, scope)
         point = _from_template(_support_point, rv, shaped, _loose(rv.type), scope).value
         return np.array(np.broadcast_to(point, shaped.shape), shaped.dtype)
-    point = trace([_support_point(node.op, rv, *node.inputs)], scope)[0].value
+    try:
+        point = trace([_support_point(node.op, rv, *node.inputs)], scope)[0].value
+    except NotImplementedError:  # as in PyMC, a draw from the prior stands in
+        point = forward_draw(rv, scope).value
     return np.array(point, float if rv.dtype.startswith("float") else rv.dtype)
+
+
+def bounds(rv: Variable, transform: Transform | None, scope: Scope) -> tuple[Expr, Expr]:
+    """What each element of a continuous variable lies strictly between, as far as transforms say."""
+    for candidate in (transform, transforms._default_transform(rv.owner.op, rv)):
+        if isinstance(candidate, IntervalTransform):
+            ends = zip(candidate.args_fn(*rv.owner.inputs), (-np.inf, np.inf))
+            lower, upper = trace([pt.as_tensor(x if x is not None else y) for x, y in ends], scope)
+            return lower, upper
+        if type(candidate) in _BOUNDS:
+            low, high = _BOUNDS[type(candidate)]
+            return as_expr(low), as_expr(high)
+    return as_expr(-np.inf), as_expr(np.inf)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from pytensor.xtensor.type import XTensorType
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.read.clone import empty_copy, substitute
 from pymc_conjugate.read.distributions import is_random
+from pymc_conjugate.read.scope import Scope
 from pymc_conjugate.read.trace import trace
 
 
@@ -79,7 +80,7 @@ def _has_default_transform(model: Any, rv: Any, plain: Any, plain_model: Any) ->
 
 def _bounds(rv: Any, transform: Any) -> list[Any]:
     bounds = zip(transform.args_fn(*rv.owner.inputs), (-np.inf, np.inf))
-    return [default if b is None else trace([b], {})[0].value for b, default in bounds]
+    return [default if b is None else trace([b], Scope())[0].value for b, default in bounds]
 
 
 def without_xtensors(model: Any) -> Any:

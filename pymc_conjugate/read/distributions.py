@@ -13,8 +13,11 @@ from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.transforms import Interval, _default_transform
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_conjugate.expr.core import RANDOMNESS, Expr, Value
-from pymc_conjugate.read.trace import Scope, trace
+from pymc_conjugate.graph import ops
+from pymc_conjugate.graph.core import RANDOMNESS, Expr
+from pymc_conjugate.graph.kernels import Value
+from pymc_conjugate.read.scope import Scope
+from pymc_conjugate.read.trace import trace
 
 type Key = Any
 """A PyMC class, the `class_name` of a CustomDist, or a pair such as (Censored, Weibull)."""
@@ -53,6 +56,10 @@ def _of_value(domain: Domain) -> Domain:
 
 
 _ANY, _POSITIVE, _COUNT = map(_of_value, (REAL, POSITIVE, NON_NEGATIVE))
+# At 0 the density is finite only if the shape is exactly 1.
+_BY_SHAPE = Domain(
+    POSITIVE.text, lambda y, k, _: _finite(y) & ((y > 0) | (y >= 0) & np.equal(k, 1))
+)
 _UP_TO_N = Domain("between 0 and n", lambda y, n, *_: (y >= 0) & (y <= n))
 _BETWEEN = Domain("between the bounds", lambda y, *p: (y >= p[-2]) & (y <= p[-1]) & _finite(y))
 
@@ -81,7 +88,7 @@ SPECS: dict[Key, Spec] = {
     pm.DiscreteUniform: _spec(_BETWEEN, lower=REAL, upper=REAL),
     pm.Exponential: _spec(_COUNT, lam=POSITIVE),
     pm.Flat: _spec(_ANY),
-    pm.Gamma: _spec(_COUNT, alpha=POSITIVE, beta=POSITIVE),
+    pm.Gamma: _spec(_BY_SHAPE, alpha=POSITIVE, beta=POSITIVE),
     pm.Geometric: _spec(Domain("at least 1", lambda y, p: y >= 1), p=UNIT),
     pm.HalfFlat: _spec(_COUNT),
     pm.HalfNormal: _spec(_COUNT, loc=REAL, sigma=POSITIVE),
@@ -118,7 +125,7 @@ SPECS: dict[Key, Spec] = {
     pm.VonMises: _spec(
         Domain("between -pi and pi", lambda y, *_: abs(y) <= np.pi), mu=REAL, kappa=POSITIVE
     ),
-    pm.Weibull: _spec(_COUNT, alpha=POSITIVE, beta=POSITIVE),
+    pm.Weibull: _spec(_BY_SHAPE, alpha=POSITIVE, beta=POSITIVE),
     pm.Wishart: _spec(_of_value(MATRIX), nu=POSITIVE, V=ROOT),
     pm.ZeroSumNormal: _spec(_ANY, sigma=POSITIVE, support_shape=POSITIVE),
     pm.AR: _spec(_ANY, rho=REAL, sigma=POSITIVE),
@@ -150,10 +157,15 @@ class Dist:
         base = SPECS.get(self.key[1])
         if base is None:
             return None
-        support = Domain(
-            f"{base.support.text}, and between the bounds",
-            lambda y, *p: base.support.contains(y, *p[:-2]) & _BETWEEN.contains(y, *p),
-        )
+        censors = self.key[0] is pm.Censored
+
+        def contains(y: Value, *params: Value) -> Value:
+            possible = base.support.contains(y, *params[:-2])
+            if censors:  # an observation at the upper bound says only that it was no less
+                possible = possible | np.equal(y, params[-1])
+            return possible & _BETWEEN.contains(y, *params)
+
+        support = Domain(f"{base.support.text}, and between the bounds", contains)
         return Spec(support, base.parameters | {"lower bound": BOUND, "upper bound": BOUND})
 
     def parameter_name(self, position: int) -> str:
@@ -172,16 +184,21 @@ def is_random(var: Any) -> bool:
     )
 
 
-def _key(op: Any) -> Key:
-    if isinstance(op, CustomDistRV | CustomSymbolicDistRV):
-        return op._print_name[0]
+def class_of(op: Any) -> type | None:
+    """The distribution of PyMC's own that `op` draws from."""
     return _CLASSES.get(type(op))
+
+
+def _key(op: Any) -> Key:
+    return (
+        op._print_name[0] if isinstance(op, CustomDistRV | CustomSymbolicDistRV) else class_of(op)
+    )
 
 
 def _in_textbook_form(key: Key, params: list[Expr]) -> tuple[Expr, ...]:
     if key in (pm.Gamma, pm.Exponential):  # PyTensor stores a scale
         scale = params[-1]
-        params[-1] = scale.args[0] if scale.kind == "reciprocal" else 1 / scale
+        params[-1] = scale.args[0] if scale.op is ops.RECIPROCAL else 1 / scale
     return tuple(params)
 
 
@@ -193,7 +210,7 @@ def _wrapped(rv: Any, scope: Scope) -> Dist | None:
         return None
     if any(is_random(x) and x not in scope for x in inputs):
         return None
-    dist = read_dist(inner, dict(zip(op.inner_inputs, trace(inputs, scope))))
+    dist = read_dist(inner, scope.inner(op.inner_inputs, trace(inputs, scope)))
     plain = dist.key in SPECS and not dist.inner
     return dist if plain and not any(RANDOMNESS in p.deps for p in dist.params) else None
 

@@ -1,85 +1,60 @@
-"""PyTensor's scalar Ops as NumPy functions."""
+"""PyTensor's scalar Ops as elementwise rows of the table of operations."""
 
 from __future__ import annotations
 
-import inspect
 from functools import reduce
-from operator import attrgetter
-from typing import Any
 
 import numpy as np
-import scipy
+from pytensor import scalar as ps
+from pytensor.graph.basic import Apply
+from pytensor.tensor.elemwise import Elemwise
 
-from pymc_conjugate.expr.core import Array, Expr, broadcast, elementwise
-from pymc_conjugate.expr.special import softplus
-from pymc_conjugate.read.logarithms import stable_log
+from pymc_conjugate.graph import ops
+from pymc_conjugate.graph.core import Expr, broadcast, cast, elementwise
+from pymc_conjugate.read.logarithms import stable_log, stable_ratio, stable_sum
 
-
-def _log1mexp(x: Array) -> Array:
-    return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
-
-
-def _clip(x: Array, low: Array, high: Array) -> Array:
-    return np.where(x < low, low, np.where(x > high, high, x))
-
-
-def _trigamma(x: Array) -> Array:
-    return scipy.special.polygamma(1, x)
+ROWS = {
+    type(function.scalar_op): row
+    for function, row in ops.BY_TENSOR_FUNCTION.items()
+    if isinstance(function, Elemwise)
+} | {ps.IsNan: ops.IS_NAN, ps.IsInf: ops.IS_INF}
 
 
-_WITHOUT_UFUNC = {
-    "Softplus": inspect.unwrap(softplus),
-    "Log1mexp": _log1mexp,
-    "Clip": _clip,
-    "TriGamma": _trigamma,
-}
+def _simplified(row: ops.Op, args: list[Expr]) -> Expr | None:
+    """What PyTensor's rewrites make of the commonest compositions, which saves asking them."""
+    x = args[0]
+    if row in (ops.LOG, ops.LOG1P):
+        return stable_log(x, one_plus=row is ops.LOG1P)
+    if row in (ops.ADD, ops.SUBTRACT) and len(args) == 2:
+        return stable_sum(x, args[1], subtract=row is ops.SUBTRACT)
+    if row is ops.DIVIDE:
+        return stable_ratio(*args)
+    if row is ops.RECIPROCAL and x.op is ops.RECIPROCAL:
+        return x.args[0]
+    if row is ops.POWER and not args[1].deps and args[1].size == 1 and args[1].value.item() == 2:
+        return elementwise(ops.SQUARE, x)
+    return None
 
 
-def _function(scalar_op: Any) -> Any:
-    spec = getattr(scalar_op, "nfunc_spec", None)
-    if spec is None:
-        return _WITHOUT_UFUNC.get(type(scalar_op).__name__)
-    if spec[0].startswith("scipy."):
-        return attrgetter(spec[0].removeprefix("scipy."))(scipy)
-    return getattr(np, spec[0], None)
-
-
-def cast(x: Expr, dtype: str) -> Expr:
-    """Convert `x`. All floating-point work is done in double precision."""
-    dtype = "float64" if dtype.startswith("float") else dtype
-    if x.dtype == dtype:
-        return x
-    kind = "widen" if np.can_cast(x.dtype, dtype) else "cast"
-    return elementwise(kind, lambda a: a.astype(dtype), lambda a: a.astype(dtype), x)
-
-
-def trace_elementwise(node: Any, args: list[Expr]) -> Expr | None:
-    """The expression for an `Elemwise` node, or None if NumPy has no such function."""
-    scalar_op, dtype = node.op.scalar_op, node.outputs[0].dtype
-    op_name = type(scalar_op).__name__
-    if op_name == "Identity":
+def translate_elementwise(node: Apply, args: list[Expr]) -> Expr | None:
+    kind, dtype = type(node.op.scalar_op), node.outputs[0].dtype
+    if kind is ps.Identity:
         return args[0]
-    if op_name == "Cast":
+    if kind is ps.Cast:
         return cast(args[0], dtype)
-    if op_name == "Second" and not any(arg.ragged for arg in args):
+    if kind is ps.Second:
         return broadcast(args[1], np.broadcast_shapes(*[arg.shape for arg in args]))
-    function = _function(scalar_op)
-    if function is None or len(node.outputs) > 1:
+    if kind is ps.TriGamma:
+        return elementwise(ops.POLYGAMMA, 1, cast(args[0], dtype))
+    row = ROWS.get(kind)
+    if row is None or any(arg.dtype.kind == "c" for arg in args):
         return None
-    name = function.__name__.lstrip("_")
-    if name == "where":
+    if row in (ops.WHERE, ops.POLYGAMMA):
         args = [args[0], *(cast(arg, dtype) for arg in args[1:])]
     elif dtype != "bool":
         args = [cast(arg, dtype) for arg in args]
-    if (
-        name in ("log", "log1p")
-        and (stable := stable_log(args[0], one_plus=name == "log1p")) is not None
-    ):
-        return stable
-    if name == "reciprocal" and args[0].kind == "reciprocal":
-        return args[0].args[0]
-    if name == "power" and not args[1].deps and args[1].size == 1 and args[1].value.item() == 2:
-        return np.square(args[0])
-    if name in ("add", "multiply"):
-        return reduce(function, args)
-    return cast(elementwise(name, function, node.op, *args), dtype)
+    if (simple := _simplified(row, args)) is not None:
+        return simple
+    if row in (ops.ADD, ops.MULTIPLY, ops.MAXIMUM, ops.MINIMUM):  # of any number of arguments
+        return reduce(lambda a, b: elementwise(row, a, b), args)
+    return cast(elementwise(row, *args), dtype)

@@ -1,29 +1,19 @@
-"""Logarithms of exponentials, which PyTensor's rewrites would keep from underflowing."""
+"""The commonest of PyTensor's stabilising rewrites, such as that of the logarithm of a sigmoid.
+
+Any other shows as a NaN or an infinity, about which PyTensor itself is then asked.
+"""
 
 from __future__ import annotations
 
 import numpy as np
-import pytensor.tensor as pt
+import scipy
 
-from pymc_conjugate.expr import core
-from pymc_conjugate.expr.core import Array, Expr, Value
-from pymc_conjugate.expr.special import log_ndtr, softplus
+from pymc_conjugate.graph import core, ops
+from pymc_conjugate.graph.core import Expr
+from pymc_conjugate.graph.kernels import Value
+from pymc_conjugate.graph.special import log_ndtr, softplus
 
 _DEEPEST = 8
-
-
-def _log_sum_exp(x: Expr, axes: core.Shape) -> Expr:
-    own = tuple(axis + 1 for axis in axes)
-
-    def run(batch: Array) -> Array:
-        top = np.nan_to_num(batch.max(own, keepdims=True, initial=-np.inf), posinf=0, neginf=0)
-        return np.log(np.exp(batch - top).sum(own)) + top.squeeze(own)
-
-    return core.apply("logsumexp", [x], run, lambda a: pt.logsumexp(a, axes))
-
-
-def _moved_like(node: Expr, args: list[Expr]) -> Expr:
-    return args[0].reshape(*node.shape) if node.info is None else core.move(args, node.info)
 
 
 def _is_one(x: Expr) -> bool:
@@ -31,26 +21,26 @@ def _is_one(x: Expr) -> bool:
 
 
 def _log_of_complement(x: Expr) -> Value:
-    if x.kind == "expit":
+    if x.op is ops.EXPIT:
         return -softplus(x.args[0])
-    if x.kind == "exp":
-        return np.log(-np.expm1(x.args[0]))
-    inner = _log_of_complement(x.args[0]) if x.kind == "move" and len(x.args) == 1 else None
-    return None if inner is None else _moved_like(x, [inner])
+    if x.op is ops.EXP:
+        return core.elementwise(ops.LOG1MEXP, x.args[0])
+    inner = _log_of_complement(x.args[0]) if x.op is ops.MOVE and len(x.args) == 1 else None
+    return None if inner is None else x.with_args([inner])
 
 
 def _log(x: Value, depth: int) -> Value:
     if not x.deps:
         return np.log(x) if (x.value > 0).all() else None
-    if x.kind == "exp":
+    if x.op is ops.EXP:
         return x.args[0]
-    if x.kind == "expit":
+    if x.op is ops.EXPIT:
         return -softplus(-x.args[0])
-    if x.kind == "erfc":
+    if x.op is ops.ERFC:
         return np.log(2) + log_ndtr(-np.sqrt(2) * x.args[0])
-    if x.kind == "subtract" and _is_one(x.args[0]):
+    if x.op is ops.SUBTRACT and _is_one(x.args[0]):
         return _log_of_complement(x.args[1])
-    if x.kind not in ("multiply", "divide", "add", "sum", "move") or not depth:
+    if x.op not in (ops.MULTIPLY, ops.DIVIDE, ops.ADD, ops.SUM, ops.MOVE) or not depth:
         return None
     logs = []
     for arg in sorted(set(x.args), key=lambda arg: not arg.deps):  # constants may be large
@@ -58,11 +48,11 @@ def _log(x: Value, depth: int) -> Value:
         if logs[-1][1] is None:
             return None
     args = [dict(logs)[arg] for arg in x.args]
-    if x.kind == "sum":
-        return _log_sum_exp(args[0], x.info)
-    if x.kind == "move":
-        return _moved_like(x, args)
-    return {"multiply": np.add, "divide": np.subtract, "add": np.logaddexp}[x.kind](*args)
+    if x.op is ops.SUM:
+        return core.reduction(ops.LOG_SUM_EXP, args[0], x.axes, float)
+    if x.op is ops.MOVE:
+        return x.with_args(args)
+    return {ops.MULTIPLY: np.add, ops.DIVIDE: np.subtract, ops.ADD: np.logaddexp}[x.op](*args)
 
 
 def stable_log(x: Expr, one_plus: bool) -> Expr | None:
@@ -71,7 +61,27 @@ def stable_log(x: Expr, one_plus: bool) -> Expr | None:
         return None
     if not one_plus:
         return _log(x, _DEEPEST)
-    if x.kind == "negative":
+    if x.op is ops.NEGATIVE:
         return _log_of_complement(x.args[0])
     log = _log(x, _DEEPEST)
     return None if log is None else softplus(log)
+
+
+def stable_sum(a: Expr, b: Expr, subtract: bool) -> Expr | None:
+    """a + b or a - b, if one of them is 1 and the other would cancel it."""
+    if _is_one(a) and b.op is ops.ERF:
+        return scipy.special.erfc(b.args[0] if subtract else -b.args[0])
+    if _is_one(b) and a.op is ops.ERF and not subtract:
+        return scipy.special.erfc(-a.args[0])
+    if _is_one(b) and a.op is ops.EXP and subtract:
+        return core.elementwise(ops.EXPM1, a.args[0])
+    return None
+
+
+def stable_ratio(a: Expr, b: Expr) -> Expr | None:
+    """a / b, if that is a sigmoid or a softmax written out."""
+    total = b.args[0] if b.op is ops.MOVE and len(b.args) == 1 else b
+    if a.op is not ops.EXP or total.op not in (ops.ADD, ops.SUM):
+        return None
+    log = _log(b, _DEEPEST)
+    return None if log is None else core.elementwise(ops.EXP, a.args[0] - log)

@@ -14,13 +14,16 @@ from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph.traversal import ancestors
 
 from pymc_conjugate.errors import Declined, InvalidModelError
-from pymc_conjugate.expr import core
-from pymc_conjugate.expr.core import RANDOMNESS, Array, Expr, Point
-from pymc_conjugate.expr.program import Program
+from pymc_conjugate.graph import core
+from pymc_conjugate.graph.core import RANDOMNESS, Expr, Point
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.program import Program
 from pymc_conjugate.read import density
 from pymc_conjugate.read.dims import without_xtensors
 from pymc_conjugate.read.distributions import Dist, keeps_support, read_dist
-from pymc_conjugate.read.trace import IndexOutOfRange, Scope, as_array, trace
+from pymc_conjugate.read.indexing import IndexOutOfRange
+from pymc_conjugate.read.scope import Scope, as_array
+from pymc_conjugate.read.trace import trace
 
 POTENTIAL = "Potential"
 
@@ -74,6 +77,19 @@ class Factor:
         return density.log_density(self.rv, self.value, self.network.scope, self.network.registered)
 
     @cached_property
+    def stable_logp(self) -> Expr:
+        """The same after PyTensor's stabilising rewrites. Where `logp` is not finite, this decides."""
+        network = self.network
+        if self.is_potential:
+            return network.stable_expression(self.name)
+        graph = density.logp_graph(self.rv, self.value, network.scope, network.registered)
+        return density.stabilised(graph, network.scope)
+
+    @cached_property
+    def bounds(self) -> tuple[Expr, Expr]:
+        return density.bounds(self.rv, self.transform, self.network.scope)
+
+    @cached_property
     def forward_draw(self) -> Expr:
         return density.forward_draw(self.rv, self.network.scope)
 
@@ -95,7 +111,7 @@ class Factor:
 
 def quoted(variables: Iterable[Expr]) -> str:
     """The names of variables, for a message."""
-    names = [f"'{v.info}'" for v in sorted(variables, key=lambda v: v.order)]
+    names = [f"'{v.name}'" for v in sorted(variables, key=lambda v: v.order)]
     return ", ".join(names if len(names) < 7 else [*names[:5], f"and {len(names) - 5} more"])
 
 
@@ -123,7 +139,8 @@ class Network:
     ) -> None:
         self.model = model = without_xtensors(model)
         self._data = {name: core.constant(as_array(x)) for name, x in (data or {}).items()}
-        self.scope: Scope = {v: self._data[v.name] for v in model.data_vars if v.name in self._data}
+        given = {v: self._data[v.name] for v in model.data_vars if v.name in self._data}
+        self.scope = Scope(given, model.check_bounds)
         self.registered = set(model.basic_RVs)
         self.owner: dict[Expr, Factor] = {}
         self.factors: dict[str, Factor] = {}
@@ -148,14 +165,23 @@ class Network:
         with _blaming(name):
             return trace([self.model.named_vars[name]], self.scope)[0]
 
-    def nearby(self, variables: Iterable[Expr], rng: Any, draws: int) -> Point:
+    def stable_expression(self, name: str) -> Expr:
+        """The same after PyTensor's stabilising rewrites."""
+        var = self.model.named_vars[name]
+        if var in self.registered:
+            return self.scope[var]
+        return density.stabilised(density.detached(var, self.scope, self.registered), self.scope)
+
+    def nearby(
+        self, variables: Iterable[Expr], rng: np.random.Generator, draws: int, reach: float = 0.5
+    ) -> Point:
         """Points around the reference point, within the support of each of `variables`."""
         ordered = sorted(variables, key=lambda v: v.order)
         maps = {v: self.owner[v].unconstrained for v in ordered if v.dtype.kind == "f"}
         program = Program(ordered, {v: m.constrained for v, m in maps.items()})
         point = {v: np.broadcast_to(v.value, (draws, *v.shape)) for v in program.inputs}
         for free in (m.free for m in maps.values()):
-            point[free] = free.value + rng.uniform(-0.5, 0.5, (draws, *free.shape))
+            point[free] = free.value + rng.uniform(-reach, reach, (draws, *free.shape))
         return dict(zip(ordered, program(point, draws)))
 
     def _parents_first(self) -> list[Any]:
@@ -176,6 +202,8 @@ class Network:
         return list(order)
 
     def _read(self, rv: Any, free: bool) -> Factor:
+        if not free and self.model.rvs_to_transforms.get(rv) is not None:
+            raise Declined(f"the observed '{rv.name}' has a transform, which changes its density")
         if isinstance(rv.owner.op, PartialObservedRV):
             return self._read_partly_observed(rv, free)
         dist = read_dist(rv, self.scope)

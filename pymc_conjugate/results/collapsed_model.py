@@ -11,8 +11,8 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_conjugate.eliminate.part import Part
-from pymc_conjugate.expr.core import add_all, where
-from pymc_conjugate.expr.program import to_pytensor
+from pymc_conjugate.graph.core import add_all, where
+from pymc_conjugate.graph.program import to_pytensor
 from pymc_conjugate.planning.analysis import Analysis
 from pymc_conjugate.read.clone import empty_copy, substitute
 from pymc_conjugate.read.network import Factor

@@ -11,8 +11,9 @@ import psutil
 
 from pymc_conjugate.eliminate.link import within
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.expr.core import Array, Expr, Point, add_all
-from pymc_conjugate.expr.program import Program
+from pymc_conjugate.graph.core import Expr, Point, add_all
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.program import Program
 from pymc_conjugate.planning.analysis import Analysis
 from pymc_conjugate.planning.structure import variables_of
 from pymc_conjugate.read.checks import conditions

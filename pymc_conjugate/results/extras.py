@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_conjugate.expr.core import Array, Expr, Point
-from pymc_conjugate.expr.program import Program
+from pymc_conjugate.graph.core import Expr, Point
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.program import Program
 from pymc_conjugate.read.network import Factor, Network
 from pymc_conjugate.results.complete import fill
 from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels

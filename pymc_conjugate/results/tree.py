@@ -17,7 +17,7 @@ from pymc.backends.arviz import (
 )
 
 from pymc_conjugate._version import __version__
-from pymc_conjugate.expr.core import Array, Shape
+from pymc_conjugate.graph.kernels import Array, Shape
 
 _LIBRARY = {"inference_library": "pymc_conjugate", "inference_library_version": __version__}
 SAMPLE_DIMS = ("chain", "draw")

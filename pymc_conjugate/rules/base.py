@@ -17,8 +17,9 @@ from typing import Any, ClassVar, Literal, Protocol
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.expr.core import Array, Shape, Value, as_expr
-from pymc_conjugate.expr.special import xlogy
+from pymc_conjugate.graph.core import as_expr
+from pymc_conjugate.graph.kernels import Array, Shape, Value
+from pymc_conjugate.graph.special import xlogy
 
 type Params = tuple[Value, ...]
 type Named = tuple[str, dict[str, Value]]  # a distribution's name, and its arguments

@@ -9,8 +9,8 @@ import numpy as np
 import pymc as pm
 import scipy
 
-from pymc_conjugate.expr.core import Array, Shape, Value
-from pymc_conjugate.expr.special import TINY, gammaln, log_choose, log_rising, xlogy
+from pymc_conjugate.graph.kernels import Array, Shape, Value
+from pymc_conjugate.graph.special import TINY, gammaln, log_choose, log_rising, xlogy
 from pymc_conjugate.rules import truncation
 from pymc_conjugate.rules.base import (
     BINOMIAL,

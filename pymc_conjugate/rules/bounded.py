@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.expr.core import Array, Shape, Value
-from pymc_conjugate.expr.special import LOG_2PI
+from pymc_conjugate.graph.kernels import Array, Shape, Value
+from pymc_conjugate.graph.special import LOG_2PI
 from pymc_conjugate.rules.base import NORMAL, Family, Named, Params, Total
 from pymc_conjugate.rules.truncation import normal_draw, normal_log_mass
 

@@ -14,8 +14,10 @@ import numpy as np
 import pymc as pm
 import scipy
 
-from pymc_conjugate.expr.core import Array, Shape, Value, as_expr, unwrapped
-from pymc_conjugate.expr.special import gammaln, log_choose, log_rising, xlogy
+from pymc_conjugate.graph import ops
+from pymc_conjugate.graph.core import as_expr, unwrapped
+from pymc_conjugate.graph.kernels import Array, Shape, Value
+from pymc_conjugate.graph.special import gammaln, log_choose, log_rising, xlogy
 from pymc_conjugate.rules.base import Family, Kernel, Likelihood, Named, Params, Total
 
 
@@ -177,7 +179,11 @@ class BetaBinomial(_Unseen):
 def _with_urn_size(good: Any, bad: Any, n: Any) -> Params | None:
     """PyMC stores k and N - k."""
     bad = unwrapped(bad)
-    if bad.kind != "subtract" or bad.args[0].deps or unwrapped(bad.args[1]) is not unwrapped(good):
+    if (
+        bad.op is not ops.SUBTRACT
+        or bad.args[0].deps
+        or unwrapped(bad.args[1]) is not unwrapped(good)
+    ):
         return None
     return good, bad.args[0], n
 

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.expr.core import Array, Shape, Value
-from pymc_conjugate.expr.special import TINY, gammaln, log_rising, xlogy
+from pymc_conjugate.graph.kernels import Array, Shape, Value
+from pymc_conjugate.graph.special import TINY, gammaln, log_rising, xlogy
 from pymc_conjugate.rules.base import COUNTS, Family, Likelihood, Named, Params, Total
 from pymc_conjugate.rules.beta import Beta, draw_beta
 

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.expr.core import Array, Shape, Value
-from pymc_conjugate.expr.special import LOG_2PI, TINY, gammaln, log_rising, xlogy
+from pymc_conjugate.graph.kernels import Array, Shape, Value
+from pymc_conjugate.graph.special import LOG_2PI, TINY, gammaln, log_rising, xlogy
 from pymc_conjugate.rules import truncation
 from pymc_conjugate.rules.base import (
     GAMMA,
@@ -208,7 +208,7 @@ LIKELIHOODS = [
     Likelihood(
         pm.Gamma, 1, GAMMA,
         statistics=lambda y, k: (k, y),
-        log_base=lambda y, k: (k - 1) * np.log(np.maximum(y, TINY)) - gammaln(k),
+        log_base=lambda y, k: xlogy(k - 1, y) - gammaln(k),
         predictive=lambda a, b, k: ("BetaPrime", {"alpha": k, "beta": a, "scale": b}),
         example=lambda u: pm.Gamma("y", 2.5, u, observed=_TIMES),
     ),

@@ -9,9 +9,10 @@ import numpy as np
 import pymc as pm
 import scipy
 
-from pymc_conjugate.expr import core
-from pymc_conjugate.expr.core import Expr, Value, as_expr
-from pymc_conjugate.expr.special import LOG_2PI
+from pymc_conjugate.graph import core, ops
+from pymc_conjugate.graph.core import Expr, as_expr
+from pymc_conjugate.graph.kernels import Shape, Value
+from pymc_conjugate.graph.special import LOG_2PI
 from pymc_conjugate.read.distributions import Dist
 
 
@@ -37,7 +38,7 @@ class Gaussian(NamedTuple):
     mean: Expr | None = None
 
 
-def _constants_only(scale: Expr, shape: core.Shape) -> Residuals:
+def _constants_only(scale: Expr, shape: Shape) -> Residuals:
     return Residuals(core.broadcast(0.0, shape), scale)
 
 
@@ -67,7 +68,7 @@ def zero_sum_axes(dist: Dist) -> int:
 
 def _zero_sum_normal(x: Expr, dist: Dist) -> Gaussian | None:
     """Normalised on the subspace, which has one dimension fewer along each zero-sum axis."""
-    if x.kind != "variable":
+    if x.op is not ops.VARIABLE:
         return None
     sigma, axes = dist.params[0], zero_sum_axes(dist)
     subspace = (*x.shape[:-axes], *(n - 1 for n in x.shape[-axes:]))

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from pymc_conjugate.expr.core import Array, Value, variable
-from pymc_conjugate.expr.program import to_pytensor
-from pymc_conjugate.expr.special import extends_to_expressions, gammaln, log_ndtr
+from pymc_conjugate.graph import ops
+from pymc_conjugate.graph.core import variable
+from pymc_conjugate.graph.kernels import Array, Value
+from pymc_conjugate.graph.program import to_pytensor
+from pymc_conjugate.graph.special import as_function, gammaln, log_ndtr
 
 _UNDERFLOW = 1e-250
 _FAR = 1e30  # stands for an infinite bound, which would spoil gradients
@@ -114,22 +116,22 @@ def _log_mass(base: Standard, lower: Value, upper: Value, *shape: Value) -> Valu
     return np.where(small, tail, np.log(np.maximum(mass, _UNDERFLOW)))
 
 
-def _log_mass_function(base: Standard) -> Callable[..., Value]:
+def _log_mass_function(base: Standard, shapes: int) -> Callable[..., Value]:
     def build(*tensors: Any) -> Any:
         inputs = {variable("argument", np.full(t.type.shape, 0.5)): t for t in tensors}
         return to_pytensor([_log_mass(base, *inputs)], inputs)[0]
 
-    @extends_to_expressions(build)
     def log_mass(*args: Array) -> Array:
         with np.errstate(all="ignore"):
             return _log_mass(base, *(np.asarray(arg, float) for arg in args))
 
-    return log_mass
+    partials = [None] * (2 + shapes)
+    return as_function(ops.elementwise(log_mass, build, *partials, cost=400))
 
 
-gamma_log_mass = _log_mass_function(GAMMA)
+gamma_log_mass = _log_mass_function(GAMMA, 1)
 """``gamma_log_mass(lower, upper, a)``, for a Gamma distribution of rate 1."""
-beta_log_mass = _log_mass_function(BETA)
+beta_log_mass = _log_mass_function(BETA, 2)
 """``beta_log_mass(lower, upper, a, b)``."""
 
 

@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.expr.core import Array, Shape, Value
-from pymc_conjugate.expr.special import gammaln, log_det
+from pymc_conjugate.graph.kernels import Array, Shape, Value
+from pymc_conjugate.graph.special import gammaln, log_det
 from pymc_conjugate.rules.base import WISHART, Family, Named, Params
 
 

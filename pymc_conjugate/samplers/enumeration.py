@@ -9,8 +9,9 @@ import numpy as np
 import pymc as pm
 
 from pymc_conjugate.eliminate.part import Part
-from pymc_conjugate.expr.core import Array, Point
-from pymc_conjugate.expr.program import Program
+from pymc_conjugate.graph.core import Point
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.program import Program
 from pymc_conjugate.read.network import Factor
 from pymc_conjugate.samplers.target import Chains, Unreliable
 from pymc_conjugate.samplers.workers import Workers, batches

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from pymc_conjugate.eliminate.part import Part
-from pymc_conjugate.expr.core import Array
-from pymc_conjugate.expr.program import Program
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.program import Program
 from pymc_conjugate.linalg.sweeps import Subset
 from pymc_conjugate.match.form import OFFSET
 from pymc_conjugate.samplers.modes import find_modes

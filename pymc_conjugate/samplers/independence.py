@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_conjugate.expr.core import Array
+from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.samplers import mixture
 from pymc_conjugate.samplers.mixture import Component, Mixture, Proposal, Warp
 from pymc_conjugate.samplers.modes import Mode, find_modes, promising

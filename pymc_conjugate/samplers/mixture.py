@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from pymc_conjugate.expr.core import Array
+from pymc_conjugate.graph.kernels import Array
 
 # Degrees of freedom: of the components that bound the weights in any tail, and of the others.
 _DEFENSIVE, _BODY = 2.0, 10.0

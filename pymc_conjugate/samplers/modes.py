@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_conjugate.expr.core import Array
+from pymc_conjugate.graph.kernels import Array
 
 type Density = Callable[[Array], Array]
 

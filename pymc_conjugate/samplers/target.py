@@ -10,8 +10,9 @@ import pymc as pm
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_conjugate.eliminate.part import Part
-from pymc_conjugate.expr.core import Array, Expr, Point, add_all
-from pymc_conjugate.expr.program import Program
+from pymc_conjugate.graph.core import Expr, Point, add_all
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.program import Program
 from pymc_conjugate.samplers.workers import Workers, batches
 
 
@@ -45,7 +46,7 @@ class Target:
     def start(self, initvals: Mapping[str, Any]) -> Array:
         parts = []
         for variable, mapped in zip(self.variables, self.maps):
-            given, free = initvals.get(variable.info), mapped.free.value
+            given, free = initvals.get(variable.name), mapped.free.value
             if isinstance(given, np.ndarray | np.generic | int | float | list):
                 point = {v: v.value[None] for v in mapped.forward.deps}
                 point[variable] = np.broadcast_to(np.asarray(given, float), variable.shape)[None]

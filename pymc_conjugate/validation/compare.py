@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from pymc_conjugate.expr.core import Array
+from pymc_conjugate.graph.kernels import Array
 
 FALSE_ALARM = 0.001
 _MARGIN = 1.1  # the errors are themselves estimated

@@ -14,7 +14,7 @@ from pymc.util import get_random_generator
 
 from pymc_conjugate.errors import NotConjugateError
 from pymc_conjugate.exact import posterior
-from pymc_conjugate.expr.core import Array
+from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.prediction import sample_posterior_predictive
 from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels
 from pymc_conjugate.sampling import pymc_sample, sample

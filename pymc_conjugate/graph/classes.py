@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_conjugate.expr.core import Array
+from pymc_conjugate.graph.kernels import Array
 
 
 def classify(*keys: Array) -> tuple[Array, Array]:

@@ -1,0 +1,163 @@
+"""The NumPy and PyTensor code of those operations that take more than a line.
+
+A *batch* is an array with a leading axis of draws. That axis has length 1 for a constant.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+import scipy
+from pytensor.tensor.variable import TensorVariable
+
+type Array = np.ndarray
+type Shape = tuple[int, ...]
+type Value = Any  # an Expr, an array or a number
+type Sparse = scipy.sparse.csr_array
+
+_STIRLING_FROM = 1e4  # the next term of the series is then below 3e-15
+
+
+def softplus(x: Array) -> Array:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def log1mexp(x: Array) -> Array:
+    return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
+
+
+def clip(x: Array, low: Array, high: Array) -> Array:
+    """Unlike NumPy's, the lower bound wins where the two cross."""
+    return np.where(x < low, low, np.where(x > high, high, x))
+
+
+def round_half_away(x: Array) -> Array:
+    return np.copysign(np.floor(np.abs(x) + 0.5), x)
+
+
+def polygamma(order: Array, x: Array) -> Array:
+    return np.asarray(scipy.special.polygamma(order, x), float)
+
+
+def log_i0(x: Array) -> Array:
+    return np.log(scipy.special.i0e(x)) + x
+
+
+def _stirling(xp: ModuleType, a: Value, n: Value) -> Value:
+    return (a - 0.5) * xp.log1p(n / a) + n * (xp.log(a + n) - 1) - n / a / (12 * (a + n))
+
+
+def log_rising(a: Array, n: Array) -> Array:
+    result = scipy.special.gammaln(a + n) - scipy.special.gammaln(a)
+    large = np.greater(a, _STIRLING_FROM)
+    if large.any():
+        result = np.array(result)
+        large, a, n = np.broadcast_arrays(large, a, n)
+        result[large] = _stirling(np, a[large], n[large])
+    return result
+
+
+def log_rising_tensor(a: TensorVariable, n: TensorVariable) -> TensorVariable:
+    small, large = pt.minimum(a, 2 * _STIRLING_FROM), pt.maximum(a, _STIRLING_FROM / 2)
+    direct = pt.gammaln(small + n) - pt.gammaln(small)
+    return pt.switch(a > _STIRLING_FROM, _stirling(pt, large, n), direct)
+
+
+def log_rising_slope(a: Value, n: Value) -> Value:
+    """ψ(a + n) - ψ(a), without the cancellation at large `a`."""
+    series = np.log1p(n / a) + n / a / (a + n) * (0.5 + (1 / a + 1 / (a + n)) / 12)
+    return np.where(a > _STIRLING_FROM, series, scipy.special.psi(a + n) - scipy.special.psi(a))
+
+
+def after_draws(axes: Shape) -> Shape:
+    """The axes of a batch that are `axes` of each of its draws."""
+    return tuple(axis + 1 for axis in axes)
+
+
+def sum_over(batch: Array, axes: Shape) -> Array:
+    if batch.dtype.kind == "f" and axes == (batch.ndim - 2,) and batch.shape[-1] < 64:
+        return np.einsum("...i->...", batch)  # np.sum is slow along a short last axis
+    return batch.sum(after_draws(axes))
+
+
+def log_sum_exp(batch: Array, axes: Shape) -> Array:
+    own = after_draws(axes)
+    top = np.nan_to_num(batch.max(own, keepdims=True, initial=-np.inf), posinf=0, neginf=0)
+    return np.log(np.exp(batch - top).sum(own)) + top.squeeze(own)
+
+
+def unbroadcast(array: Array) -> Array:
+    """The smallest view that broadcasts back to `array`."""
+    return array[(..., *(slice(0, 1) if step == 0 else slice(None) for step in array.strides))]
+
+
+def _end_to_end(batches: Sequence[Array]) -> Array:
+    flat = [batch.reshape(len(batch), batch[0].size) for batch in batches]
+    if len(flat) == 1:
+        return flat[0]
+    draws = max(map(len, flat))
+    return np.concatenate([np.broadcast_to(a, (draws, a.shape[1])) for a in flat], axis=1)
+
+
+def take_positions(batches: Sequence[Array], positions: Array) -> Array:
+    distinct = unbroadcast(positions) if 0 in positions.strides else positions
+    picked = np.take(_end_to_end(batches), distinct, axis=1)
+    if distinct.shape == positions.shape:
+        return picked
+    return np.broadcast_to(picked, (len(picked), *positions.shape))
+
+
+def select(menus: Array, picks: Array) -> Array:
+    return menus[np.arange(len(menus)).reshape(-1, *(1,) * (picks.ndim - 1)), picks]
+
+
+def scatter_add(values: Array, bins: Array, length: int) -> Array:
+    values, bins = np.broadcast_arrays(values, bins)
+    if len(bins) > 1:
+        bins = bins + length * np.arange(len(bins))[:, None]
+    sums = np.bincount(bins.ravel(), values.ravel(), minlength=len(bins) * length)
+    return sums.reshape(len(bins), length).astype(float, copy=False)
+
+
+def matmul(left: Array, right: Array) -> Array:
+    if left.ndim == 3 and len(left) == 1 and right.shape[-1] == 1:  # one BLAS call for all draws
+        return (right[..., 0] @ left[0].T)[..., None]
+    return left @ right
+
+
+def as_operator(matrix: Sparse) -> Array | Sparse:
+    """A sparse matrix in whichever of the sparse and dense forms multiplies faster."""
+    return matrix.toarray() if np.prod(matrix.shape) <= 8 * matrix.nnz + 64 else matrix.tocsr()
+
+
+def multiply_by(operator: Array | Sparse, x: Value) -> Value:
+    """A constant dense or sparse matrix times an array or a PyTensor tensor."""
+    if isinstance(x, np.ndarray):
+        return operator @ x
+    if isinstance(operator, np.ndarray):
+        return pt.dot(operator, x)
+    entries = operator.tocoo()  # indexing, unlike sparse Ops, works in every backend
+    terms = entries.data.reshape(-1, *(1,) * (x.ndim - 1)) * x[entries.col]
+    return pt.zeros((operator.shape[0], *x.type.shape[1:]))[entries.row].inc(terms)
+
+
+def dense_if_full(matrix: Sparse) -> Array | Sparse:
+    """Only stored entries may multiply, since a zero would turn an infinity into NaN."""
+    rows, columns = matrix.shape
+    return matrix.toarray() if matrix.nnz == rows * columns else matrix
+
+
+def or_nan(function: Callable[[Array], Array], matrices: Array) -> Array:
+    """Apply one of NumPy's stacked matrix functions, with NaN for the matrices that it rejects."""
+    try:
+        return function(matrices)
+    except np.linalg.LinAlgError:
+        flat = matrices.reshape(-1, *matrices.shape[-2:])
+        if len(flat) == 1:
+            return np.full(matrices.shape, np.nan)
+        halves = [or_nan(function, half) for half in np.array_split(flat, 2)]
+        return np.concatenate(halves).reshape(matrices.shape)

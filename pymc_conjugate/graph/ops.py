@@ -1,0 +1,529 @@
+"""The table of operations: how each one runs, converts to PyTensor and is differentiated.
+
+An elementwise row lists one partial derivative for each argument, as a function of the result
+`y` and the arguments. Derivatives are written with NumPy's interface, and so build expressions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+from operator import attrgetter
+from typing import TYPE_CHECKING, Never
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions import dist_math
+from pytensor.tensor.variable import TensorVariable
+from scipy import sparse
+from scipy import special as sp
+
+from pymc_conjugate.graph import kernels
+from pymc_conjugate.graph.kernels import Array, Value, after_draws
+from pymc_conjugate.graph.op import EVERY_ARGUMENT, Op, per_element
+
+if TYPE_CHECKING:
+    from pymc_conjugate.graph.core import Expr
+
+type Partial = Callable[..., Value]
+
+BY_FUNCTION: dict[Callable[..., Array], Op] = {}
+"""The elementwise rows, by their NumPy functions."""
+BY_TENSOR_FUNCTION: dict[Callable[..., TensorVariable], Op] = {}
+"""The same, by their PyTensor functions."""
+
+_LOG_ROOT_2PI = np.log(2 * np.pi) / 2
+_ERF_SLOPE = 2 / np.sqrt(np.pi)
+
+
+def _unavailable(node: Expr, *_: object) -> Never:
+    raise NotImplementedError(f"{node.description} cannot be converted or differentiated")
+
+
+def elementwise(
+    function: Callable[..., Array],
+    tensor_function: Callable[..., TensorVariable],
+    *partials: Partial | None,
+    name: str | None = None,
+    linear_in: Container[int] = (),
+    bilinear: bool = False,
+    cost: float = 1.0,
+) -> Op:
+    """Add a row. A partial that is None has no closed form, and is taken by differences."""
+
+    def derivative(node: Expr, slope: Expr, i: int) -> Value:
+        partial = partials[i]
+        return slope * (_by_differences(node, i) if partial is None else partial(node, *node.args))
+
+    row = BY_FUNCTION[function] = BY_TENSOR_FUNCTION[tensor_function] = Op(
+        name or f"{function.__name__}()",
+        lambda node, *batches: function(*batches),
+        lambda node, *tensors: tensor_function(*tensors),
+        derivative if partials else None,
+        linear_in,
+        bilinear,
+        per_element(cost),
+        function,
+    )
+    return row
+
+
+def _by_differences(node: Expr, i: int) -> Value:
+    """A five-point rule, good to about eight digits, for the orders of special functions."""
+    x: Value = node.args[i]
+    step = 1e-3 * np.where(x > 0, np.minimum(x, np.sqrt(abs(x))), 1.0)
+
+    def change(by: Value) -> Value:
+        up, down = ([*node.args[:i], x + d, *node.args[i + 1 :]] for d in (by, -by))
+        return node.with_args(up) - node.with_args(down)
+
+    return (8 * change(step) - change(2 * step)) / (12 * step)
+
+
+def of_ufunc(ufunc: np.ufunc) -> Op:
+    """The row of a ufunc. A user's rule may bring one of its own, which PyTensor may share."""
+    if ufunc in BY_FUNCTION:
+        return BY_FUNCTION[ufunc]
+    return elementwise(ufunc, lambda *x: attrgetter(ufunc.__name__)(pt)(*x), *[None] * ufunc.nin)
+
+
+def _one(*_: Expr) -> float:
+    return 1.0
+
+
+def _zero(*_: Expr) -> float:
+    return 0.0
+
+
+def _minus_one(*_: Expr) -> float:
+    return -1.0
+
+
+# Arithmetic.
+ADD = elementwise(np.add, pt.add, _one, _one, linear_in=EVERY_ARGUMENT)
+SUBTRACT = elementwise(np.subtract, pt.sub, _one, _minus_one, linear_in=EVERY_ARGUMENT)
+NEGATIVE = elementwise(np.negative, pt.neg, _minus_one, linear_in=EVERY_ARGUMENT)
+MULTIPLY = elementwise(
+    np.multiply, pt.mul, lambda y, a, b: b, lambda y, a, b: a, linear_in=(0, 1), bilinear=True
+)
+DIVIDE = elementwise(
+    np.divide, pt.true_div, lambda y, a, b: 1 / b, lambda y, a, b: -y / b,
+    name="a denominator", linear_in=(0,),
+)  # fmt: skip
+POWER = elementwise(
+    np.power, pt.pow, lambda y, a, b: b * a ** np.where(b.equals(0), 0.0, b - 1.0),
+    lambda y, a, b: sp.xlogy(y, a), cost=8,
+)  # fmt: skip
+RECIPROCAL = elementwise(np.reciprocal, pt.reciprocal, lambda y, x: -y * y)
+SQUARE = elementwise(np.square, pt.sqr, lambda y, x: 2 * x)
+SQRT = elementwise(np.sqrt, pt.sqrt, lambda y, x: 0.5 / y)
+ABSOLUTE = elementwise(np.absolute, pt.abs, lambda y, x: np.sign(x))
+REMAINDER = elementwise(np.remainder, pt.mod, _one, lambda y, a, b: -(a // b))
+
+# Choices.
+WHERE = elementwise(
+    np.where, pt.switch, _zero,
+    lambda y, test, a, b: np.where(test, 1.0, 0.0), lambda y, test, a, b: np.where(test, 0.0, 1.0),
+    name="the condition of a switch", linear_in=(1, 2),
+)  # fmt: skip
+MAXIMUM = elementwise(np.maximum, pt.maximum, lambda y, a, b: a >= b, lambda y, a, b: a < b)
+MINIMUM = elementwise(np.minimum, pt.minimum, lambda y, a, b: a <= b, lambda y, a, b: a > b)
+CLIP = elementwise(
+    kernels.clip, pt.clip, lambda y, x, low, high: (x >= low) & (x <= high),
+    lambda y, x, low, high: x < low, lambda y, x, low, high: (x >= low) & (x > high),
+)  # fmt: skip
+
+# Step functions.
+LESS = elementwise(np.less, pt.lt)
+LESS_EQUAL = elementwise(np.less_equal, pt.le)
+GREATER = elementwise(np.greater, pt.gt)
+GREATER_EQUAL = elementwise(np.greater_equal, pt.ge)
+EQUAL = elementwise(np.equal, pt.eq)
+NOT_EQUAL = elementwise(np.not_equal, pt.neq)
+COMPARISONS = {LESS, LESS_EQUAL, GREATER, GREATER_EQUAL, EQUAL, NOT_EQUAL}
+AND = elementwise(np.bitwise_and, pt.and_)
+OR = elementwise(np.bitwise_or, pt.or_)
+SIGN = elementwise(np.sign, pt.sign)
+IS_NAN = elementwise(np.isnan, pt.isnan)
+IS_INF = elementwise(np.isinf, pt.isinf)
+elementwise(np.bitwise_xor, pt.xor)
+elementwise(np.invert, pt.invert)
+elementwise(np.floor, pt.floor)
+elementwise(np.ceil, pt.ceil)
+elementwise(np.trunc, pt.trunc)
+elementwise(np.rint, pt.round_half_to_even)
+elementwise(kernels.round_half_away, pt.round_half_away_from_zero)
+elementwise(np.floor_divide, pt.int_div)
+
+# Exponentials and logarithms.
+EXP = elementwise(np.exp, pt.exp, lambda y, x: y, cost=3)
+EXPM1 = elementwise(np.expm1, pt.expm1, lambda y, x: np.exp(x), cost=4)
+LOG = elementwise(np.log, pt.log, lambda y, x: 1 / x, cost=3)
+LOG1P = elementwise(np.log1p, pt.log1p, lambda y, x: 1 / (1 + x), cost=4)
+EXPIT = elementwise(sp.expit, pt.sigmoid, lambda y, x: y * sp.expit(-x), name="a sigmoid", cost=5)
+SOFTPLUS = elementwise(kernels.softplus, pt.softplus, lambda y, x: sp.expit(x), cost=9)
+LOG1MEXP = elementwise(kernels.log1mexp, pt.log1mexp, lambda y, x: -1 / np.expm1(-x), cost=15)
+XLOGY = elementwise(
+    sp.xlogy, lambda a, b: a * pt.log(pt.switch(pt.eq(a, 0), 1.0, b)),
+    lambda y, a, b: np.log(b), lambda y, a, b: a / np.where(a.equals(0), 1.0, b), cost=5,
+)  # fmt: skip
+elementwise(np.exp2, pt.exp2, lambda y, x: y * np.log(2), cost=3)
+elementwise(np.log2, pt.log2, lambda y, x: 1 / (x * np.log(2)), cost=3)
+elementwise(np.log10, pt.log10, lambda y, x: 1 / (x * np.log(10)), cost=3)
+elementwise(
+    np.logaddexp, pt.logaddexp, lambda y, a, b: sp.expit(a - b), lambda y, a, b: sp.expit(b - a),
+    cost=15,
+)  # fmt: skip
+
+# Trigonometry.
+SIN = elementwise(np.sin, pt.sin, lambda y, x: np.cos(x), cost=10)
+COS = elementwise(np.cos, pt.cos, lambda y, x: -np.sin(x), cost=10)
+TAN = elementwise(np.tan, pt.tan, lambda y, x: 1 + y * y, cost=10)
+COSH = elementwise(np.cosh, pt.cosh, lambda y, x: np.sinh(x), cost=5)
+TANH = elementwise(np.tanh, pt.tanh, lambda y, x: np.cosh(x) ** -2.0, cost=5)
+elementwise(np.sinh, pt.sinh, lambda y, x: np.cosh(x), cost=5)
+elementwise(np.arcsin, pt.arcsin, lambda y, x: ((1 - x) * (1 + x)) ** -0.5, cost=5)
+elementwise(np.arccos, pt.arccos, lambda y, x: -(((1 - x) * (1 + x)) ** -0.5), cost=5)
+elementwise(np.arctan, pt.arctan, lambda y, x: 1 / (1 + x * x), cost=5)
+elementwise(np.arcsinh, pt.arcsinh, lambda y, x: 1 / np.cosh(y), cost=5)
+elementwise(np.arccosh, pt.arccosh, lambda y, x: 1 / np.sinh(y), cost=5)
+elementwise(np.arctanh, pt.arctanh, lambda y, x: 1 / ((1 - x) * (1 + x)), cost=5)
+elementwise(
+    np.arctan2, pt.arctan2, lambda y, a, b: b / (a * a + b * b),
+    lambda y, a, b: -a / (a * a + b * b), cost=10,
+)  # fmt: skip
+
+# The error function and its relatives.
+ERF = elementwise(sp.erf, pt.erf, lambda y, x: _ERF_SLOPE * np.exp(-x * x), cost=15)
+ERFC = elementwise(sp.erfc, pt.erfc, lambda y, x: -_ERF_SLOPE * np.exp(-x * x), cost=15)
+LOG_NDTR = elementwise(
+    sp.log_ndtr, lambda x: dist_math.normal_lcdf(0.0, 1.0, x),
+    lambda y, x: _ERF_SLOPE / np.sqrt(2) / sp.erfcx(-x / np.sqrt(2)), cost=25,
+)  # fmt: skip
+elementwise(sp.erfcx, pt.erfcx, lambda y, x: 2 * x * y - _ERF_SLOPE, cost=15)
+elementwise(sp.erfinv, pt.erfinv, lambda y, x: np.exp(y * y) / _ERF_SLOPE, cost=30)
+elementwise(sp.erfcinv, pt.erfcinv, lambda y, x: -np.exp(y * y) / _ERF_SLOPE, cost=30)
+elementwise(sp.ndtri_exp, pt.ndtri_exp, lambda y, x: np.exp(x + y * y / 2 + _LOG_ROOT_2PI), cost=30)
+elementwise(
+    sp.owens_t, pt.owens_t,
+    lambda y, h, a: -np.exp(-h * h / 2 - _LOG_ROOT_2PI) * sp.erf(a * h / np.sqrt(2)) / 2,
+    lambda y, h, a: np.exp(-h * h * (1 + a * a) / 2) / (2 * np.pi * (1 + a * a)), cost=100,
+)  # fmt: skip
+
+
+def _polygamma(order: Value, x: Expr) -> Value:
+    return x.apply_elementwise(POLYGAMMA, order, x)
+
+
+def _gamma_density(a: Expr, x: Expr) -> Value:
+    return np.exp(sp.xlogy(a - 1, x) - x - sp.gammaln(a))
+
+
+def _beta_density(a: Expr, b: Expr, x: Expr) -> Value:
+    return np.exp(sp.xlogy(a - 1, x) + sp.xlogy(b - 1, 1 - x) - sp.betaln(a, b))
+
+
+# The gamma function and its relatives.
+POLYGAMMA = elementwise(
+    kernels.polygamma, pt.polygamma, _zero, lambda y, n, x: _polygamma(n + 1, x), cost=100
+)
+LOG_RISING = elementwise(
+    kernels.log_rising, kernels.log_rising_tensor,
+    lambda y, a, n: kernels.log_rising_slope(a, n), lambda y, a, n: sp.psi(a + n), cost=30,
+)  # fmt: skip
+elementwise(sp.gamma, pt.gamma, lambda y, x: y * sp.psi(x), cost=15)
+elementwise(sp.gammaln, pt.gammaln, lambda y, x: sp.psi(x), cost=15)
+elementwise(sp.psi, pt.psi, lambda y, x: _polygamma(1, x), cost=15)
+elementwise(
+    sp.betaln, pt.special.betaln, lambda y, a, b: -kernels.log_rising_slope(a, b),
+    lambda y, a, b: -kernels.log_rising_slope(b, a), cost=45,
+)  # fmt: skip
+elementwise(sp.gammainc, pt.gammainc, None, lambda y, a, x: _gamma_density(a, x), cost=100)
+elementwise(sp.gammaincc, pt.gammaincc, None, lambda y, a, x: -_gamma_density(a, x), cost=100)
+elementwise(
+    sp.gammaincinv, pt.gammaincinv, None, lambda y, a, p: 1 / _gamma_density(a, y), cost=500
+)
+elementwise(
+    sp.gammainccinv, pt.gammainccinv, None, lambda y, a, p: -1 / _gamma_density(a, y), cost=500
+)
+elementwise(sp.betainc, pt.betainc, None, None, lambda y, a, b, x: _beta_density(a, b, x), cost=200)
+elementwise(
+    sp.betaincinv, pt.betaincinv, None, None, lambda y, a, b, p: 1 / _beta_density(a, b, y),
+    cost=1000,
+)  # fmt: skip
+elementwise(
+    sp.hyp2f1, pt.hyp2f1, None, None, None,
+    lambda y, a, b, c, x: a * b / c * sp.hyp2f1(a + 1, b + 1, c + 1, x), cost=500,
+)  # fmt: skip
+
+# Bessel functions.
+LOG_I0 = elementwise(
+    kernels.log_i0, lambda x: pt.log(pt.ive(0, x)) + x, lambda y, x: sp.i1e(x) / sp.i0e(x), cost=50
+)
+elementwise(sp.i0, pt.i0, lambda y, x: sp.i1(x), cost=50)
+elementwise(sp.i1, pt.i1, lambda y, x: (sp.i0(x) + sp.ive(2.0, x) * np.exp(abs(x))) / 2, cost=50)
+elementwise(sp.i0e, dist_math.i0e, lambda y, x: sp.i1e(x) - np.sign(x) * y, cost=50)
+elementwise(
+    sp.i1e, dist_math.i1e, lambda y, x: (sp.i0e(x) + sp.ive(2.0, x)) / 2 - np.sign(x) * y, cost=50
+)
+elementwise(sp.j0, pt.j0, lambda y, x: -sp.j1(x), cost=50)
+elementwise(sp.j1, pt.j1, lambda y, x: (sp.j0(x) - sp.jv(2.0, x)) / 2, cost=50)
+elementwise(sp.jv, pt.jv, None, lambda y, v, x: (sp.jv(v - 1, x) - sp.jv(v + 1, x)) / 2, cost=300)
+elementwise(
+    sp.ive, pt.ive, None,
+    lambda y, v, x: (sp.ive(v - 1, x) + sp.ive(v + 1, x)) / 2 - np.sign(x) * y, cost=300,
+)  # fmt: skip
+elementwise(
+    sp.kve, pt.kve, None, lambda y, v, x: y - (sp.kve(v - 1, x) + sp.kve(v + 1, x)) / 2, cost=300
+)
+
+
+def _conversion(name: str, linear_in: Container[int]) -> Op:
+    return Op(
+        name,
+        lambda node, x: x.astype(node.dtype),
+        lambda node, x: x.astype(node.dtype.name),
+        lambda node, slope, i: slope,
+        linear_in,
+    )
+
+
+WIDEN = _conversion("a conversion", EVERY_ARGUMENT)
+"""To a type that holds every value."""
+CAST = _conversion("cast()", ())
+
+
+def _run_move(node: Expr, *batches: Array) -> Array:
+    if node.positions is None:
+        return batches[0].reshape(len(batches[0]), *node.shape)
+    return kernels.take_positions(batches, node.positions)
+
+
+def _move_tensor(node: Expr, *tensors: TensorVariable) -> TensorVariable:
+    if node.positions is None:
+        return pt.reshape(tensors[0], node.shape)
+    return pt.concatenate([tensor.ravel() for tensor in tensors])[node.positions]
+
+
+def _move_derivative(node: Expr, slope: Expr, i: int) -> Value:
+    arg = node.args[i]
+    if node.positions is None:
+        return slope.reshape(*arg.shape)
+    source = node.positions.ravel() - sum(earlier.size for earlier in node.args[:i])
+    [taken] = np.nonzero((source >= 0) & (source < arg.size))
+    back = sparse.csr_array((np.ones(len(taken)), (source[taken], taken)), (arg.size, node.size))
+    return slope.mapped_by(back).reshape(*arg.shape)
+
+
+def _select_derivative(node: Expr, slope: Expr, i: int) -> Value:
+    menu, pick = node.args
+    return slope.ravel().summed_into(pick.ravel() % menu.size, menu.size)
+
+
+MOVE = Op("indexing", _run_move, _move_tensor, _move_derivative, EVERY_ARGUMENT)
+"""Takes the `positions` of its arguments laid end to end. Without them it is a reshape."""
+SELECT = Op(
+    "an index",
+    lambda node, menus, picks: kernels.select(menus, picks),
+    lambda node, menu, pick: menu[pick],
+    _select_derivative,
+    linear_in=(0,),
+)
+"""Takes elements of a vector, at positions that vary."""
+PICK = Op(
+    "an index",
+    lambda node, *indices: node.positions[indices],
+    lambda node, *indices: pt.constant(node.positions)[indices],
+)
+"""Looks up `positions`, by indices that vary."""
+SCATTER = Op(
+    "a sum by group",
+    lambda node, values, bins: kernels.scatter_add(values, bins, node.size),
+    lambda node, values, bins: pt.zeros(node.size)[bins].inc(values),
+    lambda node, slope, i: slope.take(node.args[1]),
+)
+LINEAR = Op(
+    "a matrix product",
+    lambda node, x: (kernels.dense_if_full(node.matrix) @ x.T).T,
+    lambda node, x: kernels.multiply_by(kernels.dense_if_full(node.matrix), x),
+    lambda node, slope, i: slope.mapped_by(node.matrix.T),
+    EVERY_ARGUMENT,
+    cost=lambda node: node.matrix.nnz,
+)
+"""A constant sparse `matrix` times a vector."""
+
+
+def _spread(node: Expr, reduced: Expr) -> Expr:
+    """Something of the shape of a reduction, along the axes that it removed."""
+    [x] = node.args
+    kept = [1 if axis in node.axes else length for axis, length in enumerate(x.shape)]
+    return reduced.reshape(*kept).broadcast_to(x.shape)
+
+
+def _reduction(
+    function: Callable[..., Array], tensor_function: Callable[..., TensorVariable],
+    partial: Partial | None = None,
+) -> Op:  # fmt: skip
+    """A reduction over `axes`. `partial` takes the node, and its result beside its argument."""
+
+    def derivative(node: Expr, slope: Expr, i: int) -> Value:
+        assert partial is not None
+        return _spread(node, slope) * partial(node, _spread(node, node), *node.args)
+
+    return Op(
+        f"{function.__name__}()",
+        lambda node, x: function(x, axis=after_draws(node.axes)),
+        lambda node, x: tensor_function(x, axis=node.axes),
+        derivative if partial else None,
+    )
+
+
+def _product_of_others(node: Expr, y: Expr, x: Value) -> Value:
+    zero = x.equals(0)
+    nonzero = np.where(zero, 1.0, x)
+    others_are_zero = _spread(node, zero.sum(node.axes)) > zero
+    return np.where(others_are_zero, 0.0, _spread(node, node.with_args([nonzero])) / nonzero)
+
+
+def _share_of_ties(node: Expr, y: Expr, x: Expr) -> Value:
+    return x.equals(y) / _spread(node, x.equals(y).sum(node.axes))
+
+
+SUM = Op(
+    "sum()",
+    lambda node, x: kernels.sum_over(x, node.axes),
+    lambda node, x: x.sum(node.axes),
+    lambda node, slope, i: _spread(node, slope),
+    EVERY_ARGUMENT,
+)
+LOG_SUM_EXP = Op(
+    "logsumexp()",
+    lambda node, x: kernels.log_sum_exp(x, node.axes),
+    lambda node, x: pt.logsumexp(x, node.axes),
+    lambda node, slope, i: _spread(node, slope) * np.exp(node.args[0] - _spread(node, node)),
+    cost=per_element(6.0),
+)
+PROD = _reduction(np.prod, pt.prod, _product_of_others)
+MAX = _reduction(np.max, pt.max, _share_of_ties)
+MIN = _reduction(np.min, pt.min, _share_of_ties)
+ALL = _reduction(np.all, pt.all)
+ANY = _reduction(np.any, pt.any)
+
+
+def _sums_from_the_end(x: Expr, axis: int) -> Value:
+    backwards = (*[slice(None)] * axis, slice(None, None, -1))
+    return x[backwards].cumsum(axis)[backwards]
+
+
+def _cumprod_derivative(node: Expr, slope: Expr, i: int) -> Value:
+    """Past the first zero nothing matters, and at it the product is that with a 1 in its place."""
+    x: Value = node.args[0]
+    [axis] = node.axes
+    zero = x.equals(0)
+    first_zero = zero & zero.cumsum(axis).equals(1)
+    without = node.with_args([np.where(first_zero, 1.0, x)])
+    usual = _sums_from_the_end(slope * node, axis) / np.where(zero, 1.0, x)
+    return np.where(first_zero, _sums_from_the_end(slope * without, axis), usual)
+
+
+CUMSUM = Op(
+    "cumsum()",
+    lambda node, x: x.cumsum(*after_draws(node.axes)),
+    lambda node, x: pt.cumsum(x.astype(node.dtype.name), *node.axes),
+    lambda node, slope, i: _sums_from_the_end(slope, *node.axes),
+    EVERY_ARGUMENT,
+)
+CUMPROD = Op(
+    "cumprod()",
+    lambda node, x: x.cumprod(*after_draws(node.axes)),
+    lambda node, x: pt.cumprod(x.astype(node.dtype.name), *node.axes),
+    _cumprod_derivative,
+)
+
+
+def _factorisation_cost(node: Expr) -> float:
+    [x] = node.args
+    return x.size * (10 + x.shape[-1] / 20)
+
+
+def _cholesky_derivative(node: Value, slope: Expr, i: int) -> Value:
+    """With Φ the lower triangle at half its diagonal, S = L⁻ᵀ Φ(Lᵀ slope) L⁻¹ gives Φ(S + Sᵀ).
+
+    Only the lower triangle of the argument is read, so only it has a derivative.
+    """
+    size, inverse = node.shape[-1], np.linalg.inv(node)
+    half_lower = np.tri(size) - np.eye(size) / 2
+    both = inverse.mT @ (half_lower * (node.mT @ (slope * np.tri(size)))) @ inverse
+    return half_lower * (both + both.mT)
+
+
+def _log_det_derivative(node: Value, slope: Expr, i: int) -> Value:
+    return slope[..., None, None] * np.linalg.inv(node.args[0]).mT
+
+
+MATMUL = Op(
+    "matmul()",
+    lambda node, a, b: kernels.matmul(a, b),
+    lambda node, a, b: pt.matmul(a, b),
+    lambda node, slope, i: node.args[0].mT @ slope if i else slope @ node.args[1].mT,
+    linear_in=(0, 1),
+    bilinear=True,
+    cost=lambda node: node.size * (1 + node.args[0].shape[-1] / 10),
+)
+CHOLESKY = Op(
+    "cholesky()",
+    lambda node, x: kernels.or_nan(np.linalg.cholesky, x),
+    lambda node, x: pt.linalg.cholesky(x),
+    _cholesky_derivative,
+    cost=_factorisation_cost,
+)
+INVERSE = Op(
+    "inverse()",
+    lambda node, x: kernels.or_nan(np.linalg.inv, x),
+    lambda node, x: pt.linalg.inv(x),
+    lambda node, slope, i: -(node.mT @ slope @ node.mT),
+    cost=_factorisation_cost,
+)
+DET = Op(
+    "det()",
+    lambda node, x: np.linalg.det(x),
+    lambda node, x: pt.linalg.det(x),
+    lambda node, slope, i: _log_det_derivative(node, slope * node, i),
+    cost=_factorisation_cost,
+)
+DET_SIGN = Op(
+    "det()",
+    lambda node, x: np.linalg.slogdet(x).sign,
+    lambda node, x: pt.linalg.slogdet(x)[0],
+    cost=_factorisation_cost,
+)
+LOG_ABS_DET = Op(
+    "det()",
+    lambda node, x: np.linalg.slogdet(x).logabsdet,
+    lambda node, x: pt.linalg.slogdet(x)[1],
+    _log_det_derivative,
+    cost=_factorisation_cost,
+)
+
+
+def _routine_tensor(node: Expr, *tensors: TensorVariable) -> TensorVariable:
+    convert = node.routine.to_pytensor
+    return _unavailable(node) if convert is None else convert(*tensors)
+
+
+CALL = Op(
+    "a routine",
+    lambda node, *batches: node.routine.run(*batches),
+    _routine_tensor,
+    _unavailable,
+    cost=lambda node: node.routine.cost,
+)
+"""Runs a `routine`. One with several results gives a record, from which `FIELD` takes each."""
+FIELD = Op(
+    "a routine",
+    lambda node, records: records[node.name],
+    lambda node, tensors: tensors[int(node.name)],
+    _unavailable,
+    cost=per_element(0.0),
+)
+CONSTANT = Op("a constant", _unavailable, _unavailable)
+VARIABLE = Op("a variable", _unavailable, _unavailable)

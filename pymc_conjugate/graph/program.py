@@ -1,0 +1,114 @@
+"""Run expressions on a batch of draws, or turn them into PyTensor graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.tensor.variable import TensorVariable
+
+from pymc_conjugate.graph import ops
+from pymc_conjugate.graph.core import RANDOMNESS, Expr, Point, batched, nodes
+from pymc_conjugate.graph.kernels import Array
+
+type Generator = np.random.Generator | None
+
+
+def _in_order(outputs: Sequence[Expr], define: Mapping[Expr, Expr]) -> list[Expr]:
+    order: dict[Expr, None] = {}
+    stack = [(node, False) for node in reversed(outputs)]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            order[node] = None
+        elif node not in order:
+            stack.append((node, True))
+            needs = [define[node]] if node in define else node.args
+            stack.extend((arg, False) for arg in needs if arg not in order)
+    return list(order)
+
+
+def _copy(node: Expr, batch: Array) -> Array:
+    return batch
+
+
+class Program:
+    """Computes `outputs` for many draws at once.
+
+    Parameters
+    ----------
+    define
+        Variables that take their value from another expression.
+    """
+
+    def __init__(self, outputs: Sequence[Expr], define: Mapping[Expr, Expr] | None = None) -> None:
+        define = define or {}
+        order = _in_order(outputs, define)
+        self.outputs = list(outputs)
+        self.inputs = [n for n in order if n.op is ops.VARIABLE and n not in define]
+        self._constants = {n: batched(n.value) for n in order if not n.deps}
+        known = {*self.inputs, *self._constants}
+        steps: list[tuple[Expr, Callable[..., Array], Sequence[Expr]]] = [
+            (n, _copy, (define[n],)) if n in define else (n, n.op.run, n.args)
+            for n in order
+            if n not in known
+        ]
+        last_use = {arg: node for node, _, args in steps for arg in args}
+        kept = set(outputs)
+        self._steps = [
+            (node, run, args, [a for a in set(args) if last_use[a] is node and a not in kept])
+            for node, run, args in steps
+        ]
+        self.computed = [node for node, _, _ in steps]
+        self.cost = sum(node.op.cost(node) for node in self.computed)
+        """Estimated nanoseconds per draw."""
+        routines = [node.routine for node in self.computed if node.routine is not None]
+        self.width = max([1, *(n.size for n in self.computed), *(r.width for r in routines)])
+        """Elements per draw in the largest intermediate array."""
+
+    def __call__(self, point: Point, draws: int, rng: Generator = None) -> list[Array]:
+        with np.errstate(all="ignore"):
+            return self._run(point, draws, rng)
+
+    def watched(self, point: Point, draws: int, rng: Generator = None) -> tuple[list[Array], bool]:
+        """The outputs, and whether a NaN or an infinity arose, be it only on the way to them."""
+        events: list[str] = []
+        with np.errstate(all="call", under="ignore", call=lambda kind, _: events.append(kind)):
+            results = self._run(point, draws, rng)
+        computed = (r for r, x in zip(results, self.outputs) if x.args and x.dtype.kind == "f")
+        return results, bool(events) or not all(np.isfinite(r).all() for r in computed)
+
+    def _run(self, point: Point, draws: int, rng: Generator) -> list[Array]:
+        values: dict[Expr, Any] = {**point, **self._constants, RANDOMNESS: (rng, draws)}
+        for node, run, args, finished in self._steps:
+            values[node] = run(node, *[values[arg] for arg in args])
+            for arg in finished:
+                del values[arg]
+        results = (values[output] for output in self.outputs)
+        return [
+            r if len(r) == draws else np.broadcast_to(r, (draws, *r.shape[1:])) for r in results
+        ]
+
+
+def take(point: Point, rows: Array | slice) -> Point:
+    """Some of the draws of a point."""
+    return {node: values[rows] for node, values in point.items()}
+
+
+def to_pytensor(
+    outputs: Sequence[Expr], inputs: Mapping[Expr, TensorVariable]
+) -> list[TensorVariable]:
+    """The same computation as a differentiable PyTensor graph of `inputs`."""
+    built: dict[Expr, Any] = {}
+    for node in nodes(outputs):
+        if not node.deps:
+            built[node] = pt.constant(node.value)
+            continue
+        args = [built[arg] for arg in node.args]
+        tensor = inputs[node] if node in inputs else node.op.to_pytensor(node, *args)
+        if node.dtype.names is None and pt.as_tensor(tensor).type.shape != node.shape:
+            tensor = pt.specify_shape(tensor, node.shape)  # PyTensor broadcasts by static shapes
+        built[node] = tensor
+    return [built[output] for output in outputs]
