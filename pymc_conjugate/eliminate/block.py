@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+import scipy
 
 from pymc_conjugate.eliminate.rows import Rows, is_matrix
 from pymc_conjugate.eliminate.scales import find_groups, require_kronecker
@@ -29,6 +30,7 @@ from pymc_conjugate.rules.gaussian import Gaussian
 EVALUATIONS = 10_000
 """How often a fit with hyperparameters factorises, roughly."""
 _LARGEST_COST = 1e11  # a dense factor of about 17,000 rows, or 2 GB
+_ROUNDING = 1e-13  # a number this far below another has three digits left in their sum
 
 
 class Block:
@@ -142,7 +144,7 @@ class Block:
             return np.concatenate([solution.log_det[None], solution.squares, *extra]).T
 
         def build(monomials: Any) -> Any:
-            log_det, squares, residuals = solver.symbolic(monomials[:, None], offsets_vary)
+            log_det, squares, residuals = solver.symbolic(monomials[:, None], offsets_vary, with_residuals)
             return pt.concatenate([log_det[None], squares, *[residuals] * with_residuals])[:, 0]
 
         routine = Routine("the Gaussian integral", run, build, solver.cost, solver.width)
@@ -153,7 +155,27 @@ class Block:
     def log_base(self) -> Expr:
         rows, integral = self.rows, self._integral
         volume = rows.log_jacobian + rows.size * LOG_2PI / 2
-        return rows.log_constant + volume - (integral[0] + integral[1]) / 2
+        value = rows.log_constant + volume - (integral[0] + integral[1]) / 2
+        return core.where(self.lost_in_rounding, np.nan, value)
+
+    @cached_property
+    def _rounding(self) -> tuple[Expr, Array]:
+        """For each group, the sum of squares that rounding its offsets could give by itself, and
+        how many terms that is spread over."""
+        form, groups = self.rows.form, self.groups
+        features = np.flatnonzero(form.column == OFFSET)
+        offsets = form.matrix[:, features].tocoo()
+        at = groups.of_row[offsets.row], form.monomial[features][offsets.col]
+        sums = scipy.sparse.csr_array(
+            ((_ROUNDING * offsets.data) ** 2, at), (groups.count, self.rows.monomials.size)
+        )
+        return (self.rows.monomials**2).mapped_by(sums), np.bincount(at[0], minlength=groups.count)
+
+    @cached_property
+    def lost_in_rounding(self) -> Expr:
+        """Whether the noise is so small that the data's last digits would pass for it."""
+        squares, counts = self._rounding
+        return squares[0] > counts[0]
 
     def exponent(self, latent: Expr) -> float | None:
         """The power of `latent` that is a precision, if the data show it."""
@@ -168,7 +190,9 @@ class Block:
         used = np.bincount(groups.of_column, groups.column_power, groups.count)[1:]
         power = (self.rows.scale_powers - used)[at]
         if self.wishart is None:
-            return as_expr(power / family.q), self._integral[2:][at] / 2
+            squares = self._integral[2:]
+            squares = core.where(squares < self._rounding[0][1:] / 100, 0.0, squares)
+            return as_expr(power / family.q), squares[at] / 2
         size = latent.shape[-1]
         vectors = self._integral[1 + groups.count :].reshape(-1, size)
         outer = vectors.reshape(-1, size, 1) * vectors.reshape(-1, 1, size)

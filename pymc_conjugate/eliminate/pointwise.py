@@ -26,6 +26,9 @@ from pymc_conjugate.graph.special import log_det
 from pymc_conjugate.read.network import Factor
 from pymc_conjugate.rules.base import Params
 
+_LEAST_SPREAD = 1e-6  # below this, 1 - leverage has lost too many digits to be found by subtraction
+_NO_SPREAD = 1e-28  # what rounding leaves, where one row alone identifies a variable
+
 
 def _batch_shape(update: Update) -> Shape:
     return update.variable.shape[: update.variable.ndim - update.family.event_ndim]
@@ -135,15 +138,22 @@ def _of_link(part: Part, link: Link, sign: int) -> Expr:
 
 
 def _leverages(block: Block, rows: slice, width: int) -> tuple[Expr, Expr]:
-    """For each vector of `width` rows: its residuals at the mean, and their covariance."""
-    count = rows.stop - rows.start
-    form = block.rows.form.take(np.arange(rows.start, rows.stop))
+    """For each vector of `width` rows: its residuals at the mean, and I less their covariance."""
+    count, own = rows.stop - rows.start, np.arange(rows.start, rows.stop)
+    form, solver = block.rows.form.take(own), block.solver()
 
     def run(monomials: Array) -> Array:
         distinct, inverse = np.unique(monomials, axis=0, return_inverse=True)
         solution = block.solve(distinct)
-        covariances = block.solver().covariances(solution, form, width).reshape(len(distinct), -1)
-        return np.hstack([block.residuals(solution)[rows].T, covariances])[inverse.ravel()]
+        residuals = block.residuals(solution)[rows].T.reshape(len(distinct), -1, width, 1)
+        spreads = np.eye(width) - solver.covariances(solution, form, width)
+        cancelled = np.diagonal(spreads, axis1=-2, axis2=-1).min(axis=-1) < _LEAST_SPREAD
+        for i in np.flatnonzero(cancelled.any(axis=1)):
+            at = cancelled[i]
+            residuals[i, at], spread = solver.left_out(distinct[i], own.reshape(-1, width)[at])
+            spreads[i, at] = np.where(abs(spread) < _NO_SPREAD, 0.0, spread)
+        flat = [x.reshape(len(distinct), -1) for x in (residuals, spreads)]
+        return np.hstack(flat)[inverse.ravel()]
 
     size = count * (1 + width)
     both = core.call(
@@ -153,11 +163,11 @@ def _leverages(block: Block, rows: slice, width: int) -> tuple[Expr, Expr]:
 
 
 def _of_block(
-    part: Part, block: Block, span: Span, residual: Expr, leverage: Expr, sign: int
+    part: Part, block: Block, span: Span, residual: Expr, unexplained: Expr, sign: int
 ) -> Expr:
     products, width = part.products, residual.shape[1]
     batch = span.shape[:-1] if span.residuals.joint else span.shape
-    spread = np.eye(width) + sign * leverage
+    spread = unexplained if sign < 0 else 2 * np.eye(width) - unexplained
     solved = residual / spread if width == 1 else core.inverse(spread) @ residual
     squares = (residual * solved).sum((-2, -1))
     weight, tags = without_scales(span.weight, tag_table(products, block.latents))

@@ -60,6 +60,7 @@ class Expr(NDArrayOperatorsMixin):
 
     __hash__ = object.__hash__
     args: tuple[Expr, ...]
+    shape: Shape
     size: int
     axes: Shape = ()
     positions: Any = None

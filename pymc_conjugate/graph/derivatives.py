@@ -38,7 +38,7 @@ def gradient(output: Expr, wrt: Sequence[Expr]) -> list[Expr]:
             term = as_expr(node.op.derivative(node, slope, i))
             if node in switched and node.op.function is not None:
                 term = core.where(slope.equals(0), 0.0, term)
-            if node in switched or node.op in (ops.WHERE, ops.MOVE, ops.SELECT):
+            if node in switched or node.op in (ops.WHERE, ops.GATED, ops.MOVE, ops.SELECT):
                 switched.add(arg)
             terms.setdefault(arg, []).append(_summed_to(term, arg.shape))
     return [core.broadcast(core.add_all(terms.get(node, [])), node.shape) for node in wrt]

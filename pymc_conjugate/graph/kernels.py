@@ -35,6 +35,10 @@ def clip(x: Array, low: Array, high: Array) -> Array:
     return np.where(x < low, low, np.where(x > high, high, x))
 
 
+def gated(gate: Array, x: Array) -> Array:
+    return np.where(gate == 0, 0.0, x)
+
+
 def round_half_away(x: Array) -> Array:
     return np.copysign(np.floor(np.abs(x) + 0.5), x)
 

@@ -125,6 +125,11 @@ WHERE = elementwise(
     lambda y, test, a, b: np.where(test, 1.0, 0.0), lambda y, test, a, b: np.where(test, 0.0, 1.0),
     name="the condition of a switch", linear_in=(1, 2),
 )  # fmt: skip
+GATED = elementwise(
+    kernels.gated, lambda gate, x: pt.switch(pt.eq(gate, 0), 0.0, x), _zero,
+    lambda y, gate, x: np.where(gate, 1.0, 0.0),
+)  # fmt: skip
+"""Zero where the gate is zero, even if the value or its derivative is undefined there."""
 MAXIMUM = elementwise(np.maximum, pt.maximum, lambda y, a, b: a >= b, lambda y, a, b: a < b)
 MINIMUM = elementwise(np.minimum, pt.minimum, lambda y, a, b: a <= b, lambda y, a, b: a > b)
 CLIP = elementwise(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
 from pytensor.tensor.variable import TensorVariable
 
 from pymc_conjugate.graph import ops
@@ -102,12 +103,19 @@ def to_pytensor(
 ) -> list[TensorVariable]:
     """The same computation as a differentiable PyTensor graph of `inputs`."""
     built: dict[Expr, Any] = {}
-    for node in nodes(outputs):
+    graph = nodes(outputs)
+    gated = set(nodes([node.args[1] for node in graph if node.op is ops.GATED]))
+    for node in graph:
         if not node.deps:
             built[node] = pt.constant(node.value)
             continue
         args = [built[arg] for arg in node.args]
         tensor = inputs[node] if node in inputs else node.op.to_pytensor(node, *args)
+        if node in gated and node.op.function is not None and node.dtype.kind == "f":
+            # Where the value is undefined it is unused, and its slope must not spoil the others.
+            defined = abs(tensor) < np.inf
+            args = [pt.switch(defined, arg, disconnected_grad(arg)) for arg in args]
+            tensor = node.op.to_pytensor(node, *args)
         if node.dtype.names is None and pt.as_tensor(tensor).type.shape != node.shape:
             tensor = pt.specify_shape(tensor, node.shape)  # PyTensor broadcasts by static shapes
         built[node] = tensor

@@ -21,7 +21,7 @@ import pytensor.tensor as pt
 import scipy
 
 from pymc_conjugate.graph.classes import classify, rank_in_group, row_hashes, row_of_entries
-from pymc_conjugate.graph.kernels import Array, as_operator, multiply_by, or_nan
+from pymc_conjugate.graph.kernels import Array, Value, as_operator, multiply_by, or_nan
 
 # Rough costs in nanoseconds: of planning a round, and of planning and running one update.
 _ROUND, _PLAN_UPDATE, _RUN_UPDATE = 1.5e6, 200.0, 1.5
@@ -71,7 +71,7 @@ def _dense_cost(size: int) -> float:
     return 100 + 5 * size**2 + size**3 / 50
 
 
-def _independent_set(i: Array, j: Array, alive: Array) -> tuple[Array, Array]:
+def independent_set(i: Array, j: Array, alive: Array) -> tuple[Array, Array]:
     """Unknowns of low degree that share no entry, and every unknown's degree."""
     size = len(alive)
     between = (i != j) & (i < size)
@@ -110,9 +110,8 @@ class _Magnitudes:
         self._used = np.unique(rows.indices)
         self._operator = as_operator(abs(rows[:, self._used]))
 
-    def __call__(self, basis: Array) -> Array:
-        terms = basis.take(self._used, 0)
-        return self._operator @ np.abs(terms, out=terms)
+    def __call__(self, basis: Value) -> Value:
+        return multiply_by(self._operator, abs(_rows(basis, self._used)))
 
 
 class _Round:
@@ -219,7 +218,7 @@ class Cholesky:
             left = int(alive.sum())
             if _dense_cost(left) * evaluations < _ROUND or not left:
                 break
-            chosen, degree = _independent_set(entries.i, entries.j, alive)
+            chosen, degree = independent_set(entries.i, entries.j, alive)
             updates = ((degree[chosen] + 2.0) ** 2).sum() / 2
             saving = _dense_cost(left) - _dense_cost(left - int(chosen.sum()))
             if (saving - _RUN_UPDATE * updates) * evaluations < _ROUND + _PLAN_UPDATE * updates:
@@ -268,8 +267,7 @@ class Cholesky:
             values = multiply_by(step.values, basis)
             pivots = _rows(values, step.distinct_pivots)
             log_det = log_det + (multiply_by(step.counts, xp.log(pivots))[0] + step.log_factor)
-            if xp is np:
-                loss = np.maximum(loss, (step.magnitudes(basis) / abs(pivots)).max(axis=0))
+            loss = xp.maximum(loss, (step.magnitudes(basis) / abs(pivots)).max(axis=0))
             multipliers = _rows(values, step.numerator) / _rows(pivots, step.denominator)
             updates = _rows(multipliers, step.left)
             updates *= _rows(values, step.right)
@@ -286,8 +284,7 @@ class Cholesky:
             roots = xp.diagonal(root, axis1=1, axis2=2)[:, :-1].T
             log_det = log_det + 2 * xp.log(roots).sum(axis=0)
             squares = squares - multiply_by(self._membership, root[:, -1, :-1].T ** 2)
-            if xp is np:
-                loss = np.maximum(loss, (self._magnitudes(basis) / roots**2).max(axis=0))
+            loss = xp.maximum(loss, (self._magnitudes(basis) / roots**2).max(axis=0))
         return Factorisation(log_det, squares, kept, root, loss + 0 * log_det)
 
     def solve(self, factor: Factorisation, noise: Any, offset: float = 1.0) -> Any:
@@ -306,7 +303,7 @@ class Cholesky:
         x = put(slice(self.size, None), offset)
         if len(self.tail):
             right = x[self.tail] - offset * factor.tail[:, -1, :-1].T
-            x = put(self.tail, _back_substitute(factor.tail[:, :-1, :-1], right))
+            x = put(self.tail, back_substitute(factor.tail[:, :-1, :-1], right))
         for step, (pivots, multipliers) in zip(self.rounds[::-1], factor.rounds[::-1]):
             own = _rows(x, step.pivots)
             own *= _rows(1 / xp.sqrt(pivots), step.pivot_class)
@@ -333,7 +330,7 @@ class Cholesky:
         return scipy.sparse.hstack(parts, "csr"), dense
 
 
-def _back_substitute(roots: Any, right: Any) -> Any:
+def back_substitute(roots: Any, right: Any) -> Any:
     """Solve Lᵀx = right, for one L or for one to each column."""
     if namespace(right) is pt:
         return pt.linalg.solve_triangular(roots[0].T, right, lower=False)

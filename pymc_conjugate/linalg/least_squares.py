@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +13,15 @@ import scipy
 
 from pymc_conjugate.graph.classes import classify, row_of_entries
 from pymc_conjugate.graph.kernels import Array, as_operator, multiply_by
-from pymc_conjugate.linalg.augmented import Augmented
-from pymc_conjugate.linalg.cholesky import Cholesky, Factorisation
+from pymc_conjugate.errors import Declined
+from pymc_conjugate.linalg.orthogonal import Orthogonal, Orthogonalised
+from pymc_conjugate.linalg.cholesky import Cholesky, Factorisation, TooExpensive
 from pymc_conjugate.linalg.gram import Gram
 from pymc_conjugate.match.form import OFFSET, Form
 
 PIVOT_LOSS = 1e10  # past this, a pivot has under six good digits
 _SQUARES_LOSS = 1e6
+_BATCH_ELEMENTS = 2**21
 
 
 def evaluate(form: Form, monomials: Any, unknowns: Any) -> Any:
@@ -62,13 +65,16 @@ def _decorrelating(form: Form, reference: Array, size: int) -> tuple[Any, float]
 
 @dataclass
 class Solution:
-    """log det AᵀA and each group's least sum of squares, for each setting of the monomials."""
+    """log det AᵀA and each group's least sum of squares, for each setting of the monomials.
+
+    `rescued` pairs the settings at which the normal equations cancelled with their factors.
+    """
 
     log_det: Array
     squares: Array
     monomials: Array
     factor: Factorisation
-    rescued: dict[int, Augmented]
+    rescued: list[tuple[Array, Orthogonalised]]
 
 
 class LeastSquares:
@@ -86,6 +92,7 @@ class LeastSquares:
         self._group, self._row_group, self._groups = group, row_group, groups
         self._settings = len(reference), evaluations, budget
         self.change, self._log_change = None, 0.0
+        self._orthogonal: dict[bool, Orthogonal] = {}
         self.hurried = False
         """Whether to give NaN, rather than take the slow route, where the pivots cancel."""
         if self.size and np.ptp(group) == 0:
@@ -141,9 +148,17 @@ class LeastSquares:
         return self.cholesky.solve(factor, noise, offset)[: self.size + 1]
 
     def _changed(self, solution: Solution, noise: Array, offset: float) -> Array:
-        """As `_solve`, in the unknowns that were given."""
-        x = self._solve(solution.factor, noise, offset)
-        return x if self.change is None else self.change @ x
+        """As `_solve`, in the unknowns that were given, and accurate for every setting."""
+        shared, accurate = len(solution.log_det) == 1, []
+        for members, factor in solution.rescued:
+            at = slice(None) if shared else members
+            accurate.append((at, self.orthogonal().solve(factor, noise[:, at], offset)))
+        with np.errstate(all="ignore"):
+            x = self._solve(solution.factor, noise, offset)
+            x = x if self.change is None else self.change @ x
+        for at, values in accurate:
+            x[:, at] = values
+        return x
 
     def _by_group(self, squares: Any) -> Any:
         rows = len(self.form)
@@ -155,16 +170,16 @@ class LeastSquares:
         basis = self._gram.basis(monomials)
         factor = self.cholesky.factorise(basis)
         solution = Solution(
-            factor.log_det - 2 * self._log_change, factor.squares, monomials, factor, {}
+            factor.log_det - 2 * self._log_change, factor.squares, monomials, factor, []
         )
         defined = np.isfinite(basis).all(axis=0)
-        for member in np.flatnonzero(defined & ~(factor.loss < PIVOT_LOSS)):
-            self._rescue(solution, int(member))
+        cancelled = defined & ~(factor.loss < PIVOT_LOSS)
+        if cancelled.any():
+            self._rescue(solution, np.flatnonzero(cancelled))
         raw = self._raw_squares @ abs(basis)
         inexact = defined & (precise | (raw > _SQUARES_LOSS * factor.squares).any(axis=0))
-        inexact[list(solution.rescued)] = False
-        members = np.flatnonzero(inexact & np.isfinite(solution.log_det))
-        step = max(1, 2**21 // (len(self.form) + 1))
+        members = np.flatnonzero(inexact & ~cancelled & np.isfinite(solution.log_det))
+        step = max(1, _BATCH_ELEMENTS // (len(self.form) + 1))
         for start in range(0, len(members), step):
             some = members[start : start + step]
             part = factor if len(some) == len(defined) else self.cholesky.factorise(basis[:, some])
@@ -174,22 +189,28 @@ class LeastSquares:
             )
         return solution
 
-    def _rescue(self, solution: Solution, member: int) -> None:
-        if self.hurried:
-            solution.log_det[member] = np.nan
+    def orthogonal(self, keep_rows: bool = False) -> Orthogonal:
+        """The plan of the slow route. Raises `Declined` if it would not fit in memory."""
+        if keep_rows not in self._orthogonal:
+            try:
+                self._orthogonal[keep_rows] = Orthogonal(
+                    self.given, self.size, self._row_group, self._groups, self._settings[0], keep_rows
+                )
+            except TooExpensive:
+                reason = "its design is too large and ill-conditioned to factorise accurately"
+                raise Declined(reason) from None
+        return self._orthogonal[keep_rows]
+
+    def _rescue(self, solution: Solution, members: Array) -> None:
+        if self.hurried or not self.size:
+            solution.log_det[members] = np.nan
             return
-        try:
-            augmented = Augmented(
-                at_setting(self.given, solution.monomials[:, member], self.size),
-                self._row_group,
-                self._groups,
-            )
-        except (RuntimeError, ValueError):  # exactly singular
-            solution.log_det[member] = np.nan
-            return
-        solution.rescued[member] = augmented
-        solution.log_det[member] = augmented.log_det
-        solution.squares[:, member] = augmented.squares
+        plan = self.orthogonal()
+        step = max(1, _BATCH_ELEMENTS // plan.width)
+        for some in np.split(members, range(step, len(members), step)):
+            factor = plan.factorise(solution.monomials[:, some])
+            solution.log_det[some], solution.squares[:, some] = factor.log_det, factor.squares
+            solution.rescued.append((some, factor.for_solving()))
 
     def draw(self, solution: Solution, rng: Any, draws: int, offset: float = 1.0) -> Array:
         """`offset` times the solution, plus noise of covariance (AᵀA)⁻¹ if `rng` is given.
@@ -198,12 +219,7 @@ class LeastSquares:
         """
         shape = self.size + self._groups, draws
         noise = np.zeros(shape) if rng is None else rng.standard_normal(shape)
-        x = self._changed(solution, noise, offset)
-        shared = len(solution.log_det) == 1
-        for member, augmented in solution.rescued.items():
-            own = 0.0 if rng is None else augmented.noise(rng, draws if shared else 1)
-            x[:-1, slice(None) if shared else [member]] = offset * augmented.mean + own
-        return x
+        return self._changed(solution, noise, offset)
 
     def covariances(self, solution: Solution, form: Form, width: int) -> Array:
         """For each setting, the covariance within each `width` consecutive rows of `form`."""
@@ -211,7 +227,7 @@ class LeastSquares:
         result = np.zeros((count // width, width, width, settings))
         apart = set(range(settings)) if self.size else set()
         if settings > 1 and self.size * form.matrix.nnz < 2e6:  # one column of the root at a time
-            apart = set(solution.rescued)
+            apart = set()
             for unknown in range(self.size):
                 unit = np.zeros((self.size + self._groups, settings))
                 unit[unknown] = 1
@@ -227,10 +243,10 @@ class LeastSquares:
         """The diagonal blocks of rows (AᵀA)⁻¹ rowsᵀ."""
         count = rows.shape[0]
         shape = count // width, width, -1
-        if member in solution.rescued:
-            dense = rows.toarray()
-            product = solution.rescued[member].covariance_times(dense.T).T
-            return dense.reshape(shape) @ product.reshape(shape).mT
+        for members, factor in solution.rescued:
+            for position in np.flatnonzero(members == member):
+                white = self.orthogonal().whiten(factor, position, rows).reshape(shape)
+                return white @ white.mT
         if self.change is not None:
             rows = rows @ self.change[:-1, :-1]
         sparse, dense = self.cholesky.whiten(solution.factor, member, rows)
@@ -243,8 +259,35 @@ class LeastSquares:
         blocks[within.row // width, within.row % width, within.col % width] += within.data
         return blocks
 
-    def symbolic(self, monomials: Any, precise: bool) -> tuple[Any, Any, Any]:
-        """log det, the sums of squares and the residuals, as PyTensor graphs."""
+    def left_out(self, monomials: Array, rows: Array) -> tuple[Array, Array]:
+        """For one setting and each vector of `rows`: its residuals, and its block of
+        I - A (AᵀA)⁻¹ Aᵀ. Both come as sums of products, so they are accurate however small."""
+        plan = self.orthogonal(keep_rows=True)
+        factor = plan.factorise(monomials[:, None])
+        pieces = -(-rows.size * len(self.given) // _BATCH_ELEMENTS)
+        residuals, blocks = [], []
+        for some in np.array_split(rows, min(pieces, len(rows))):
+            columns = plan.unexplained(factor, some.ravel()).T.reshape(*some.shape, -1)
+            residuals.append(columns @ factor.residuals)
+            blocks.append(columns @ columns.mT)
+        return np.concatenate(residuals), np.concatenate(blocks)
+
+    def symbolic_plan(self, keep_rows: bool) -> Orthogonal | None:
+        """The slow route, unless it is far slower and the normal equations seem sound."""
+        if self.size:
+            with suppress(Declined):
+                plan = self.orthogonal(keep_rows)
+                if plan.cost < 1e6 + 20 * self.cost or not self.reference_loss < PIVOT_LOSS / 1e4:
+                    return plan
+        return None
+
+    def symbolic(self, monomials: Any, precise: bool, keep_rows: bool) -> tuple[Any, Any, Any]:
+        """log det, the sums of squares and, with `keep_rows`, the residuals, as PyTensor graphs.
+
+        A graph cannot change its route, so log det is NaN where the one that it takes fails.
+        """
+        if plan := self.symbolic_plan(keep_rows):
+            return plan.factorise(monomials)[:3]
         factor = self.cholesky.factorise(self._gram.basis(monomials))
         mean = self._solve(factor, pt.zeros((self.size + self._groups, 1)))
         residuals = evaluate(self.form, monomials, mean)
@@ -252,4 +295,5 @@ class LeastSquares:
         if precise or self.cancels:  # at the least value, the solution's own gradient is nil
             fixed = evaluate(self.form, monomials, pytensor.gradient.disconnected_grad(mean))
             squares = self._by_group(fixed**2)
-        return factor.log_det - 2 * self._log_change, squares, residuals
+        log_det = pt.where(factor.loss < PIVOT_LOSS, factor.log_det - 2 * self._log_change, np.nan)
+        return log_det, squares, residuals

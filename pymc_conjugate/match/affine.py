@@ -132,7 +132,9 @@ class Affine:
         if not condition.deps:
             at = np.where(condition.value, *core.positions_in([yes, no]))
             return stack([self.forms[yes], self.forms[no]]).take(at.ravel())
-        gates = [self.products.of(core.where(condition, on, 1 - on)) for on in (1.0, 0.0)]
+        indicators = [core.where(condition, on, 1 - on) for on in (1.0, 0.0)]
+        self.monomials.gates += indicators
+        gates = [self.products.of(indicator) for indicator in indicators]
         form = self.times(yes, gates[0], node.shape) + self.times(no, gates[1], node.shape)
         if not np.isfinite(form.matrix.data).all():
             raise Declined("a branch of a switch is not finite")
@@ -142,8 +144,8 @@ class Affine:
         menu, pick = node.args
         if menu.size * pick.size > 1_000_000:
             raise Declined("it is indexed by a variable that has too many outcomes")
-        chosen = pick.reshape(-1, 1).equals(np.arange(menu.size)) * 1.0
-        return self.of((chosen * menu).sum(-1))
+        chosen = (pick % menu.size).reshape(-1, 1).equals(np.arange(menu.size))
+        return self.of(core.where(chosen, menu, 0.0).sum(-1))
 
     def _by_last(self, node: Expr, axes: Shape) -> tuple[Form, Array, int]:
         """The form of `node` with `axes` last, the order of its rows, and their joint length."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pymc_conjugate.graph import core, ops
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ import scipy
 
 from pymc_conjugate.graph.classes import rank_in_group
 from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Sparse
 from pymc_conjugate.match.product import ONE, Products, Slot
 
 UNIT = np.uint64(0)
@@ -33,6 +34,8 @@ class Monomials:
 
     def __init__(self, products: Products) -> None:
         self.products = products
+        self.gates: list[Expr] = []
+        """Indicators of the branches of switches. Where one is 0, so is any product with it."""
         root = np.array([UNIT])
         self._history = [(root, root, np.array([ONE]), np.zeros(1))]
 
@@ -60,6 +63,16 @@ class Monomials:
 
     def evaluate(self, exponents: Any) -> Expr:
         """The vector of the monomials whose powers are the rows of `exponents`."""
+        values = self._products(exponents)
+        if not self.gates:
+            return values
+        is_gate = self.products.lookup([(gate, 1.0) for gate in self.gates], 0.0)
+        gates = exponents.copy()
+        gates.data *= is_gate[gates.indices]
+        gates.eliminate_zeros()
+        return core.elementwise(ops.GATED, self._products(gates), values)
+
+    def _products(self, exponents: Sparse) -> Expr:
         counts = np.diff(exponents.indptr)
         at = rank_in_group(counts), np.repeat(np.arange(len(counts)), counts)
         atoms = np.full((max(counts.max(initial=0), 1), len(counts)), ONE)

@@ -62,8 +62,12 @@ def _require_gain(part: Part, cost: float, original: float) -> None:
     """Decline to collapse where NUTS on the original model should give more per second."""
     left = sum(f.size for f in part.sampled)
     whole = left + sum(x.size for x in part.eliminated)
-    solvers = [block.solver().cholesky for block in part.blocks if block.variables and block.varies]
-    compiling = _COMPILE * (1.05 + sum(0.3 * len(c.rounds) + (len(c.tail) > 0) for c in solvers))
+    compiling = 1.05 * _COMPILE
+    for block in (block for block in part.blocks if block.variables and block.varies):
+        solver = block.solver()
+        plan = solver.symbolic_plan(keep_rows=block.wishart is not None) or solver.cholesky
+        compiling += _COMPILE * (0.3 * len(plan.rounds) + (len(plan.tail) > 0))
+        cost += plan.cost - solver.cholesky.cost
     # Fewer dimensions mean fewer steps for each effective draw.
     collapsed = (compiling + _NUTS_GRADIENTS * (2 * cost + 20 * left)) * (left / whole) ** 0.5
     plain = _COMPILE + _NUTS_GRADIENTS * (original + 20 * whole)
