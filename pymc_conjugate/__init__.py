@@ -7,6 +7,7 @@ from pymc_conjugate.collapsing import collapse, recover
 from pymc_conjugate.cross_validation import loo
 from pymc_conjugate.errors import (
     ConjugacyCheckWarning,
+    InternalErrorWarning,
     InvalidModelError,
     NotConjugateError,
     UnreliableEstimateError,
@@ -23,6 +24,7 @@ __all__ = [
     "ClosedForm",
     "ConjugacyCheckWarning",
     "Evidence",
+    "InternalErrorWarning",
     "InvalidModelError",
     "NotConjugateError",
     "Plan",

@@ -9,11 +9,11 @@ import pymc as pm
 import xarray as xr
 from pymc.util import get_random_generator
 
-from pymc_conjugate.errors import Declined, NotConjugateError
+from pymc_conjugate.errors import NotConjugateError
 from pymc_conjugate.plan import describe
 from pymc_conjugate.planning.analysis import Analysis, analyse, named_to_keep
 from pymc_conjugate.results.collapsed_model import collapsed_model
-from pymc_conjugate.results.complete import complete, stored_names, try_barren
+from pymc_conjugate.results.complete import complete, stored_names
 from pymc_conjugate.results.extras import stored_draws
 from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels, as_tree, groups_of
 from pymc_conjugate.samplers.workers import Workers, default_cores
@@ -22,18 +22,11 @@ from pymc_conjugate.samplers.workers import Workers, default_cores
 def analyse_fully(model: Any, keep: str | Iterable[str] = ()) -> Analysis:
     """The analysis that integrates out all it can. Raises if the model cannot be read."""
     model = pm.modelcontext(model)
-    kept = named_to_keep(model, keep)
-    while True:
-        analysis = analyse(model, kept, purpose="collapse")
-        if analysis.network is None:
-            reason = next(iter(analysis.reasons.values()), "it cannot be read")
-            raise NotConjugateError(f"Nothing in this model can be integrated out: {reason}.")
-        try:
-            try_barren(analysis)
-        except Declined as refusal:
-            kept |= {x.name: str(refusal) for x in refusal.variables}
-        else:
-            return analysis
+    analysis = analyse(model, named_to_keep(model, keep), purpose="collapse")
+    if analysis.network is None:
+        reason = next(iter(analysis.reasons.values()), "it cannot be read")
+        raise NotConjugateError(f"Nothing in this model can be integrated out: {reason}.")
+    return analysis
 
 
 def collapse(model: Any = None, *, keep: str | Iterable[str] = ()) -> pm.Model:

@@ -1,6 +1,9 @@
 """The exceptions and warnings of the package."""
 
+import traceback
+import warnings
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 
@@ -9,7 +12,17 @@ class NotConjugateError(Exception):
 
 
 class InvalidModelError(ValueError):
-    """The data or the priors define no posterior. The message names the variable and cause."""
+    """The data or the priors define no posterior. The message names the variable and cause.
+
+    Attributes
+    ----------
+    variable : str or None
+        The variable whose data or parameters are at fault, if one is.
+    """
+
+    def __init__(self, message: str, variable: str | None = None) -> None:
+        super().__init__(message)
+        self.variable = variable
 
 
 class UnreliableEstimateError(RuntimeError):
@@ -18,6 +31,20 @@ class UnreliableEstimateError(RuntimeError):
 
 class ConjugacyCheckWarning(UserWarning):
     """A closed form disagreed with the model's own log density, and was not used."""
+
+
+class InternalErrorWarning(UserWarning):
+    """This library failed, and PyMC did the work instead. It is a fault to report."""
+
+
+def warn_of_internal_error(error: Exception, consequence: str) -> None:
+    where = traceback.extract_tb(error.__traceback__)[-1]
+    warnings.warn(
+        f"pymc_conjugate failed with {error!r} in {where.name} ({Path(where.filename).name}, line "
+        f"{where.lineno}). {consequence} Please report this, with the model if you can.",
+        InternalErrorWarning,
+        skip_file_prefixes=(str(Path(__file__).parent),),
+    )
 
 
 class Declined(Exception):

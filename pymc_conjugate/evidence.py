@@ -10,7 +10,8 @@ from pymc.util import get_random_generator
 
 from pymc_conjugate.collapsing import analyse_fully
 from pymc_conjugate.eliminate.part import Part
-from pymc_conjugate.errors import UnreliableEstimateError
+from pymc_conjugate.errors import Declined, UnreliableEstimateError
+from pymc_conjugate.planning.analysis import require_possible_data
 from pymc_conjugate.planning.methods import MOST_STATES, has_few_dimensions
 from pymc_conjugate.planning.structure import require_proper
 from pymc_conjugate.read.network import quoted
@@ -103,12 +104,13 @@ def log_evidence(model: Any = None, *, draws: int = 20_000, random_seed: Any = N
         raise ValueError(f"`draws` must be at least 1000 for the error to be known, not {draws}.")
     analysis, rng = analyse_fully(model), get_random_generator(random_seed)
     require_proper(analysis.network.free)
+    require_possible_data(analysis)
     found = [Evidence(0.0)]
     with Workers(default_cores()) as workers:
         for part in analysis.parts:
             try:
                 found.append(_of_part(part, draws, workers, rng))
-            except Unreliable as problem:
+            except (Unreliable, Declined) as problem:
                 names = quoted(factor.value for factor in part.sampled)
                 raise UnreliableEstimateError(
                     f"The evidence needs an integral over {names}, but {problem}."

@@ -20,13 +20,13 @@ from pymc_conjugate.closed.state import State
 from pymc_conjugate.closed.streams import summaries
 from pymc_conjugate.collapsing import analyse_fully
 from pymc_conjugate.errors import Declined, NotConjugateError
+from pymc_conjugate.fitting import fit
 from pymc_conjugate.options import Options
 from pymc_conjugate.pictures import plot_posterior
 from pymc_conjugate.plan import describe
 from pymc_conjugate.planning.analysis import Analysis, require_defined
 from pymc_conjugate.planning.structure import require_proper
 from pymc_conjugate.results.tree import Labels, as_tree, groups_of
-from pymc_conjugate.sampling import fit
 
 _LEVELS = {"eti89_lb": 0.055, "median": 0.5, "eti89_ub": 0.945}
 

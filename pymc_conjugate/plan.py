@@ -190,4 +190,4 @@ def explain(model: Any = None, *, keep: str | Iterable[str] = ()) -> Plan:
     Plan
     """
     model = pm.modelcontext(model)
-    return describe(analyse(model, named_to_keep(model, keep)))
+    return describe(analyse(model, named_to_keep(model, keep), draws_barren=True))

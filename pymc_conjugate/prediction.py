@@ -15,7 +15,7 @@ import xarray as xr
 from pymc.sampling.forward import observed_dependent_deterministics
 from pymc.util import get_random_generator
 
-from pymc_conjugate.errors import InvalidModelError
+from pymc_conjugate.errors import Declined, InvalidModelError, warn_of_internal_error
 from pymc_conjugate.graph import core
 from pymc_conjugate.graph.core import Expr, Point
 from pymc_conjugate.graph.kernels import Array
@@ -191,15 +191,18 @@ def sample_posterior_predictive(trace: Any, model: Any = None, **kwargs: Any) ->
         and set(_listed(options["sample_vars"]))
         <= {var.name for var in (*model.basic_RVs, *model.deterministics)}
     )
+    failure = None
     try:
         arrays = _draw(posterior, model, list(dict.fromkeys(names)), options) if plain else None
     except (InvalidModelError, MemoryError):
         raise
-    except Exception:  # PyMC may be able to, and otherwise it says what is wrong
-        _log.debug("Leaving the prediction to PyMC.", exc_info=True)
-        arrays = None
+    except Exception as error:  # PyMC may be able to, and otherwise it says what is wrong
+        arrays, failure = None, None if isinstance(error, Declined) else error
     if arrays is None:
-        return pm.sample_posterior_predictive(trace, model, **kwargs)
+        result = pm.sample_posterior_predictive(trace, model, **kwargs)
+        if failure is not None:
+            warn_of_internal_error(failure, "PyMC made the predictions instead.")
+        return result
     if model.potentials:
         warnings.warn("Potentials have no effect on posterior predictive draws.", stacklevel=2)
     return (

@@ -144,7 +144,9 @@ class Block:
             return np.concatenate([solution.log_det[None], solution.squares, *extra]).T
 
         def build(monomials: Any) -> Any:
-            log_det, squares, residuals = solver.symbolic(monomials[:, None], offsets_vary, with_residuals)
+            log_det, squares, residuals = solver.symbolic(
+                monomials[:, None], offsets_vary, with_residuals
+            )
             return pt.concatenate([log_det[None], squares, *[residuals] * with_residuals])[:, 0]
 
         routine = Routine("the Gaussian integral", run, build, solver.cost, solver.width)
@@ -176,6 +178,12 @@ class Block:
         """Whether the noise is so small that the data's last digits would pass for it."""
         squares, counts = self._rounding
         return squares[0] > counts[0]
+
+    @cached_property
+    def unsolved(self) -> Expr:
+        """Whether the solver, rather than the model's own arithmetic, has failed."""
+        defined = core.all_true(abs(self.rows.monomials) < np.inf)
+        return defined & (self.lost_in_rounding | ~(abs(self._integral[0]) < np.inf))
 
     def exponent(self, latent: Expr) -> float | None:
         """The power of `latent` that is a precision, if the data show it."""

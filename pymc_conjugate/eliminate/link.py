@@ -17,7 +17,7 @@ from pymc_conjugate.graph.kernels import Array, Shape, Value
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.graph.special import xlogy
 from pymc_conjugate.match.product import Product, Products
-from pymc_conjugate.read.checks import conditions, refuse
+from pymc_conjugate.read.checks import conditions, refuse, within
 from pymc_conjugate.read.network import Factor
 from pymc_conjugate.rules.base import BINOMIAL, Family, Kernel, Likelihood
 
@@ -53,11 +53,6 @@ def read(factor: Factor, row: Likelihood) -> Reading | None:
         return None
     others = tuple(cast(as_expr(p), "float64") for i, p in enumerate(params) if i != row.parameter)
     return Reading(factor, row, as_expr(params[row.parameter]), others)
-
-
-def within(holds: Sequence[Expr]) -> list[Expr]:
-    """Log-density terms that are zero where the conditions hold."""
-    return [core.where(core.all_true(condition), 0.0, -np.inf) for condition in holds]
 
 
 class Link:
@@ -235,7 +230,7 @@ class Link:
     @cached_property
     def log_base(self) -> Expr:
         totals = [self.products.total(term, shape) for term, shape in self.own_terms[0]]
-        return core.add_all([*totals, *within(self._conditions())])
+        return core.add_all([*totals, *within(self.factor, self._conditions())])
 
     def oriented(
         self, occurrence: Occurrence, statistics: tuple[Value, ...], kernel: Kernel

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from pymc_conjugate.eliminate.block import Block
+from pymc_conjugate.eliminate.masked import masked_terms
 from pymc_conjugate.eliminate.update import Message, Update, merged
 from pymc_conjugate.graph.core import Expr, Point, add_all
 from pymc_conjugate.match.product import Products
@@ -61,7 +62,10 @@ class Part:
     @cached_property
     def log_marginal(self) -> Expr:
         """The consumed factors, with the eliminated variables integrated out."""
-        return add_all([m.log_base for m in self.messages] + [u.log_ratio for u in self.updates])
+        terms = [m.log_base for m in self.messages] + [u.log_ratio for u in self.updates]
+        for factor in (f for f in self.factors if f in self.consumed):
+            terms += masked_terms(factor, self.eliminated, self.products.ranges)
+        return add_all(terms)
 
     @cached_property
     def log_rest(self) -> Expr:

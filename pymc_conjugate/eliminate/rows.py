@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from pymc_conjugate.eliminate.link import within
 from pymc_conjugate.eliminate.precision import wishart_whitening
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph import core, ops
@@ -22,7 +21,7 @@ from pymc_conjugate.match.affine import Affine, LongSum
 from pymc_conjugate.match.form import Form, stack
 from pymc_conjugate.match.monomials import UNIT, Monomials
 from pymc_conjugate.match.product import ONE, Product, Products
-from pymc_conjugate.read.checks import conditions, refuse
+from pymc_conjugate.read.checks import conditions, refuse, within
 from pymc_conjugate.read.network import Factor, Network, quoted
 from pymc_conjugate.rules.gaussian import Gaussian, Residuals, zero_sum_axes
 
@@ -220,7 +219,7 @@ def _constants(builder: _Builder, spans: list[Span]) -> tuple[Expr, Array]:
     for factor, gaussian in builder.gaussians.items():
         terms += [
             products.total(gaussian.extra),
-            *within(conditions(factor, products.is_positive, support=False)),
+            *within(factor, conditions(factor, products.is_positive, support=False)),
         ]
     constant = core.add_all(terms)
     if tangled := constant.deps & eliminated:

@@ -9,14 +9,13 @@ from typing import Any, Protocol
 import numpy as np
 import scipy
 
-from pymc_conjugate.eliminate.link import within
 from pymc_conjugate.graph import core
 from pymc_conjugate.graph.classes import classify
 from pymc_conjugate.graph.core import Expr, Point, as_expr, cast
 from pymc_conjugate.graph.kernels import Array, Value
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.match.product import Products
-from pymc_conjugate.read.checks import conditions
+from pymc_conjugate.read.checks import conditions, within
 from pymc_conjugate.read.network import Factor
 from pymc_conjugate.rules.base import Family, Kernel, Params
 
@@ -79,7 +78,7 @@ class Update:
         self.prior = prior_of(factor, family) or ()
         self.statistics = tuple(map(as_expr, statistics))
         self.posterior = tuple(map(as_expr, family.update(self.prior, self.statistics)))
-        valid = within(conditions(factor, products.is_positive, support=False))
+        valid = within(factor, conditions(factor, products.is_positive, support=False))
         self.log_ratio = core.add_all(
             [family.log_ratio(self.prior, self.statistics, total), *valid]
         )

@@ -174,7 +174,7 @@ XLOGY = elementwise(
 elementwise(np.exp2, pt.exp2, lambda y, x: y * np.log(2), cost=3)
 elementwise(np.log2, pt.log2, lambda y, x: 1 / (x * np.log(2)), cost=3)
 elementwise(np.log10, pt.log10, lambda y, x: 1 / (x * np.log(10)), cost=3)
-elementwise(
+LOG_ADD_EXP = elementwise(
     np.logaddexp, pt.logaddexp, lambda y, a, b: sp.expit(a - b), lambda y, a, b: sp.expit(b - a),
     cost=15,
 )  # fmt: skip

@@ -74,12 +74,11 @@ class Program:
             return self._run(point, draws, rng)
 
     def watched(self, point: Point, draws: int, rng: Generator = None) -> tuple[list[Array], bool]:
-        """The outputs, and whether a NaN or an infinity arose, be it only on the way to them."""
+        """The outputs, and whether any step overflowed, divided by zero or was undefined."""
         events: list[str] = []
         with np.errstate(all="call", under="ignore", call=lambda kind, _: events.append(kind)):
             results = self._run(point, draws, rng)
-        computed = (r for r, x in zip(results, self.outputs) if x.args and x.dtype.kind == "f")
-        return results, bool(events) or not all(np.isfinite(r).all() for r in computed)
+        return results, bool(events)
 
     def _run(self, point: Point, draws: int, rng: Generator) -> list[Array]:
         values: dict[Expr, Any] = {**point, **self._constants, RANDOMNESS: (rng, draws)}

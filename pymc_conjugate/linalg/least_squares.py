@@ -11,12 +11,12 @@ import pytensor
 import pytensor.tensor as pt
 import scipy
 
+from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph.classes import classify, row_of_entries
 from pymc_conjugate.graph.kernels import Array, as_operator, multiply_by
-from pymc_conjugate.errors import Declined
-from pymc_conjugate.linalg.orthogonal import Orthogonal, Orthogonalised
 from pymc_conjugate.linalg.cholesky import Cholesky, Factorisation, TooExpensive
 from pymc_conjugate.linalg.gram import Gram
+from pymc_conjugate.linalg.orthogonal import Orthogonal, Orthogonalised
 from pymc_conjugate.match.form import OFFSET, Form
 
 PIVOT_LOSS = 1e10  # past this, a pivot has under six good digits
@@ -194,7 +194,12 @@ class LeastSquares:
         if keep_rows not in self._orthogonal:
             try:
                 self._orthogonal[keep_rows] = Orthogonal(
-                    self.given, self.size, self._row_group, self._groups, self._settings[0], keep_rows
+                    self.given,
+                    self.size,
+                    self._row_group,
+                    self._groups,
+                    self._settings[0],
+                    keep_rows,
                 )
             except TooExpensive:
                 reason = "its design is too large and ill-conditioned to factorise accurately"
@@ -245,7 +250,7 @@ class LeastSquares:
         shape = count // width, width, -1
         for members, factor in solution.rescued:
             for position in np.flatnonzero(members == member):
-                white = self.orthogonal().whiten(factor, position, rows).reshape(shape)
+                white = self.orthogonal().whiten(factor, int(position), rows).reshape(shape)
                 return white @ white.mT
         if self.change is not None:
             rows = rows @ self.change[:-1, :-1]

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import scipy
 
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.classes import classify
+from pymc_conjugate.graph.kernels import Array, Sparse
 from pymc_conjugate.linalg.cholesky import Cholesky, Factorisation, with_entries
 from pymc_conjugate.linalg.gram import Gram, cross_products
 from pymc_conjugate.linalg.least_squares import PIVOT_LOSS, LeastSquares
@@ -66,6 +67,24 @@ class Subset:
         unknowns[self.columns] = self.cholesky.solve(factor, noise)[:-1]
 
 
+def _islands(pattern: Sparse, variables: Sequence[Array], size: int) -> Sparse:
+    """An indicator for each of `variables` in each group of their unknowns that rows connect."""
+    columns = np.concatenate([np.zeros(0, int), *variables])
+    owner = np.repeat(np.arange(len(variables)), [len(v) for v in variables])
+    _, island = scipy.sparse.csgraph.connected_components(
+        pattern[columns][:, columns], directed=False
+    )
+    _, members = classify(island, owner)
+    shared = np.bincount(island[members]) > 1
+    if shared.sum() < 2:  # the intercept does this for a design in one piece
+        return scipy.sparse.csr_array((size, 0))
+    kept = shared[island]
+    shift, members = classify(island[kept], owner[kept])
+    return scipy.sparse.csr_array(
+        (np.ones(len(shift)), (columns[kept], shift)), (size, len(members))
+    )
+
+
 class Sweeps:
     """Overlapping subsets that cover the unknowns, each cheap to factorise.
 
@@ -110,7 +129,36 @@ class Sweeps:
                 columns = np.sort(np.concatenate([small, *members]))
                 covered[columns] = True
                 self.subsets.append(Subset(form, gram, columns, len(reference), budget))
-        self.cost = sum(subset.cost for subset in self.subsets)
+        self.islands = _islands(pattern, large, size)
+        """Columns that each move one variable's levels on one island of the design."""
+        self._shifts = None
+        if self.islands.shape[1]:
+            self._shifts = self._island_subset(form, small, len(reference), budget)
+        self.cost = sum(s.cost for s in (*self.subsets, self._shifts) if s is not None)
+
+    def _island_subset(self, form: Form, small: Array, monomials: int, budget: float) -> Subset:
+        """Its unknowns are the small latents, and after all the others, each island's shifts."""
+        size, count = self.islands.shape
+        identity = scipy.sparse.eye_array(size)
+        extended = form.substituted(
+            scipy.sparse.block_array(
+                [[identity, self.islands, None], [None, None, [[1.0]]]], format="csr"
+            )
+        )
+        gram = cross_products(extended.matrix).tocsr()
+        return Subset(extended, gram, np.append(small, size + np.arange(count)), monomials, budget)
+
+    def shift_islands(self, monomials: Array, unknowns: Array, rng: np.random.Generator) -> None:
+        """On an island the data fix only the sum of crossed effects, so that one factor's levels
+        cannot move unless the other's do. This redraws how the sum is shared, in place."""
+        if self._shifts is None:
+            return
+        size, count = self.islands.shape
+        extended = np.insert(unknowns, [size] * count, 0.0, axis=0)
+        integral, factor = self._shifts.integrate(monomials, extended)
+        self._shifts.redraw(factor, extended, rng)
+        moved = extended[:size] + self.islands @ extended[size:-1]
+        unknowns[:size] = np.where(np.isfinite(integral), moved, unknowns[:size])
 
     @staticmethod
     def _conditioning(form: Form, reference: Array, small: Array, size: int) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pymc_conjugate.graph import core, ops
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from pymc_conjugate.graph import core, ops
 from pymc_conjugate.graph.classes import rank_in_group
 from pymc_conjugate.graph.core import Expr
 from pymc_conjugate.graph.kernels import Array, Sparse

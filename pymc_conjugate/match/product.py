@@ -6,7 +6,7 @@ expression has such a form, if only as its own atoms, and each step is an algebr
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import mul
@@ -18,6 +18,7 @@ from pymc_conjugate.graph import core, ops
 from pymc_conjugate.graph.classes import classify
 from pymc_conjugate.graph.core import Expr, as_expr, nodes
 from pymc_conjugate.graph.kernels import Array, Shape, Value, unbroadcast
+from pymc_conjugate.graph.ranges import Ranges
 
 type Slot = tuple[float, Array]  # a power, and the atom that each element raises to it
 
@@ -102,32 +103,17 @@ def _choose(condition: Array, yes: Product, no: Product, shape: Shape) -> Produc
 
 
 _POWERS = {ops.SQRT: 0.5, ops.SQUARE: 2.0, ops.RECIPROCAL: -1.0}
-_ALWAYS_POSITIVE = {ops.EXP, ops.EXPIT, ops.SOFTPLUS, ops.COSH}
-_KEEP_POSITIVE = {
-    ops.MULTIPLY,
-    ops.DIVIDE,
-    ops.MOVE,
-    ops.SUM,
-    ops.WIDEN,
-    ops.ABSOLUTE,
-    ops.SIGN,
-    ops.CUMSUM,
-}
 
 
 class Products:
-    """Finds product forms, and numbers their atoms.
+    """Finds product forms, and numbers their atoms. `ranges` knows the variables' supports."""
 
-    `positive` holds the variables known to be above zero, and `in_unit` those also below one.
-    """
-
-    def __init__(self, positive: Collection[Expr] = (), in_unit: Collection[Expr] = ()) -> None:
+    def __init__(self, ranges: Ranges) -> None:
+        self.ranges, self.is_positive = ranges, ranges.is_positive
         self.sources: list[Expr] = [as_expr(1.0)]
         self._starts = [0, 1]
         self._numbers: dict[Expr, int] = {self.sources[0]: 0}
         self._forms: dict[Expr, Product] = {}
-        self._positive = dict.fromkeys(positive, True)
-        self._in_unit = set(in_unit)
         self._complements: dict[Expr, Expr] = {}
 
     def atoms(self, source: Expr) -> Array:
@@ -148,7 +134,6 @@ class Products:
         if source not in self._complements:
             other = 1.0 - source
             self._complements |= {source: other, other: source}
-            self._positive[other] = source in self._in_unit
         return self._complements[source]
 
     def sources_of(self, atoms: Array) -> list[Expr]:
@@ -175,29 +160,6 @@ class Products:
         """The product of slots, as an expression."""
         factors = [self.values(a) if np.all(p == 1) else self.values(a) ** p for p, a in slots]
         return reduce(mul, factors) if factors else as_expr(np.ones(1))
-
-    def is_positive(self, expr: Expr) -> bool:
-        """Whether structure shows `expr` to be above zero, almost everywhere."""
-        known = self._positive
-        for node in nodes([expr], skip=known.__contains__):
-            args = [known[arg] for arg in node.args]
-            if not node.deps:
-                known[node] = isinstance(node.value, np.ndarray) and bool((node.value > 0).all())
-            elif node.op is ops.ADD:
-                safe = [p or (not a.deps and (a.value >= 0).all()) for p, a in zip(args, node.args)]
-                known[node] = all(safe) and any(args)
-            elif node.op is ops.SUBTRACT:
-                whole, part = node.args
-                known[node] = part in self._in_unit and not whole.deps and (whole.value >= 1).all()
-            elif node.op is ops.WHERE:
-                known[node] = all(args[1:])
-            elif node.op in (ops.POWER, ops.SELECT, *_POWERS):
-                known[node] = args[0]
-            else:
-                known[node] = node.op in _ALWAYS_POSITIVE or (
-                    node.op in _KEEP_POSITIVE and all(args)
-                )
-        return known[expr]
 
     def has_positive_atoms(self, form: Product) -> bool:
         return all(self.is_positive(s) for _, atoms in form.slots for s in self.sources_of(atoms))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -10,20 +9,24 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from pytensor.graph.basic import Variable
 
 from pymc_conjugate.eliminate.part import Part
-from pymc_conjugate.errors import ConjugacyCheckWarning, Declined, InvalidModelError
+from pymc_conjugate.errors import (
+    ConjugacyCheckWarning,
+    Declined,
+    InvalidModelError,
+    warn_of_internal_error,
+)
 from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.match.product import Products
 from pymc_conjugate.planning.choose import Chooser
 from pymc_conjugate.planning.methods import Purpose, choose_method
 from pymc_conjugate.planning.structure import Structure, connected, new_products, variables_of
 from pymc_conjugate.planning.verify import discrepancy
 from pymc_conjugate.read.checks import check_inputs
 from pymc_conjugate.read.network import Factor, Network, quoted
+from pymc_conjugate.read.possible import never_finite, require_possible
 from pymc_conjugate.samplers.workers import collector_paused
-
-_log = logging.getLogger("pymc.conjugate")
 
 
 @dataclass
@@ -31,6 +34,7 @@ class Analysis:
     """How a model will be fitted. `network` is None if the model could not be read.
 
     `reasons` says, by name, why a variable that has a conjugate prior was left to MCMC.
+    `failure` is the error, if the analysis ended in one that it did not expect.
     """
 
     model: Any
@@ -38,6 +42,7 @@ class Analysis:
     parts: list[Part] = field(default_factory=list)
     barren: list[Factor] = field(default_factory=list)
     reasons: dict[str, str] = field(default_factory=dict)
+    failure: Exception | None = None
 
     @property
     def gains(self) -> bool:
@@ -117,10 +122,11 @@ def _settle(part: Part, purpose: Purpose) -> None:
         )
 
 
-def _plan(analysis: Analysis, kept: dict[Expr, str], products: Products, purpose: Purpose) -> None:
+def _plan(analysis: Analysis, kept: dict[Expr, str], purpose: Purpose, proven: bool) -> None:
+    products = new_products(analysis.network)
     settled: dict[tuple[Any, ...], Part] = {}
     while True:
-        structure = Structure(analysis.network, kept)
+        structure = Structure(analysis.network, kept, products.ranges if proven else None)
         _require_children(structure)
         chooser, refusals = Chooser(structure, products, kept), []
         try:
@@ -156,28 +162,65 @@ def named_to_keep(model: Any, keep: str | Iterable[Any]) -> dict[str, str]:
     return dict.fromkeys(names, "it is named in `keep`")
 
 
+def _unless_possible(network: Network, error: InvalidModelError) -> None:
+    """PyMC decides what is valid. A factor that only our own table refuses is left to PyMC."""
+    factor = network.factors.get(error.variable or "")
+    if factor is None or factor.dist.key is None or never_finite(factor, tries=3).any():
+        raise error
+    factor.forget_distribution()
+
+
+def _analysed(model: Any, keep: Mapping[str, str], purpose: Purpose, proven: bool) -> Analysis:
+    network = Network(model)
+    for deterministic in model.deterministics:
+        network.expression(deterministic.name)
+    kept = {network.factors[name].value: reason for name, reason in keep.items()}
+    analysis = Analysis(model, network)
+    while True:
+        try:
+            for factor in network.factors.values():
+                check_inputs(factor)
+            require_possible(f for f in network.factors.values() if _is_constant(f))
+            _plan(analysis, kept, purpose, proven)
+        except InvalidModelError as error:
+            _unless_possible(network, error)
+        else:
+            return analysis
+
+
+def require_possible_data(analysis: Analysis) -> None:
+    """Refuse data for which PyMC would find no start. The check has vouched for consumed factors."""
+    initvals = analysis.model.rvs_to_initial_values.values()
+    if not any(isinstance(value, str | Variable) for value in initvals):
+        for part in analysis.parts:
+            require_possible(f for f in part.factors if f not in part.consumed)
+
+
+def _is_constant(factor: Factor) -> bool:
+    return not factor.free and not factor.parents
+
+
 @collector_paused()
 def analyse(
-    model: Any, keep: Mapping[str, str] | None = None, purpose: Purpose = "sample"
+    model: Any,
+    keep: Mapping[str, str] | None = None,
+    purpose: Purpose = "sample",
+    draws_barren: bool = False,
+    warn: bool = True,
 ) -> Analysis:
-    """`keep` gives variables that must be left to MCMC, with the reason."""
+    """`keep` gives variables that must be left to MCMC, with the reason.
+
+    `draws_barren` promises that the barren variables will be drawn, which shows whether they
+    confine their parents, so that no proof is needed. Unless `warn`, the caller reports a failure.
+    """
     try:
-        network = Network(model)
-        for factor in network.factors.values():
-            check_inputs(factor)
-        for deterministic in model.deterministics:
-            network.expression(deterministic.name)
-        analysis = Analysis(model, network)
-        kept = {network.factors[name].value: reason for name, reason in (keep or {}).items()}
-        _plan(analysis, kept, new_products(network), purpose)
+        return _analysed(model, keep or {}, purpose, proven=not draws_barren)
     except (InvalidModelError, ConjugacyCheckWarning):
         raise
+    except Declined as refusal:
+        failure, reason = None, str(refusal)
     except Exception as error:  # whatever PyMC can fit must still be fitted
-        _log.debug("The analysis failed.", exc_info=True)
-        reason = (
-            str(error)
-            if isinstance(error, Declined)
-            else f"the model could not be analysed ({error!r})"
-        )
-        return Analysis(model, reasons={rv.name: reason for rv in model.free_RVs})
-    return analysis
+        failure, reason = error, f"the model could not be analysed ({error!r})"
+        if warn:
+            warn_of_internal_error(error, "Nothing in this model is solved exactly.")
+    return Analysis(model, reasons={rv.name: reason for rv in model.free_RVs}, failure=failure)

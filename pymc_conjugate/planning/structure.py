@@ -8,14 +8,13 @@ from functools import cached_property
 import numpy as np
 import pymc as pm
 from pymc.distributions.distribution import PartialObservedRV
-from pytensor.graph.traversal import ancestors
 
 from pymc_conjugate.errors import NotConjugateError
 from pymc_conjugate.graph.core import Expr
+from pymc_conjugate.graph.ranges import REALS, Range, Ranges, between
 from pymc_conjugate.match.product import Products
-from pymc_conjugate.read.distributions import is_random
+from pymc_conjugate.planning.barren import is_drawable, leaves_parents_free
 from pymc_conjugate.read.network import Factor, Network
-from pymc_conjugate.rules.base import is_within
 from pymc_conjugate.rules.gaussian import Gaussian, as_gaussian
 
 _IN_UNIT = (pm.Beta, pm.Kumaraswamy, pm.LogitNormal, pm.Dirichlet, pm.StickBreakingWeights)
@@ -23,26 +22,35 @@ _POSITIVE = (
     pm.Gamma, pm.InverseGamma, pm.Exponential, pm.HalfCauchy, pm.HalfStudentT, pm.HalfFlat,
     pm.HalfNormal, pm.LogNormal, pm.Weibull, pm.Pareto, pm.Rice,
 )  # fmt: skip
-# These have no normalised density, or no way to draw from it.
-_UNDRAWABLE = ("FlatRV", "HalfFlatRV", "ICARRV", "CARRV", "InterpolatedRV", "PartialObservedRV")
+_COUNTS = (
+    pm.Poisson, pm.Binomial, pm.BetaBinomial, pm.NegativeBinomial, pm.HyperGeometric,
+    pm.Categorical, pm.Multinomial, pm.DirichletMultinomial,
+)  # fmt: skip
+_SUPPORTS = {
+    **dict.fromkeys(_IN_UNIT, between(0, 1)),
+    **dict.fromkeys(_POSITIVE, between(0, np.inf)),
+    **dict.fromkeys(_COUNTS, between(0, np.inf, reached=True)),
+    pm.Bernoulli: between(0, 1, reached=True),
+    pm.Geometric: between(1, np.inf, reached=True),
+}
 
 
-def _bounds(factor: Factor) -> tuple[bool, bool]:
-    """Whether the variable is above 0, and whether it is also below 1."""
+def _support(factor: Factor, ranges: Ranges) -> Range:
     key, params = factor.dist.key, factor.dist.params
     base = key[1] if isinstance(key, tuple) and key[0] is pm.Truncated else key
-    positive, below_one = base in _POSITIVE or base in _IN_UNIT, base in _IN_UNIT
-    if factor.value.dtype.kind == "f" and (
-        key in (pm.Uniform, pm.TruncatedNormal) or base is not key
-    ):
-        positive |= is_within(params[-2], 0, np.inf)
-        below_one |= is_within(params[-1], -np.inf, 1)
-    return positive, positive and below_one
+    support = _SUPPORTS.get(base, REALS)
+    if key not in (pm.Uniform, pm.DiscreteUniform, pm.TruncatedNormal) and base is key:
+        return support
+    low = max(support.low.value, ranges.of(params[-2]).low.value)
+    high = min(support.high.value, ranges.of(params[-1]).high.value)
+    return between(low, high, reached=factor.value.dtype.kind != "f")
 
 
 def new_products(network: Network) -> Products:
-    bounds = {factor.value: _bounds(factor) for factor in network.free}
-    return Products(*([v for v in bounds if bounds[v][i]] for i in (0, 1)))
+    ranges = Ranges()
+    for factor in (f for f in network.factors.values() if f.free):
+        ranges.known[factor.value] = _support(factor, ranges)
+    return Products(ranges)
 
 
 def connected[Item: Hashable](
@@ -70,28 +78,25 @@ def variables_of(factor: Factor) -> frozenset[Expr]:
     return factor.parents | {factor.value} if factor.free else factor.parents
 
 
-def _is_drawable(factor: Factor) -> bool:
-    """Whether the factor is one of PyMC's own normalised distributions, unrestricted."""
-    registered = factor.network.registered
-    ops = [v.owner.op for v in ancestors([factor.rv], blockers=registered - {factor.rv})
-           if is_random(v) and (v is factor.rv or v not in registered)]  # fmt: skip
-    builtin = all(type(op).__module__.startswith(("pymc.distributions", "pytensor.")) for op in ops)
-    return (
-        builtin and not any(type(op).__name__ in _UNDRAWABLE for op in ops) and factor.keeps_support
-    )
-
-
 class Structure:
-    """A network without its `barren` variables, which no data or Potential depend on."""
+    """A network without its `barren` variables, which no data or Potential depend on.
 
-    def __init__(self, network: Network, kept: Collection[Expr]) -> None:
+    Given `ranges`, they must prove that a barren variable does not confine its parents. Otherwise
+    whoever draws it must check that.
+    """
+
+    def __init__(self, network: Network, kept: Collection[Expr], ranges: Ranges | None) -> None:
         self.network = network
         needed: set[Expr] = set()
         self.barren: list[Factor] = []
         self.factors: list[Factor] = []
         for factor in reversed(network.factors.values()):
             spare = factor.free and factor.value not in needed and factor.value not in kept
-            if spare and _is_drawable(factor):
+            if (
+                spare
+                and is_drawable(factor)
+                and (ranges is None or leaves_parents_free(factor, ranges))
+            ):
                 self.barren.insert(0, factor)
             else:
                 self.factors.insert(0, factor)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.errors import InvalidModelError
+from pymc_conjugate.errors import Declined, InvalidModelError
+from pymc_conjugate.graph import core
 from pymc_conjugate.graph.core import Expr, as_expr, constant, nodes
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.read.distributions import (
@@ -21,6 +22,9 @@ from pymc_conjugate.read.distributions import (
     Domain,
 )
 from pymc_conjugate.read.network import Factor
+
+_ABOVE_ZERO = Domain("positive", lambda x: x > 0)
+_AT_LEAST_ZERO = Domain("zero or more", lambda x: x >= 0)
 
 
 class Requirement(NamedTuple):
@@ -35,17 +39,21 @@ def first_position(bad: Array) -> str:
     return f" at position {np.argwhere(bad)[0].tolist()}" if bad.size > 1 else ""
 
 
-def _parameter_requirements(dist: Dist, skip: int | None = None) -> Iterator[Requirement]:
+def parameter_requirements(dist: Dist, skip: int | None = None) -> Iterator[Requirement]:
     for inner in dist.inner:
-        yield from _parameter_requirements(inner)
+        yield from parameter_requirements(inner)
     if dist.spec is None:
         return
     for i, ((name, domain), param) in enumerate(zip(dist.spec.parameters.items(), dist.params)):
         if i != skip:
             yield Requirement(f"parameter {name}", domain, param)
-    bounded = dist.key in (pm.Uniform, pm.TruncatedNormal) or isinstance(dist.key, tuple)
+    wrapped = isinstance(dist.key, tuple)
+    bounded = wrapped or dist.key in (pm.Uniform, pm.DiscreteUniform, pm.TruncatedNormal)
     if bounded and skip != len(dist.params) - 1:
-        width = Domain("positive", lambda x: x > 0)
+        discrete = dist.key is pm.DiscreteUniform or (
+            wrapped and (dist.key[0] is pm.Censored or issubclass(dist.key[1], pm.Discrete))
+        )
+        width = _AT_LEAST_ZERO if discrete else _ABOVE_ZERO
         yield Requirement(
             "distance between the bounds", width, dist.params[-1] * 1.0 - dist.params[-2]
         )
@@ -83,7 +91,7 @@ def conditions(
     """
     found = [
         domain.contains(subject)
-        for _, domain, subject in _parameter_requirements(factor.dist, skip)
+        for _, domain, subject in parameter_requirements(factor.dist, skip)
         if subject.deps
         and domain not in (REAL, BOUND, MATRIX)
         and not (domain in (POSITIVE, NON_NEGATIVE) and is_positive(subject))
@@ -94,13 +102,24 @@ def conditions(
     return [condition for condition in found if condition.deps]
 
 
+def within(factor: Factor, holds: Sequence[Expr]) -> list[Expr]:
+    """Log-density terms that are zero where the factor's conditions hold."""
+    if holds and not factor.network.scope.check_bounds:
+        raise Declined(
+            f"the parameters of '{factor.name}' may be invalid, and with `check_bounds=False` "
+            "PyMC's density is not zero there"
+        )
+    return [core.where(core.all_true(condition), 0.0, -np.inf) for condition in holds]
+
+
 def refuse(factor: Factor, what: str, text: str, values: Array, bad: Array) -> None:
     """Raise if anything is `bad`, naming the first such value."""
     if bad.any():
         shown = np.ndim(values) <= bad.ndim
         found = f"is {np.broadcast_to(values, bad.shape)[bad][0]}" if shown else "is invalid"
         raise InvalidModelError(
-            f"The {what} of '{factor.name}'{first_position(bad)} {found}, but must be {text}."
+            f"The {what} of '{factor.name}'{first_position(bad)} {found}, but must be {text}.",
+            factor.name,
         )
 
 
@@ -127,7 +146,7 @@ def _check_covariates(factor: Factor) -> None:
 
 def check_inputs(factor: Factor) -> None:
     """Raise if the factor's density is zero or undefined whatever the free variables are."""
-    for what, domain, subject in _parameter_requirements(factor.dist):
+    for what, domain, subject in parameter_requirements(factor.dist):
         if not subject.deps:
             refuse(factor, what, domain.text, subject.value, ~domain.contains(subject).value)
     _check_covariates(factor)

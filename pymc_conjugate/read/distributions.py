@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
-from pymc.distributions.distribution import SymbolicRandomVariable
+from pymc.distributions.distribution import PartialObservedRV, SymbolicRandomVariable
 from pymc.distributions.transforms import Interval, _default_transform
 from pytensor.tensor.random.op import RandomVariable
 
@@ -187,6 +187,13 @@ def is_random(var: Any) -> bool:
 def class_of(op: Any) -> type | None:
     """The distribution of PyMC's own that `op` draws from."""
     return _CLASSES.get(type(op))
+
+
+def is_built_in(op: object, but_not: Collection[type]) -> bool:
+    """Whether `op` draws from one of PyMC's or PyTensor's own distributions."""
+    own = type(op).__module__.startswith(("pymc.distributions.", "pytensor."))
+    users = isinstance(op, CustomDistRV | CustomSymbolicDistRV | PartialObservedRV)
+    return own and not users and class_of(op) not in but_not
 
 
 def _key(op: Any) -> Key:

@@ -47,6 +47,11 @@ class Factor:
         """The same distribution, at another value."""
         return replace(self, value=core.as_expr(value), free=False)
 
+    def forget_distribution(self) -> None:
+        """From now on, only PyMC's own density says anything about this factor."""
+        self.dist = Dist(None, self.dist.name, op=self.dist.op)
+        vars(self).pop("parents", None)
+
     @property
     def size(self) -> int:
         return self.value.size
@@ -175,7 +180,7 @@ class Network:
     def nearby(
         self, variables: Iterable[Expr], rng: np.random.Generator, draws: int, reach: float = 0.5
     ) -> Point:
-        """Points around the reference point, within the support of each of `variables`."""
+        """Points within `reach` of the reference point, and in the support of `variables`."""
         ordered = sorted(variables, key=lambda v: v.order)
         maps = {v: self.owner[v].unconstrained for v in ordered if v.dtype.kind == "f"}
         program = Program(ordered, {v: m.constrained for v, m in maps.items()})

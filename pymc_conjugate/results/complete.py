@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import psutil
 
-from pymc_conjugate.eliminate.link import within
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph.core import Expr, Point, add_all
+from pymc_conjugate.graph.core import Expr, Point, all_true
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.planning.analysis import Analysis
 from pymc_conjugate.planning.structure import variables_of
 from pymc_conjugate.read.checks import conditions
 from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.results.derived import Derived
 from pymc_conjugate.samplers.workers import Workers, batches, spawn
 
 _log = logging.getLogger("pymc.conjugate")
@@ -28,9 +28,13 @@ type Outputs = dict[str, tuple[Expr, str]]  # by name: the expression, and the d
 
 
 def outputs_of(network: Network, names: Sequence[str]) -> Outputs:
-    return {
-        name: (network.expression(name), network.model.named_vars[name].dtype) for name in names
-    }
+    """PyTensor may declare integers narrower than those that it computes, and that PyMC stores."""
+    outputs = {}
+    for name in names:
+        x, declared = network.expression(name), network.model.named_vars[name].dtype
+        widened = x.args and x.dtype.kind != "f"
+        outputs[name] = x, x.dtype.name if widened else declared
+    return outputs
 
 
 def require_memory(outputs: Outputs, draws: int) -> None:
@@ -87,6 +91,24 @@ def fill(
     return {name: array[:, :done] for name, array in arrays.items()}
 
 
+class _Inside:
+    """Moves draws that would be stored on an end of their support to the nearest number inside."""
+
+    def __init__(self, factor: Factor) -> None:
+        self.variable, self.dtype = factor.value, np.dtype(factor.rv.dtype)
+        ends, ndim = factor.bounds if self.dtype.kind == "f" else (), factor.value.ndim
+        self.ends = Program([end.reshape(*(1,) * (ndim - end.ndim), *end.shape) for end in ends])
+
+    def __call__(self, point: Point, draws: int) -> None:
+        if self.dtype.kind != "f":
+            return
+        with np.errstate(all="ignore"):
+            ends = self.ends(point, draws if self.ends.inputs else 1)
+            low, high = (end.astype(self.dtype) for end in ends)
+            above = np.where(low == 0, np.finfo(self.dtype).tiny, np.nextafter(low, high))
+            point[self.variable] = np.clip(point[self.variable], above, np.nextafter(high, low))
+
+
 class _Barren:
     """Draws one variable from its prior. Where its parameters are invalid, PyMC would reject its
     parents' values, so that it has a bearing on them after all."""
@@ -95,20 +117,19 @@ class _Barren:
         self.variable = factor.value
         self.draw = Program([factor.forward_draw])
         if not factor.parents:
-            validity = add_all([])
-        elif factor.dist.spec is None:
-            validity = factor.logp.sum()
+            holds = []
+        elif any(dist.spec is None for dist in (factor.dist, *factor.dist.inner)):
+            holds = [factor.logp > -np.inf]
         else:
-            validity = add_all(within(conditions(factor, lambda _: False, support=False)))
-        self.check = Program([validity])
+            holds = conditions(factor, lambda _: False, support=False)
+        self.check = Program([all_true(condition) for condition in holds])
+        self.inside = _Inside(factor)
 
     def __call__(self, point: Point, rng: Any, draws: int) -> None:
         try:
             [point[self.variable]] = self.draw(point, draws, rng)
-            valid = (
-                not np.isnan(point[self.variable]).any()
-                and (self.check(point, draws)[0] > -np.inf).all()
-            )
+            self.inside(point, draws)
+            valid = not np.isnan(point[self.variable]).any() and np.all(self.check(point, draws))
         except (ValueError, np.linalg.LinAlgError):
             valid = False
         if not valid:
@@ -138,11 +159,16 @@ def complete(
     rng: Any,
 ) -> dict[str, Array]:
     """The named variables, for `given` draws of the sampled ones. Only what they need is drawn."""
-    outputs = outputs_of(analysis.network, names)
+    network = analysis.network
+    outputs = outputs_of(network, names)
     program = Program([x for x, _ in outputs.values()])
     needed = set(program.inputs)
     for factor in reversed(analysis.barren):
         needed |= variables_of(factor) if factor.parents or factor.value in needed else set()
+    # In double precision, the families' and samplers' own draws are inside already.
+    single = [f for f in network.free if f.rv.dtype == "float32" and f not in analysis.barren]
+    narrowed = [_Inside(factor) for factor in single if factor.value in needed]
+    needed.update(*(inside.ends.inputs for inside in narrowed))
     barren = [_Barren(factor) for factor in analysis.barren if factor.value in needed]
     parts = [part for part in analysis.parts if (needed & set(part.eliminated)) - set(given)]
     programs: list[Any] = [
@@ -156,29 +182,15 @@ def complete(
     width = max([*drawn, *(p.width for p in programs)])
     cost = _DRAW_COST * sum(drawn) + sum(p.cost for p in programs)
 
-    def compute(point: Point, own_rng: Any, draws: int) -> list[Array]:
+    derived = Derived(program, lambda i: network.stable_expression(names[i]))
+
+    def compute(point: Point, own_rng: Any, draws: int) -> Sequence[Array]:
         for part in parts:
             part.recover(point, own_rng, draws)
+        for move_inside in narrowed:
+            move_inside(point, draws)
         for draw in barren:
             draw(point, own_rng, draws)
-        return program(point, draws, own_rng)
+        return derived(point, own_rng, draws)
 
     return fill(outputs, compute, given, shape, (width, cost), workers, rng)
-
-
-def try_barren(analysis: Analysis) -> None:
-    """Raises `Declined` if some trial draws show that a barren variable restricts its parents."""
-    possible = (np.isfinite(part.log_marginal.value) for part in analysis.parts)
-    if any(factor.parents for factor in analysis.barren) and all(possible):
-        rng, sampled = (
-            np.random.default_rng(0),
-            [f.value for part in analysis.parts for f in part.sampled],
-        )
-        draws = (
-            1
-            if sampled
-            else int(np.clip(1e7 // (1 + sum(f.size for f in analysis.network.free)), 10, 4000))
-        )
-        given = {v: v.value[None, None] for v in sampled}
-        with Workers() as workers:
-            complete(analysis, given, [], (1, draws), workers, rng)

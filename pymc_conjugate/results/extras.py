@@ -13,6 +13,7 @@ from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.read.network import Factor, Network
 from pymc_conjugate.results.complete import fill
+from pymc_conjugate.results.derived import Derived
 from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels
 from pymc_conjugate.samplers.workers import Workers, default_cores
 
@@ -38,11 +39,16 @@ def stored_draws(posterior: Any, factors: Iterable[Factor]) -> Point:
 def at_each_draw(exprs: Mapping[str, Expr], posterior: Any, network: Network) -> dict[str, Array]:
     """Functions of the free variables, for every stored draw."""
     program = Program(list(exprs.values()))
+
+    def stabilised(i: int) -> Expr:
+        x = program.outputs[i]
+        return next((f.stable_logp for f in network.factors.values() if f.logp is x), x)
+
     given = stored_draws(posterior, (network.owner[v] for v in program.inputs))
     with Workers(default_cores()) as workers:
         return fill(
             {name: (x, "float64") for name, x in exprs.items()},
-            lambda point, _, draws: program(point, draws),
+            Derived(program, stabilised),
             given,
             (posterior.sizes["chain"], posterior.sizes["draw"]),
             (program.width, program.cost),

@@ -9,10 +9,12 @@ import numpy as np
 import pymc as pm
 
 from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph.core import Point
 from pymc_conjugate.graph.kernels import Array
-from pymc_conjugate.graph.program import Program
+from pymc_conjugate.graph.program import Program, take
 from pymc_conjugate.read.network import Factor
+from pymc_conjugate.samplers.judge import judged
 from pymc_conjugate.samplers.target import Chains, Unreliable
 from pymc_conjugate.samplers.workers import Workers, batches
 
@@ -59,16 +61,24 @@ def log_joint(part: Part, workers: Workers) -> Array:
     program, count = Program([part.log_marginal + part.log_rest]), int(state_count(part))
 
     def some(rows: slice) -> Array:
-        return program(_states(part, np.arange(rows.start, rows.stop)), rows.stop - rows.start)[0]
+        point = _states(part, np.arange(rows.start, rows.stop))
+        values = np.array(program(point, rows.stop - rows.start)[0])
+        if (doubtful := ~np.isfinite(values)).any():
+            values[doubtful] = judged(
+                part, part.log_marginal, take(point, doubtful), doubtful.sum()
+            )
+        return values
 
     tasks = batches(count, program.width, program.cost)
     try:
         values = np.concatenate(list(workers.map(some, tasks, count * program.cost, "Enumerating")))
     except IndexError:
         raise Unreliable("some state is an index out of range") from None
-    if not np.isfinite(values).any() or (values == np.inf).any():
-        raise Unreliable("the density is not finite")
-    return np.nan_to_num(values, nan=-np.inf, neginf=-np.inf)
+    if np.isnan(values).any():
+        raise Declined("the density of some states cannot be computed", part.eliminated)
+    if not np.isfinite(values).any():
+        raise Unreliable("no state is possible")
+    return values
 
 
 def sample_enumeration(part: Part, workers: Workers, rng: Any, chains: int, draws: int) -> Chains:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,14 @@ from pymc_conjugate.graph.program import Program
 from pymc_conjugate.linalg.sweeps import Subset
 from pymc_conjugate.match.form import OFFSET
 from pymc_conjugate.samplers.modes import find_modes
+from pymc_conjugate.samplers.tails import require_tails
 from pymc_conjugate.samplers.target import Chains, Target, Unreliable
 from pymc_conjugate.samplers.workers import Workers
 
 _DF = 8.0
 _WALK_SHARE = 0.1  # of random-walk proposals, which get a chain out of the proposal's tails
+_WATCHED, _TAIL_POINTS, _EARLY_LOOK = 8, 8, 200
+_LEAST_SHARE = 0.02  # of the draws that must be effective
 
 
 @dataclass
@@ -55,23 +59,25 @@ class _Gibbs:
     def __init__(self, part: Part, rng: Any) -> None:
         [self.block], self.rng = part.blocks, rng
         self.sweeps = self.block.sweeps
-        self.target = Target(part, self.block.rows.log_constant + part.log_rest)
+        self.target = Target(part, self.block.rows.log_constant)
         self.program = Program(
             [self.target.log_density, self.block.rows.monomials], self.target.define
         )
         self.steps: list[_Step] = []
+        self.unknown = 0
+        """How many proposals had a density that could not be computed."""
 
     def prepare(self, x: Array) -> tuple[Array, Array]:
         """What depends on the hyperparameters alone: their log density, and the monomials."""
         log_prior, monomials = self.program(self.target.split(x), len(x))
-        return log_prior, np.ascontiguousarray(monomials.T)
+        return self.target.explained(x, log_prior), np.ascontiguousarray(monomials.T)
 
     def conditional(self, subset: Subset, x: Array, unknowns: Array) -> Array:
         log_prior, monomials = self.prepare(x)
         return log_prior + subset.integrate(monomials, np.repeat(unknowns, len(x), axis=1))[0]
 
     def redraw(self, subset: Subset, x: Array, unknowns: Array) -> None:
-        log_density, factor = subset.integrate(self.prepare(x[None])[1], unknowns)
+        log_density, factor = subset.integrate(self.prepare(np.atleast_2d(x))[1], unknowns)
         if not np.isfinite(log_density).all():
             raise Unreliable("the density is not finite at the start")
         subset.redraw(factor, unknowns, self.rng)
@@ -111,6 +117,33 @@ class _Gibbs:
         [mode] = find_modes(density, start, density(start), np.ones(len(step.own)))
         x[step.own], step.centre, step.root = mode.centre, mode.centre, 1.1 * mode.root
 
+    def start_apart(self, start: Array, chains: int) -> tuple[Array, Array]:
+        """Hyperparameters and unknowns for each chain, spread more widely than the posterior."""
+        unknowns, x = np.repeat(self.settle(start), chains, axis=1), np.tile(start, (chains, 1))
+        for own in self.block.rows.columns.values():
+            values = unknowns[own]
+            if len(values) > 8:  # each level alone, and all together
+                noise = (
+                    self.rng.standard_normal(values.shape) + self.rng.standard_normal(chains) / 4
+                )
+                values += 2 * values[:, 0].std() * noise
+        for step in self.steps:
+            x[:, step.own] += 2 * self.rng.standard_normal((chains, len(step.own))) @ step.root.T
+        x[~np.isfinite(self.prepare(x)[0])] = start
+        for subset in self.sweeps.subsets * 2:
+            self.redraw(subset, x, unknowns)
+        return x, unknowns
+
+    def require_tails(self, history: Array, unknowns: Array) -> None:
+        """Of each step's conditional density, given one chain's other unknowns."""
+        for step in (step for step in self.steps if len(step.own)):
+            x = np.tile(history[-1], (_TAIL_POINTS, 1))
+            x[:, step.own] = history[np.linspace(0, len(history) - 1, len(x)).astype(int)][
+                :, step.own
+            ]
+            density = partial(self.conditional, step.subset, unknowns=unknowns)
+            require_tails(self.target, density, x, density(x), np.ones(len(x)), axes=step.own)
+
     def sweep(self, x: Array, state: tuple[Array, Array], unknowns: Array) -> float:
         """Update all chains in place. Returns the share of steps that each accepted."""
         (log_prior, monomials), chains, accepted = state, len(x), 0
@@ -122,11 +155,13 @@ class _Gibbs:
                 both, np.concatenate([unknowns, unknowns], axis=1)
             )
             gain = new_prior - log_prior + integral[chains:] - integral[:chains] + correction
+            self.unknown += (np.isnan(gain) & (new_prior != -np.inf)).sum()
             accept = gain > -self.rng.standard_exponential(chains)
             x[accept], log_prior[accept] = new[accept], new_prior[accept]
             monomials[:, accept] = new_monomials[:, accept]
             step.subset.redraw(factor.take(np.arange(chains) + chains * accept), unknowns, self.rng)
             accepted = accepted + accept / len(self.steps)
+        self.sweeps.shift_islands(monomials, unknowns, self.rng)
         return accepted
 
     def adapt(self, history: Array) -> None:
@@ -140,19 +175,31 @@ class _Gibbs:
                 step.centre, step.root = own.mean(axis=0), np.linalg.cholesky(covariance)
 
 
-def _require_mixing(columns: Array) -> None:
-    """`columns` has axes (chain, draw, quantity)."""
+def slowest_elements(draws: Array) -> Array:
+    """The few elements whose means over tenths of a chain vary most, for their own variance.
+
+    `draws` has axes (chain, draw, ...), and the result (chain, draw, element).
+    """
+    flat = draws.reshape(*draws.shape[:2], np.prod(draws.shape[2:], dtype=int))
+    if flat.shape[1] < 20 or flat.shape[2] <= _WATCHED:
+        return flat
+    means = np.concatenate([part.mean(axis=1) for part in np.array_split(flat, 10, axis=1)])
+    thinned = flat[:, :: 1 + flat.shape[1] // 100]
+    ratio = means.var(axis=0) / (thinned.var(axis=(0, 1)) + 1e-300)
+    return flat[..., np.argsort(np.nan_to_num(ratio, nan=np.inf))[-_WATCHED:]]
+
+
+def _require_mixing(draws: Mapping[str, Array]) -> None:
     from arviz_stats.base import array_stats
 
-    if not np.isfinite(columns).all():
-        raise Unreliable("a draw is not finite")
-    if columns.shape[1] >= 100:
-        share = (
-            array_stats.ess(columns, chain_axis=0, draw_axis=1, method="mean").min()
-            / columns[..., 0].size
-        )
-        if not share > 0.02:
-            raise Unreliable(f"only {share:.1%} of its draws were effective")
+    for name, values in draws.items():
+        columns = slowest_elements(values)
+        if not np.isfinite(columns).all():
+            raise Unreliable(f"a draw of {name} is not finite")
+        if columns.shape[1] >= 100 and columns.size:
+            effective = array_stats.ess(columns, chain_axis=0, draw_axis=1, method="mean").min()
+            if not (share := effective / columns[..., 0].size) > _LEAST_SHARE:
+                raise Unreliable(f"only {share:.1%} of the draws of {name} were effective")
 
 
 def sample_gibbs(
@@ -168,9 +215,7 @@ def sample_gibbs(
     block, tune = gibbs.block, max(80 if tune is None else tune, 20)
     with np.errstate(all="ignore"):
         start = gibbs.target.start(initvals)
-        unknowns, x = np.repeat(gibbs.settle(start), chains, axis=1), np.tile(start, (chains, 1))
-        for step in gibbs.steps:
-            x[:, step.own] += rng.uniform(-1, 1, (chains, len(step.own))) @ step.root.T
+        x, unknowns = gibbs.start_apart(start, chains)
         state: Any = tuple(a.copy() for a in gibbs.prepare(x))
         history, rates = (
             np.empty((chains, tune + draws, len(start))),
@@ -186,12 +231,12 @@ def sample_gibbs(
             if i >= tune:
                 for v, values in block.values(state[1], gibbs.sweeps.change @ unknowns).items():
                     latents[v][:, i - tune] = values
-    watched = [
-        z.reshape(chains, draws, -1)[..., :: max(z[0, 0].size // 3, 1)]
-        for z in latents.values()
-        if draws
-    ]
-    _require_mixing(np.concatenate([history[:, tune:], *watched], axis=-1))
+            if i + 1 in (tune + _EARLY_LOOK, tune + draws):
+                so_far = {f"'{v.name}'": z[:, : i + 1 - tune] for v, z in latents.items()}
+                _require_mixing(so_far | {"its hyperparameters": history[:, tune : i + 1]})
+        gibbs.require_tails(history[0, tune // 2 :], unknowns[:, :1])
+    if gibbs.unknown > 0.002 * rates.size * len(gibbs.steps):
+        raise Unreliable("the density could not be computed for some of its proposals")
     point = gibbs.target.constrain(history[:, tune:].reshape(-1, len(start)))
     point |= {v: z.reshape(chains * draws, *v.shape) for v, z in latents.items()}
     return Chains(point, {"acceptance_rate": rates[:, tune:]})

@@ -15,13 +15,14 @@ import numpy as np
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.samplers import mixture
 from pymc_conjugate.samplers.mixture import Component, Mixture, Proposal, Warp
-from pymc_conjugate.samplers.modes import Mode, find_modes, promising
+from pymc_conjugate.samplers.modes import Mode
+from pymc_conjugate.samplers.search import Search
+from pymc_conjugate.samplers.tails import require_tails
 from pymc_conjugate.samplers.target import Chains, Target, Unreliable
-from pymc_conjugate.samplers.workers import Workers
+from pymc_conjugate.samplers.workers import CHEAP, Workers
 
 _BURN_IN = 10  # kept draws' worth of steps, after a start that is already near the target
 _MOST_THINNING = 30
-_CHEAP = 6e6  # nanoseconds that are not worth economising on
 
 
 class Batch(NamedTuple):
@@ -76,34 +77,42 @@ class Sampler:
         finally:
             self._hurry(False)
 
+    def density(self, x: Array) -> Array:
+        return self.target(x, self.workers)
+
+    def _careful_density(self, x: Array) -> Array:
+        hurried = any(solver.hurried for solver in self._solvers)
+        self._hurry(False)
+        values = self.density(x)
+        self._hurry(hurried)
+        return values
+
     def search(self, initvals: Mapping[str, Any]) -> list[Mode]:
-        target, d = self.target, self.target.dimension
-        x = target.dispersed(
-            target.start(initvals), self.rng, int(np.clip(_CHEAP / self.cost, 64, 2000))
-        )
-        self._hurry(True)
-        heights = target(x, self.workers)
-        if not np.isfinite(heights).any():
-            self._hurry(False)
-            heights = target(x, self.workers)
-        if not np.isfinite(heights).any():
-            raise Unreliable("no point of finite density was found")
-        heights = np.nan_to_num(heights, nan=-np.inf, neginf=-np.inf)
-        climb = 8 * (d * (d + 3) / 2 + 6) * self.cost
-        starts = promising(x, heights, int(np.clip(2 * _CHEAP / climb, 4, 24)))
-        spread = np.maximum(np.subtract(*np.quantile(x, [0.8, 0.2], axis=0)), 1.0)
-        return find_modes(lambda at: target(at, self.workers), x[starts], heights[starts], spread)
+        """A hurried solver will do, unless it gives up at or near the best point."""
+        for hurried in (True, False):
+            self._hurry(hurried)
+            start = self.target.start(initvals)
+            modes = Search(self.target, self.density, self.cost, start, self.rng).run()
+            if modes:
+                around = modes[0].centre + np.vstack([modes[0].root.T, -modes[0].root.T])
+                if not hurried or not self._solvers or not np.isnan(self.density(around)).any():
+                    return modes
+        raise Unreliable("no point of finite density was found")
 
     def propose(self, proposal: Proposal, count: int) -> Batch:
         x, defensive = proposal.draw(self.rng, count)
-        log_density = self.target(x, self.workers)
+        log_density = self.density(x)
         if np.isnan(log_density[~defensive]).any() and any(s.hurried for s in self._solvers):
             self._hurry(False)  # the posterior itself reaches where the quick solver gives up
-            log_density = self.target(x, self.workers)
-        log_density = np.nan_to_num(log_density, nan=-np.inf, neginf=-np.inf)
+            log_density = self.density(x)
         if not np.isfinite(log_density).any():
             raise Unreliable("no proposal had a finite density")
-        return Batch(x, log_density, log_density - proposal.log_density(x))
+        log_weight = log_density - proposal.log_density(x)
+        return Batch(x, log_density, np.nan_to_num(log_weight, nan=-np.inf, neginf=-np.inf))
+
+    def _require_tails(self, batch: Batch) -> None:
+        x, heights, weights = batch.x, batch.log_density, batch.weights
+        require_tails(self.target, self.density, x, heights, weights, self._careful_density)
 
     def refit(self, regions: Mixture, most: int) -> Proposal:
         """Fit each mode's region apart, so that one with little mass keeps a share."""
@@ -117,7 +126,7 @@ class Sampler:
         for number, mode in enumerate(regions.components):
             own = (region == number) & (weights > 1e-6 * weights[region == number].max(initial=0))
             w, warp = weights[own], Warp()
-            shares.append(max(w.sum() / weights.sum(), 0.01))
+            shares.append(max(w.sum() / weights.sum(), min(0.01, 0.1 / len(regions.components))))
             if len(w) > least:
                 w = np.minimum(w, np.partition(w, -least)[-least] * 5)
                 warp = mixture.fit_warp(x[own], w)
@@ -131,7 +140,13 @@ class Sampler:
         """The fewest steps per draw that make two thirds of the draws effective, or more if cheap."""
         needed = int(np.argmax(np.append(times[:-1], 0) < 1.5))
         ideal = int(np.argmax(np.append(times[:-1], 0) < 1.15))
-        return 1 + max(needed, min(ideal, int(2 * _CHEAP / (draws * self.cost)) - 1))
+        return 1 + max(needed, min(ideal, int(2 * CHEAP / (draws * self.cost)) - 1))
+
+    def _looks_unbounded(self, mode: Mode) -> bool:
+        """Whether to check the tails before any work goes into a proposal."""
+        flat_or_logged = self.target.may_be_improper | self.target.is_transformed
+        away = abs(mode.centre - self.target.start({}))
+        return bool((flat_or_logged & ((mode.widths > 3) | (away > 12))).any())
 
     def adapt(self, initvals: Mapping[str, Any], total: int) -> tuple[Proposal, Batch, int]:
         """A proposal that passed the diagnostics, its steps for `total` draws, and their thinning."""
@@ -141,8 +156,13 @@ class Sampler:
             [Component(np.exp((m.log_mass - top) / 4), m.centre, m.root, 5.0) for m in modes]
         )
         proposal = Proposal(np.ones(1), [(Warp(), regions)])
-        size = int(np.clip(_CHEAP / 2 / self.cost, 250 + 75 * d, 600 + 200 * d))
+        size = int(np.clip(CHEAP / 2 / self.cost, 250 + 75 * d, 600 + 200 * d))
+        size = max(size, len(modes) * (30 + 10 * d))
         self.pool.append(self.propose(proposal, size))
+        if self._looks_unbounded(modes[0]):
+            self._require_tails(self.pool[0])
+        if (modes[0].widths < 1e-14 * abs(modes[0].centre)).any():
+            raise Unreliable("its mode is narrower than floating-point numbers can resolve")
         previous, failures = np.inf, 0
         for attempt in range(12):
             proposal = self.refit(regions, most=min(3 + 2 * attempt, 16))
@@ -151,19 +171,24 @@ class Sampler:
             times = autocorrelation_times(pilot)
             thinning = self._thinning(times, total)
             # Adapt further while that is cheaper than the thinning it might save.
-            spare = (thinning - 1) * total * self.cost < 2 * size * self.cost + _CHEAP
+            spare = (thinning - 1) * total * self.cost < 2 * size * self.cost + CHEAP
             stalled = attempt >= 3 and times[0] > 0.85 * previous
             previous = times[0]
             if times[thinning - 1] < 1.5 and (spare or stalled):
                 rest = self.propose(proposal, max(total * thinning - size, 1000))
                 steps = Batch(*map(np.concatenate, zip(pilot, rest)))
                 if autocorrelation_times(steps)[thinning - 1] < 1.9:
+                    self._require_tails(steps)
                     return proposal, steps, thinning
                 self.pool[-1] = steps
                 if (failures := failures + 1) == 4:
                     break
-            size = min(int(size * 1.4), 10_000)
-        raise Unreliable(f"its weights stayed heavy-tailed (autocorrelation time {previous:.0f})")
+            size = max(size, min(int(size * 1.4), 10_000))
+        self._require_tails(self.pool[-1])
+        raise Unreliable(
+            f"its weights stayed heavy-tailed (autocorrelation time {previous:.0f})",
+            self.target.constrain(np.array([m.centre for m in modes])) if len(modes) > 1 else None,
+        )
 
     def run(self, initvals: Mapping[str, Any], chains: int, draws: int) -> Chains:
         _, steps, thinning = self.adapt(initvals, chains * (draws + _BURN_IN))

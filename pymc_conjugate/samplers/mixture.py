@@ -110,13 +110,13 @@ class Proposal:
         return np.concatenate(parts)[order], np.concatenate(defensive)[order]
 
     def log_density(self, x: Array) -> Array:
-        terms = []
+        total = np.full(len(x), -np.inf)
         for (warp, mixture), share in zip(self.regions, self.shares / self.shares.sum()):
             y, log_jacobian = warp.backward(x)
-            terms.append(mixture.log_terms(y) + (log_jacobian + np.log(share)))
-        logs = np.concatenate(terms)
-        top = logs.max(axis=0)
-        return top + np.log(np.exp(logs - top).sum(axis=0))
+            logs = np.vstack([total, mixture.log_terms(y) + (log_jacobian + np.log(share))])
+            top = logs.max(axis=0)
+            total = top + np.log(np.exp(logs - top).sum(axis=0))
+        return total
 
 
 def effective_size(weights: Array) -> float:

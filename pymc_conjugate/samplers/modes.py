@@ -12,7 +12,6 @@ from pymc_conjugate.graph.kernels import Array
 type Density = Callable[[Array], Array]
 
 _STEP_LENGTHS = np.array([4.0, 2.0, 1.0, 0.4, 0.1, 0.01])
-_NEGLIGIBLE = 25.0  # a mode this far below the best in log mass is dropped
 
 
 class Mode(NamedTuple):
@@ -20,13 +19,23 @@ class Mode(NamedTuple):
 
     centre: Array
     root: Array
+    height: float
     log_mass: float
+
+    @property
+    def widths(self) -> Array:
+        """Each coordinate's standard deviation."""
+        return np.sqrt((self.root**2).sum(axis=1))
+
+    def distance(self, x: Array) -> Array:
+        """How many standard deviations each row of `x` is from the centre."""
+        return np.sqrt((np.linalg.solve(self.root, (x - self.centre).T) ** 2).sum(axis=0))
 
 
 def promising(x: Array, heights: Array, count: int) -> Array:
     """The points that are furthest from any higher one, and so likely in basins of their own."""
     order = np.argsort(-heights)[: max(np.isfinite(heights).sum() * 3 // 4, 1)]
-    order = np.append(order[:150], order[150 :: 1 + len(order) // 150])
+    order = np.append(order[:60], order[60 :: 1 + len(order) // 60])
     scaled = x[order] - x[order[0]]
     scaled /= np.quantile(np.abs(scaled), 0.75, axis=0) + 1e-12
     norms = (scaled**2).sum(axis=1)
@@ -54,13 +63,14 @@ def _derivatives(density: Density, x: Array, height: Array, h: Array) -> tuple[A
 def find_modes(density: Density, x: Array, heights: Array, spread: Array) -> list[Mode]:
     """Climb from each row of `x`. `spread` is a generous scale for each coordinate."""
     x, heights, (count, d) = x.copy(), heights.copy(), x.shape
-    h, roots = np.tile(1e-3 * spread, (count, 1)), np.zeros((count, d, d))
+    spread = np.broadcast_to(spread, x.shape)
+    h, roots = 1e-3 * spread, np.zeros((count, d, d))
     whiteners = np.zeros((count, d, d))
     active, alive = np.ones(count, dtype=bool), np.ones(count, dtype=bool)
     for _ in range(60):
         if not (at := np.flatnonzero(active)).size:
             break
-        unit, reach = h[at], spread + np.abs(x[at])
+        unit, reach = h[at], spread[at] + np.abs(x[at])
         gradient, curvature = _derivatives(density, x[at], heights[at], unit)
         # A broad quadratic keeps flat directions from sending steps to infinity.
         values, vectors = np.linalg.eigh(
@@ -91,5 +101,4 @@ def find_modes(density: Density, x: Array, heights: Array, spread: Array) -> lis
         ).any(axis=1)
         active &= alive
     masses = heights + np.linalg.slogdet(roots)[1]
-    alive &= masses > masses[alive].max() - _NEGLIGIBLE
-    return [Mode(x[s], roots[s], masses[s]) for s in np.flatnonzero(alive)]
+    return [Mode(x[s], roots[s], heights[s], masses[s]) for s in np.flatnonzero(alive)]

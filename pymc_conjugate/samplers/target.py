@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
-from pytensor.tensor.random.op import RandomVariable
 
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.graph.core import Expr, Point, add_all
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.graph.program import Program
+from pymc_conjugate.samplers.judge import judged
 from pymc_conjugate.samplers.workers import Workers, batches
+
+# A point is remote from the best so far if a scale, or the prior density, differs by these logs.
+_REMOTE_LOGARITHM, _REMOTE_PRIOR = 15.0, 50.0
+_SATURATED = 30.0  # a transform then has three digits left to tell a value from its bound
+_EXTREME = 1e100
 
 
 class Chains(NamedTuple):
@@ -24,24 +31,53 @@ class Chains(NamedTuple):
 
 
 class Unreliable(Exception):
-    """A sampler's own diagnostics are poor. The message says how."""
+    """A sampler's own diagnostics are poor. The message says how.
+
+    `modes` are those that it knows of, best first, if it found several.
+    """
+
+    def __init__(self, reason: str, modes: Point | None = None) -> None:
+        super().__init__(reason)
+        self.modes = modes
 
 
 class Target:
-    """The density of the sampled variables: `log_density` and their transforms' Jacobians."""
+    """The density of the sampled variables, with their transforms' Jacobians.
 
-    def __init__(self, part: Part, log_density: Expr | None = None) -> None:
+    `closed_form` stands for the factors that the part consumes, and by default is their marginal.
+    """
+
+    def __init__(self, part: Part, closed_form: Expr | None = None) -> None:
         self.part = part
         self.variables = [factor.value for factor in part.sampled]
         self.maps = [factor.unconstrained for factor in part.sampled]
         self.define = {v: m.constrained for v, m in zip(self.variables, self.maps)}
         self.ends = np.cumsum([0, *(m.free.size for m in self.maps)])
+        self.coordinates = [np.arange(a, b) for a, b in itertools.pairwise(self.ends)]
         self.dimension = int(self.ends[-1])
-        if log_density is None:
-            log_density = part.log_marginal + part.log_rest
-        self.log_density = add_all([log_density, *(m.log_jacobian for m in self.maps)])
+        self.is_transformed = self._by_coordinate(f.transform is not None for f in part.sampled)
+        self._closed_form = part.log_marginal if closed_form is None else closed_form
+        self._log_jacobian = add_all([m.log_jacobian for m in self.maps])
+        self.log_density = self._closed_form + part.log_rest + self._log_jacobian
         self.program = Program([self.log_density], self.define)
         self.cost = self.program.cost
+        self._best, self._best_height = self.start({}), -np.inf
+
+    def _by_coordinate(self, flags: Iterable[bool]) -> Array:
+        return np.repeat(list(flags), np.diff(self.ends))
+
+    @cached_property
+    def may_be_improper(self) -> Array:
+        """The coordinates that have a flat prior, or that scale a latent that has one."""
+        scaling = [
+            block.rows.monomials.deps
+            for block in self.part.blocks
+            if any(f.value in block.variables and not g.proper for f, g in block.gaussians.items())
+        ]
+        return self._by_coordinate(
+            f.dist.key in (pm.Flat, pm.HalfFlat) or any(f.value in deps for deps in scaling)
+            for f in self.part.sampled
+        )
 
     def start(self, initvals: Mapping[str, Any]) -> Array:
         parts = []
@@ -65,33 +101,64 @@ class Target:
             zip(self.variables, Program(self.variables, self.define)(self.split(x), len(x)))
         )
 
+    @cached_property
+    def _prior(self) -> Program:
+        own = [f.logp.sum() for f in self.part.sampled if f not in self.part.consumed]
+        return Program([add_all([*own, self._log_jacobian])], self.define)
+
+    def log_prior(self, x: Array) -> Array:
+        """As far as it is apart from the closed form."""
+        return self._prior(self.split(x), len(x))[0]
+
+    def _is_remote(self, x: Array) -> Array:
+        prior = self.log_prior(np.vstack([self._best, x]))
+        unlikely = (prior[1:] < prior[0] - _REMOTE_PRIOR) & (prior[1:] > -np.inf)
+        far = abs(x - self._best) > np.where(self.is_transformed, _REMOTE_LOGARITHM, _EXTREME)
+        return unlikely | (far | np.isnan(x)).any(axis=1)
+
+    def explained(self, x: Array, values: Array) -> Array:
+        """The program's `values` at `x`, with -inf only where PyMC's density is zero too, and NaN
+        where the density is not known.
+
+        A wide proposal or search always meets some points that are so remote that floats run out.
+        Asking PyTensor about those would take longer than a fit. `require_tails` covers them.
+        """
+        finite = np.isfinite(values)
+        if (heights := np.where(finite, values, -np.inf)).max(initial=-np.inf) > self._best_height:
+            self._best, self._best_height = x[heights.argmax()].copy(), heights.max()
+        if finite.all():
+            return values
+        values = np.where(finite, values, np.nan)
+        near = np.flatnonzero(~finite)[~self._is_remote(x[~finite])]
+        if len(near):
+            [jacobian] = Program([self._log_jacobian], self.define)(self.split(x[near]), len(near))
+            found = judged(self.part, self._closed_form, self.constrain(x[near]), len(near))
+            values[near] = found + jacobian
+        return values
+
     def __call__(self, x: Array, workers: Workers) -> Array:
-        """The log density at each row of `x`. It is NaN where it cannot be computed."""
+        """The log density at each row of `x`. It is NaN where it is not known."""
 
         def some(rows: slice) -> Array:
             return self.program(self.split(x[rows]), len(x[rows]))[0]
 
+        if not len(x):
+            return np.zeros(0)
         tasks = batches(len(x), self.program.width, self.cost)
         values = np.concatenate(list(workers.map(some, tasks, len(x) * self.cost, "Sampling")))
-        return np.where(values == np.inf, np.nan, values)
+        return self.explained(x, values)
 
-    def dispersed(self, start: Array, rng: Any, count: int) -> Array:
-        """Points near and far from `start`. Unbounded variables also range over their priors."""
-        spread = np.exp(rng.uniform(np.log(0.3), np.log(3), (count, 1)))
-        x = start + spread * rng.standard_normal((count, self.dimension))
-        x[0], half = start, count // 2
-        point = self.constrain(x[-half:])
-        for factor, a, b in zip(self.part.sampled, self.ends, self.ends[1:]):
-            op = factor.dist.op
-            plain = isinstance(op, RandomVariable) and type(op).__module__.startswith(
-                ("pytensor.", "pymc.")
-            )
-            if factor.transform is None and plain and factor.dist.key is not pm.Flat:
-                program = Program([factor.forward_draw])
-                given = {v: point.get(v, v.value[None]) for v in program.inputs}
-                try:
-                    [point[factor.value]] = program(given, half, rng)
-                except (ValueError, NotImplementedError):  # no prior to draw from at these points
-                    continue
-                x[-half:, a:b] = point[factor.value].reshape(half, -1)
-        return x[np.isfinite(x).all(axis=1)]
+    def floats_run_out(self, inside: Array, outside: Array) -> bool:
+        """Whether, between two close points, some number gets too large or small to be held."""
+        if abs(outside).max() > _EXTREME or (abs(outside[self.is_transformed]) > _SATURATED).any():
+            return True
+        both = self.split(np.array([inside, outside]))
+        lost = [block.lost_in_rounding for block in self.part.blocks]
+        if any(flags[1] for flags in Program(lost, self.define)(both, 2)):
+            return True
+        steps = [node for node in self.program.computed if node.dtype.kind == "f"]
+        for before, after in map(np.abs, Program(steps, self.define)(both, 2)):
+            overflows = (before > _EXTREME) & (before < np.inf) & ~(after < np.inf)
+            if (overflows | ((before > 0) & (before < 1 / _EXTREME) & (after == 0))).any():
+                return True
+        return False

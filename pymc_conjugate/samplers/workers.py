@@ -18,6 +18,7 @@ _BATCH_ELEMENTS = 2**18  # arrays of this size stay in cache, and outweigh Pytho
 # Estimated nanoseconds of work past which threads, a limit on BLAS's own threads, and a
 # progress bar are each worth their set-up.
 _THREADS, _BLAS_LIMIT, _PROGRESS = 2e6, 1e8, 1e9
+CHEAP = 6e6  # nanoseconds that are not worth economising on
 
 
 def default_cores() -> int:

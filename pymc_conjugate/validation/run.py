@@ -14,10 +14,11 @@ from pymc.util import get_random_generator
 
 from pymc_conjugate.errors import NotConjugateError
 from pymc_conjugate.exact import posterior
+from pymc_conjugate.fitting import pymc_sample
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.prediction import sample_posterior_predictive
 from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels
-from pymc_conjugate.sampling import pymc_sample, sample
+from pymc_conjugate.sampling import sample
 from pymc_conjugate.validation.compare import Columns, compare, effective_sizes, unreliability
 from pymc_conjugate.validation.report import Validation
 

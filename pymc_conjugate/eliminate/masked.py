@@ -1,0 +1,50 @@
+"""Terms that are multiplied by a constant zero, and so drop out of a closed form.
+
+In PyMC zero times NaN is NaN. So where such a term is undefined, as ``mask * log(x - c)`` is for
+some `c`, the density is zero, and the closed form must say so too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+
+from pymc_conjugate.graph import core, ops
+from pymc_conjugate.graph.core import Expr
+from pymc_conjugate.graph.ranges import Ranges
+from pymc_conjugate.read.network import Factor
+
+_PARTIAL = (ops.SQRT, ops.LOG, ops.LOG1P, ops.POWER)
+
+
+def _is_masked(node: Expr, doubtful: Collection[Expr]) -> bool:
+    if node.op not in (ops.MULTIPLY, ops.MATMUL):
+        return False
+    return any(
+        not mask.deps
+        and term in doubtful
+        and term.size > 1
+        and not mask.value.all()
+        and mask.value.any()
+        for mask, term in (node.args, node.args[::-1])
+    )
+
+
+def masked_terms(factor: Factor, eliminated: Collection[Expr], ranges: Ranges) -> list[Expr]:
+    """Log-density terms that are zero where the factor's parameters are numbers."""
+    graph = core.nodes(factor.dist.params, skip=lambda node: not node.deps)
+    doubtful: set[Expr] = set()
+    for node in graph:
+        partial = node.op in _PARTIAL and ranges.of(node.args[0]).low.value < 0
+        if (partial and not ranges.of(node).defined) or not doubtful.isdisjoint(node.args):
+            doubtful.add(node)
+    if not any(_is_masked(node, doubtful) for node in doubtful):
+        return []
+    # The eliminated variables only add and multiply, so any of their values will do.
+    fixed = {node: core.constant(node.value) for node in graph if node in eliminated}
+    for node in graph:
+        if any(arg in fixed for arg in node.args):
+            fixed[node] = node.with_args([fixed.get(arg, arg) for arg in node.args])
+    params = [fixed.get(param, param) for param in factor.dist.params if param in doubtful]
+    return [core.where(core.all_true(abs(param) <= np.inf), 0.0, -np.inf) for param in params]

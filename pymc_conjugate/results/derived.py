@@ -1,0 +1,36 @@
+"""Values that are computed from draws, such as Deterministics, as PyTensor would compute them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from pymc_conjugate.graph.core import RANDOMNESS, Expr, Point
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.program import Program
+
+
+class Derived:
+    """Runs `program`. If a NaN or an infinity arises, the stabilised outputs are run instead.
+
+    `stabilised(i)` gives output `i` after PyTensor's rewrites, and is called only then.
+    """
+
+    def __init__(self, program: Program, stabilised: Callable[[int], Expr]) -> None:
+        self.program, self._stabilised = program, stabilised
+
+    @cached_property
+    def _stable(self) -> Program:
+        outputs = enumerate(self.program.outputs)
+        return Program(
+            [self._stabilised(i) if x.args and RANDOMNESS not in x.deps else x for i, x in outputs]
+        )
+
+    def __call__(self, point: Point, rng: np.random.Generator, draws: int) -> Sequence[Array]:
+        results, suspect = self.program.watched(point, draws, rng)
+        computed = (r for r, x in zip(results, self.program.outputs) if x.args)
+        if suspect or not all(np.isfinite(r).all() for r in computed):
+            return self._stable(point, draws, rng)
+        return results

@@ -1,0 +1,205 @@
+"""Find every mode that matters, or say that the search could not finish.
+
+Several searches start from independent, dispersed points. If they all end in one mode, and lines
+and mirror images through it show no other, that is all. Otherwise more searches follow, each with
+fine scans along the axes, until three more have reached the best modes and found nothing new.
+"""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.samplers import scans, starts
+from pymc_conjugate.samplers.modes import Density, Mode, find_modes, promising
+from pymc_conjugate.samplers.target import Target, Unreliable
+from pymc_conjugate.samplers.workers import CHEAP
+
+_SEARCHES, _AGREEING, _MOST_MODES = 4, 3, 256
+# Differences in log mass: of a mode that is as good as the best, that matters, and that is kept.
+_AS_GOOD, _MATTERS, _KEPT = 5.0, 12.0, 25.0
+_VALLEY = 0.5  # the least dip in the log density between two modes
+_BETWEEN = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
+_PATIENCE = 1e10  # nanoseconds, which is about what PyMC takes to compile and sample
+
+
+class Search:
+    """`cost` is that of one evaluation of `density`, which is the density of `target`."""
+
+    def __init__(
+        self, target: Target, density: Density, cost: float, start: Array, rng: np.random.Generator
+    ) -> None:
+        self.target, self._density, self.start, self.rng = target, density, start, rng
+        self.modes: list[Mode] = []
+        self._scanned: list[Mode] = []
+        self._evaluations_left = np.clip(_PATIENCE / cost, 60_000, 3e6)
+        d = target.dimension
+        self._points = int(np.clip(CHEAP / cost, 64, 2000))
+        self._climbers = int(np.clip(2 * CHEAP / (8 * (d * (d + 3) / 2 + 6) * cost), 4, 24))
+        self._pool = starts.dispersed(target, start, rng, max(self._points, 500))
+        self._spread = np.maximum(np.subtract(*np.quantile(self._pool, [0.8, 0.2], axis=0)), 1.0)
+
+    def density(self, x: Array) -> Array:
+        self._evaluations_left -= len(x)
+        if self._evaluations_left < 0:
+            raise self._unfinished("its search for modes did not come to an end")
+        return np.nan_to_num(self._density(x), nan=-np.inf, neginf=-np.inf)
+
+    def _unfinished(self, reason: str) -> Unreliable:
+        best = sorted(self.modes, key=lambda mode: -mode.log_mass)
+        return Unreliable(
+            reason, self.target.constrain(np.array([m.centre for m in best])) if best else None
+        )
+
+    def _within(self, gap: float) -> list[Mode]:
+        top = max(mode.log_mass for mode in self.modes)
+        return [mode for mode in self.modes if mode.log_mass > top - gap]
+
+    def _climbed(self, x: Array, searches: int, climbers: int) -> list[Mode]:
+        """Each search takes its own share of the points, and climbs from the most promising."""
+        heights, chosen = self.density(x), []
+        for own in (np.arange(k, len(x), searches) for k in range(searches)):
+            if np.isfinite(heights[own]).any():
+                chosen += list(own[promising(x[own], heights[own], climbers // searches)])
+        return find_modes(self.density, x[chosen], heights[chosen], self._spread)
+
+    def _are_apart(self, x: Array, heights: Array, known: list[Mode]) -> Array:
+        """Whether a valley lies between each point and the two known modes nearest to it."""
+        distances = np.array([mode.distance(x) for mode in known])
+        nearest = np.argsort(distances, axis=0)[:2]
+        apart = distances.min(axis=0) > 1
+        if apart.any():
+            ends = np.array([mode.centre for mode in known])[nearest[:, apart]]
+            tops = np.array([mode.height for mode in known])[nearest[:, apart]]
+            path = x[apart] + _BETWEEN[:, None, None, None] * (ends - x[apart])
+            lowest = self.density(path.reshape(-1, x.shape[1])).reshape(path.shape[:-1]).min(axis=0)
+            apart[apart] = (lowest < np.minimum(tops, heights[apart]) - _VALLEY).all(axis=0)
+        return apart
+
+    def _add(self, found: list[Mode]) -> list[Mode]:
+        """Keep and return those of `found` that are new."""
+        if not found:
+            return []
+        x, heights = np.array([m.centre for m in found]), np.array([m.height for m in found])
+        is_new = self._are_apart(x, heights, self.modes)
+        is_new |= heights > max(mode.height for mode in self.modes) + 1
+        new = list(itertools.compress(found, is_new))
+        self.modes += new
+        if len(self._within(_MATTERS)) > _MOST_MODES:
+            raise self._unfinished(f"its density has over {_MOST_MODES} modes")
+        return new
+
+    def _images(self, x: Array) -> Array:
+        """Where `x` goes under the usual symmetries: changes of sign, and swaps of labels."""
+        d, blocks = len(x), self.target.coordinates
+        flipped = [*range(d), *blocks, *map(np.concatenate, itertools.combinations(blocks, 2))]
+        images = np.tile(x, (len(flipped) + 1, 1))
+        for image, at in zip(images, [*flipped, slice(None)]):
+            image[at] *= -1
+        swaps = [([i], [j]) for i, j in itertools.combinations(range(d), 2)]
+        for length in {len(block) for block in blocks} - {1}:
+            columns = np.array([block for block in blocks if len(block) == length]).T
+            swaps += itertools.combinations(columns, 2)
+        swapped = np.tile(x, (len(swaps), 1))
+        for image, (a, b) in zip(swapped, swaps):
+            image[a], image[b] = x[b], x[a]
+        return np.unique(np.vstack([images, swapped]), axis=0)
+
+    def _from_guesses(self, x: Array, heights: Array, like: Mode) -> list[Mode]:
+        """Climb from those of the points that are in no known basin, and keep what is new."""
+        apart = self._are_apart(x, heights, self.modes)
+        return self._add(find_modes(self.density, x[apart], heights[apart], 30 * like.widths))
+
+    def _mirror(self, modes: list[Mode]) -> list[Mode]:
+        """`modes` and the new ones that their images lead to, if they matter."""
+        found = list(modes)
+        for mode in found:  # which grows
+            if mode.log_mass > max(m.log_mass for m in self.modes) - _MATTERS:
+                heights = self.density(x := self._images(mode.centre))
+                high = heights > mode.height - _KEPT
+                found += self._from_guesses(x[high], heights[high], mode)
+        return found
+
+    def _on_axis(self, mode: Mode, axis: int, t: Array) -> Array:
+        x = np.tile(mode.centre, (len(t), 1))
+        x[:, axis] = t
+        return x
+
+    def _lines_show_more(self, mode: Mode) -> bool:
+        """Whether a coarse look along each axis shows a second peak."""
+        grid = np.quantile(self._pool, np.linspace(0.02, 0.98, 12), axis=0)
+        lines = np.sort(np.vstack([grid, mode.centre]), axis=0).T
+        x = np.vstack([self._on_axis(mode, axis, t) for axis, t in enumerate(lines)])
+        heights = self.density(x).reshape(lines.shape)
+        before, after = (np.maximum.accumulate(h, axis=1) for h in (heights, heights[:, ::-1]))
+        return bool(
+            (heights < np.minimum(before, after[:, ::-1]) - _VALLEY)[heights > -np.inf].any()
+        )
+
+    def _scan(self, mode: Mode, axis: int) -> list[Mode]:
+        levels = (
+            np.sort(self.rng.uniform(0, 1, 8) / 4 + np.arange(96)[:, None], axis=None)[::8] / 96
+        )
+        grid = np.quantile(self._pool[:, axis], [0, *levels, 1])
+        marks = np.zeros(0) if self.target.is_transformed[axis] else starts.landmarks(self.target)
+        t, heights = scans.refined(
+            lambda t: self.density(self._on_axis(mode, axis, t)),
+            lambda t: self.target.log_prior(self._on_axis(mode, axis, t)),
+            np.unique(np.concatenate([grid, marks, mode.centre[[axis]]])),
+        )
+        at = scans.peaks(heights)
+        at = at[: max(8, (heights[at] > heights.max() - _KEPT).sum())][: 2 * _MOST_MODES]
+        x = self._on_axis(mode, axis, t[at])
+        spread = np.tile(self._spread, (len(at), 1))
+        spread[:, axis] = 100 * np.gradient(t)[at]
+        other = mode.distance(x) > 1
+        return find_modes(self.density, x[other], heights[at][other], spread[other])
+
+    def _by_scans(self, found: list[Mode]) -> list[Mode]:
+        """`found`, and what scans through the best of them lead to, until none leads higher."""
+        while found:
+            best = max(found, key=lambda mode: mode.log_mass)
+            if any(done.distance(best.centre[None])[0] < 2 for done in self._scanned):
+                break
+            self._scanned.append(best)
+            for axis in range(self.target.dimension):
+                more = self._scan(best, axis)
+                found = found + more
+                self._new += self._add(more)
+        return found
+
+    def _search_on(self) -> None:
+        self._new = list(self.modes)
+        self._by_scans(self.modes[:])
+        agreeing = 0
+        while agreeing < _AGREEING:
+            self._mirror(self._new)
+            known = {id(mode) for mode in self._within(_MATTERS)}
+            x = starts.dispersed(self.target, self.start, self.rng, self._points + 1)[1:]
+            found = self._climbed(x, 1, 24)
+            self._new = self._add(found)
+            found = self._by_scans(found)
+            if any(id(mode) not in known for mode in self._within(_MATTERS)):
+                agreeing = 0
+            elif (
+                found
+                and max(m.log_mass for m in found) > max(m.log_mass for m in self.modes) - _AS_GOOD
+            ):
+                agreeing += 1
+
+    def run(self) -> list[Mode]:
+        """The modes that a proposal should cover, or none if no point had a finite density."""
+        first = np.linspace(0, len(self._pool) - 1, self._points).astype(int)
+        found = self._climbed(self._pool[first], _SEARCHES, self._climbers)
+        if not found:
+            return []
+        best, *others = sorted(found, key=lambda mode: -mode.log_mass)
+        self.modes = [best]
+        several = bool(self._add(others)) or len(self._mirror([best])) > 1
+        if several or starts.may_hide_modes(self.target) or self._lines_show_more(best):
+            self._search_on()
+        # Climbers that stopped on the slopes of a mode show a proposal how it bends.
+        self.modes += [mode for mode in others if not any(mode is m for m in self.modes)]
+        return sorted(self._within(_KEPT), key=lambda mode: -mode.log_mass)[:_MOST_MODES]

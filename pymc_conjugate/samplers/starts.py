@@ -1,0 +1,72 @@
+"""Where a search for modes may begin."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import numpy as np
+import pymc as pm
+from pytensor.tensor.random.op import RandomVariable
+
+from pymc_conjugate.graph import core, ops
+from pymc_conjugate.graph.core import Expr
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.program import Program
+from pymc_conjugate.read.density import forward_draw
+from pymc_conjugate.read.distributions import class_of, is_built_in
+from pymc_conjugate.read.network import Factor
+from pymc_conjugate.read.trace import trace
+from pymc_conjugate.samplers.target import Target
+
+_PERIODIC = {ops.SIN, ops.COS, ops.TAN, ops.REMAINDER}
+_MIXING = {ops.LOG_SUM_EXP, ops.LOG_ADD_EXP}
+_MOST_LANDMARKS = 64
+
+
+def _prior_draw(factor: Factor) -> Expr | None:
+    """A mixture's components are drawn equally often, however little weight they have."""
+    op, scope = factor.dist.op, factor.network.scope
+    if class_of(op) is pm.Mixture:
+        [weights] = trace([factor.rv.owner.inputs[1]], scope)
+        equal = core.as_expr(np.full(weights.shape, 1 / weights.shape[-1]))
+        return forward_draw(factor.rv, scope, {1: equal})
+    plain = isinstance(op, RandomVariable) and is_built_in(op, but_not=(pm.Flat, pm.HalfFlat))
+    return factor.forward_draw if plain and factor.transform is None else None
+
+
+def dispersed(target: Target, start: Array, rng: np.random.Generator, count: int) -> Array:
+    """Points near and far from `start`. In half of them, variables also range over their priors."""
+    spread = np.exp(rng.uniform(np.log(0.3), np.log(3), (count, 1)))
+    x = start + spread * rng.standard_normal((count, target.dimension))
+    x[0], half = start, count // 2
+    point = target.constrain(x[-half:])
+    for factor, own in zip(target.part.sampled, target.coordinates):
+        if (draw := _prior_draw(factor)) is None:
+            continue
+        program = Program([factor.value, factor.unconstrained.forward], {factor.value: draw})
+        given = {v: point.get(v, v.value[None]) for v in program.inputs}
+        with suppress(ValueError, NotImplementedError):  # no prior to draw from at these points
+            point[factor.value], free = program(given, half, rng)
+            free = free.reshape(half, -1)
+            x[-half:, own] = np.where(np.isfinite(free), free, x[-half:, own])
+    return x
+
+
+def _mixing_nodes(target: Target) -> list[Expr]:
+    """Sums of densities in the priors and Potentials."""
+    part = target.part
+    terms = [f.logp for f in part.factors if f not in part.consumed and (f.free or f.is_potential)]
+    return [node for node in core.nodes(terms, skip=lambda n: not n.deps) if node.op in _MIXING]
+
+
+def may_hide_modes(target: Target) -> bool:
+    """Whether structure suggests narrow modes that a few dispersed climbers would all miss."""
+    return bool(_mixing_nodes(target)) or any(n.op in _PERIODIC for n in target.program.computed)
+
+
+def landmarks(target: Target) -> Array:
+    """The constants in sums of densities, among which are the places of their components."""
+    constants = [n for n in core.nodes(_mixing_nodes(target)) if not n.deps and n.dtype is not None]
+    found = [np.ravel(n.value) * 1.0 for n in constants if n.size <= _MOST_LANDMARKS]
+    values = np.concatenate([np.zeros(0), *found])
+    return np.unique(np.outer(values[np.isfinite(values)], [-1, 1]))
