@@ -317,7 +317,5 @@ def test_collapsed_gibbs_agrees_with_the_whole_factorisation(centred, monkeypatc
     whole = sample(model)
     monkeypatch.setattr(methods, "_SLOW_FACTORISATION", -100 * 240)
     assert set(pmc.explain(model).methods.values()) == {"gibbs"}
-    assert (
-        pmc.validate(model, sample(model, draws=2000), reference=whole, predictive=False).verdict
-        == "agree"
-    )
+    report = pmc.validate(model, sample(model, draws=2000), reference=whole, predictive=False)
+    assert report.verdict == "agree", report.reason

@@ -189,8 +189,6 @@ _RULES: dict[ops.Op, Callable[..., Range]] = {
 def _of_constant(node: Expr) -> Range:
     if not isinstance(node.value, np.ndarray) or node.dtype.kind not in "biuf":
         return _UNKNOWN
-    if not node.size:
-        return TRUE
     values = unbroadcast(node.value)
     low, high = float(values.min()), float(values.max())
     return _UNKNOWN if np.isnan(low) else Range(End(low, True), End(high, True))
@@ -216,12 +214,14 @@ class Ranges:
         return self.of(condition) == TRUE
 
     def _of_node(self, node: Expr) -> Range:
+        if not node.size:  # nothing can be false of it
+            return TRUE
         if not node.deps:
             return _of_constant(node)
         if node.op is ops.VARIABLE:
             return REALS
         args = [self.known[arg] for arg in node.args]
-        if node.op not in _RULES or not all(arg.size for arg in node.args):
+        if node.op not in _RULES or not (node.op is ops.MOVE or all(x.size for x in node.args)):
             found = _UNKNOWN
         else:
             found = _RULES[node.op](*args)

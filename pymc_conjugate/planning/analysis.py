@@ -81,8 +81,8 @@ def require_defined(part: Part) -> None:
             not p.deps and (p.value <= 0).any() for p in update.posterior
         ):
             raise InvalidModelError(
-                f"The posterior of '{update.factor.name}' is improper: the data are too few for "
-                f"its {update.factor.dist.name} prior."
+                f"The posterior of '{update.factor.name}' is improper: the data are too few, or "
+                f"vary too little, for its {update.factor.dist.name} prior."
             )
         if np.isfinite(ratio.value):
             continue

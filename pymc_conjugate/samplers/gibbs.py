@@ -18,6 +18,7 @@ import numpy as np
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.graph.program import Program
+from pymc_conjugate.graph.special import gammaln
 from pymc_conjugate.linalg.sweeps import Subset
 from pymc_conjugate.match.form import OFFSET
 from pymc_conjugate.samplers.modes import find_modes
@@ -25,7 +26,9 @@ from pymc_conjugate.samplers.tails import require_tails
 from pymc_conjugate.samplers.target import Chains, Target, Unreliable
 from pymc_conjugate.samplers.workers import Workers
 
-_DF = 8.0
+# The share, width and degrees of freedom of each Student-t in a proposal. The second is for the
+# long tail of a log scale that may be near zero, where a chain would otherwise stick.
+_PROPOSAL = np.array([[0.9, 1.0, 8.0], [0.1, 2.0, 2.0]])
 _WALK_SHARE = 0.1  # of random-walk proposals, which get a chain out of the proposal's tails
 _WATCHED, _TAIL_POINTS, _EARLY_LOOK = 8, 8, 200
 _LEAST_SHARE = 0.02  # of the draws that must be effective
@@ -41,8 +44,11 @@ class _Step:
     root: Array = field(default_factory=lambda: np.zeros((0, 0)))
 
     def _log_proposal(self, x: Array) -> Array:
-        z = np.linalg.solve(self.root, (x[:, self.own] - self.centre).T)
-        return -(_DF + len(self.own)) / 2 * np.log1p((z**2).sum(axis=0) / _DF)
+        d, (share, width, df) = len(self.own), _PROPOSAL.T[..., None]
+        squares = (np.linalg.solve(self.root, (x[:, self.own] - self.centre).T) ** 2).sum(axis=0)
+        constant = gammaln((df + d) / 2) - gammaln(df / 2) - d / 2 * np.log(df * width**2)
+        terms = np.log(share) + constant - (df + d) / 2 * np.log1p(squares / (df * width**2))
+        return np.logaddexp(*terms)
 
     def propose(self, x: Array, rng: Any) -> tuple[Array, Array]:
         """New points, and the log ratio of the reverse and forward proposal densities."""
@@ -50,7 +56,8 @@ class _Step:
         if rng.random() < _WALK_SHARE:
             new[:, self.own] += jump * 2 / np.sqrt(max(len(self.own), 1))
             return new, np.zeros(len(x))
-        new[:, self.own] = self.centre + jump * np.sqrt(_DF / rng.chisquare(_DF, (len(x), 1)))
+        _, width, df = _PROPOSAL[(rng.random(len(x)) < _PROPOSAL[1, 0]) * 1].T
+        new[:, self.own] = self.centre + jump * (width * np.sqrt(df / rng.chisquare(df)))[:, None]
         forward, backward = np.split(self._log_proposal(np.concatenate([new, x])), 2)
         return new, backward - forward
 

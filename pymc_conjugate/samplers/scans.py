@@ -12,8 +12,9 @@ from pymc_conjugate.graph.kernels import Array
 type Line = Callable[[Array], Array]
 
 _RIPPLE = 0.05  # in the log density, and as a share of its variation nearby
-# How far below its top the log prior is where the grid must be fine, and where it is if cheap.
-_NEEDED, _WANTED = 7.0, 40.0
+# The grid must be fine where the log prior is within the first of these of its top. Some more
+# points are then spent on each of the others in turn.
+_DEPTHS = (7.0, 12.0, 18.0, 26.0, 40.0)
 
 
 def _is_rough(t: Array, heights: Array) -> Array:
@@ -37,7 +38,7 @@ def _is_rough(t: Array, heights: Array) -> Array:
 def refined(density: Line, log_prior: Line, t: Array) -> tuple[Array, Array]:
     """A finer grid than `t`, and the heights there. `density` raises when it has had enough."""
     heights, prior, spare = density(t), log_prior(t), np.inf
-    for depth in (_NEEDED, _WANTED):
+    for depth in _DEPTHS:
         while True:
             likely = np.fmax(prior[1:], prior[:-1]) > np.nanmax(prior) - depth
             [split] = np.nonzero(_is_rough(t, heights) & likely)
@@ -48,12 +49,11 @@ def refined(density: Line, log_prior: Line, t: Array) -> tuple[Array, Array]:
                 np.insert(old, split + 1, more)
                 for old, more in ((t, new), (heights, density(new)), (prior, log_prior(new)))
             )
-        spare = len(t) + 4000
+        spare = min(spare, len(t) + 8000)
     return t, heights
 
 
 def peaks(heights: Array) -> Array:
-    """The positions of the local maxima, highest first."""
+    """The positions of the local maxima."""
     padded = np.pad(np.nan_to_num(heights, nan=-np.inf, neginf=-np.inf), 1, constant_values=-np.inf)
-    [found] = np.nonzero((padded[1:-1] > padded[:-2]) & (padded[1:-1] >= padded[2:]))
-    return found[np.argsort(-heights[found])]
+    return np.flatnonzero((padded[1:-1] > padded[:-2]) & (padded[1:-1] >= padded[2:]))

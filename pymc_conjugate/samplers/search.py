@@ -19,7 +19,7 @@ from pymc_conjugate.samplers.workers import CHEAP
 
 _SEARCHES, _AGREEING, _MOST_MODES = 4, 3, 256
 # Differences in log mass: of a mode that is as good as the best, that matters, and that is kept.
-_AS_GOOD, _MATTERS, _KEPT = 5.0, 12.0, 25.0
+_AS_GOOD, _MATTERS, _KEPT = 5.0, 9.0, 25.0
 _VALLEY = 0.5  # the least dip in the log density between two modes
 _BETWEEN = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
 _PATIENCE = 1e10  # nanoseconds, which is about what PyMC takes to compile and sample
@@ -34,6 +34,7 @@ class Search:
         self.target, self._density, self.start, self.rng = target, density, start, rng
         self.modes: list[Mode] = []
         self._scanned: list[Mode] = []
+        self._unmirrored: list[Mode] = []
         self._evaluations_left = np.clip(_PATIENCE / cost, 60_000, 3e6)
         d = target.dimension
         self._points = int(np.clip(CHEAP / cost, 64, 2000))
@@ -53,9 +54,13 @@ class Search:
             reason, self.target.constrain(np.array([m.centre for m in best])) if best else None
         )
 
+    @property
+    def _top(self) -> float:
+        return max(mode.log_mass for mode in self.modes)
+
     def _within(self, gap: float) -> list[Mode]:
-        top = max(mode.log_mass for mode in self.modes)
-        return [mode for mode in self.modes if mode.log_mass > top - gap]
+        least = self._top - gap
+        return [mode for mode in self.modes if mode.log_mass > least]
 
     def _climbed(self, x: Array, searches: int, climbers: int) -> list[Mode]:
         """Each search takes its own share of the points, and climbs from the most promising."""
@@ -87,6 +92,7 @@ class Search:
         is_new |= heights > max(mode.height for mode in self.modes) + 1
         new = list(itertools.compress(found, is_new))
         self.modes += new
+        self._unmirrored += new
         if len(self._within(_MATTERS)) > _MOST_MODES:
             raise self._unfinished(f"its density has over {_MOST_MODES} modes")
         return new
@@ -107,20 +113,15 @@ class Search:
             image[a], image[b] = x[b], x[a]
         return np.unique(np.vstack([images, swapped]), axis=0)
 
-    def _from_guesses(self, x: Array, heights: Array, like: Mode) -> list[Mode]:
-        """Climb from those of the points that are in no known basin, and keep what is new."""
-        apart = self._are_apart(x, heights, self.modes)
-        return self._add(find_modes(self.density, x[apart], heights[apart], 30 * like.widths))
-
-    def _mirror(self, modes: list[Mode]) -> list[Mode]:
-        """`modes` and the new ones that their images lead to, if they matter."""
-        found = list(modes)
-        for mode in found:  # which grows
-            if mode.log_mass > max(m.log_mass for m in self.modes) - _MATTERS:
+    def _mirror(self) -> None:
+        """Climb from those images of the new modes that are high, and in no known basin."""
+        while self._unmirrored:
+            mode = self._unmirrored.pop()
+            if mode.log_mass > self._top - _MATTERS:
                 heights = self.density(x := self._images(mode.centre))
-                high = heights > mode.height - _KEPT
-                found += self._from_guesses(x[high], heights[high], mode)
-        return found
+                new = heights > mode.height - _KEPT
+                new[new] = self._are_apart(x[new], heights[new], self.modes)
+                self._add(find_modes(self.density, x[new], heights[new], 30 * mode.widths))
 
     def _on_axis(self, mode: Mode, axis: int, t: Array) -> Array:
         x = np.tile(mode.centre, (len(t), 1))
@@ -139,10 +140,10 @@ class Search:
         )
 
     def _scan(self, mode: Mode, axis: int) -> list[Mode]:
-        levels = (
-            np.sort(self.rng.uniform(0, 1, 8) / 4 + np.arange(96)[:, None], axis=None)[::8] / 96
-        )
+        levels = (np.arange(96) + self.rng.uniform(0.2, 0.8, 96)) / 96  # uneven, against aliasing
         grid = np.quantile(self._pool[:, axis], [0, *levels, 1])
+        further = np.ptp(grid) * np.geomspace(0.02, 2, 16)  # since the data may outweigh the prior
+        grid = np.concatenate([grid[0] - further, grid, grid[-1] + further])
         marks = np.zeros(0) if self.target.is_transformed[axis] else starts.landmarks(self.target)
         t, heights = scans.refined(
             lambda t: self.density(self._on_axis(mode, axis, t)),
@@ -150,7 +151,9 @@ class Search:
             np.unique(np.concatenate([grid, marks, mode.centre[[axis]]])),
         )
         at = scans.peaks(heights)
-        at = at[: max(8, (heights[at] > heights.max() - _KEPT).sum())][: 2 * _MOST_MODES]
+        masses = heights[at] + np.log(np.gradient(t)[at])  # the grid is as fine as a peak is narrow
+        count = max(8, (masses > masses.max() - _MATTERS).sum())
+        at = at[np.argsort(-masses)[: min(count, 2 * _MOST_MODES)]]
         x = self._on_axis(mode, axis, t[at])
         spread = np.tile(self._spread, (len(at), 1))
         spread[:, axis] = 100 * np.gradient(t)[at]
@@ -167,26 +170,23 @@ class Search:
             for axis in range(self.target.dimension):
                 more = self._scan(best, axis)
                 found = found + more
-                self._new += self._add(more)
+                self._add(more)
         return found
 
     def _search_on(self) -> None:
-        self._new = list(self.modes)
         self._by_scans(self.modes[:])
+        self._mirror()
         agreeing = 0
         while agreeing < _AGREEING:
-            self._mirror(self._new)
             known = {id(mode) for mode in self._within(_MATTERS)}
             x = starts.dispersed(self.target, self.start, self.rng, self._points + 1)[1:]
             found = self._climbed(x, 1, 24)
-            self._new = self._add(found)
+            self._add(found)
             found = self._by_scans(found)
+            self._mirror()
             if any(id(mode) not in known for mode in self._within(_MATTERS)):
                 agreeing = 0
-            elif (
-                found
-                and max(m.log_mass for m in found) > max(m.log_mass for m in self.modes) - _AS_GOOD
-            ):
+            elif any(mode.log_mass > self._top - _AS_GOOD for mode in found):
                 agreeing += 1
 
     def run(self) -> list[Mode]:
@@ -196,9 +196,10 @@ class Search:
         if not found:
             return []
         best, *others = sorted(found, key=lambda mode: -mode.log_mass)
-        self.modes = [best]
-        several = bool(self._add(others)) or len(self._mirror([best])) > 1
-        if several or starts.may_hide_modes(self.target) or self._lines_show_more(best):
+        self.modes, self._unmirrored = [best], [best]
+        self._add(others)
+        self._mirror()
+        if len(self.modes) > 1 or starts.may_hide_modes(self.target) or self._lines_show_more(best):
             self._search_on()
         # Climbers that stopped on the slopes of a mode show a proposal how it bends.
         self.modes += [mode for mode in others if not any(mode is m for m in self.modes)]

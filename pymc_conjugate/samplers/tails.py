@@ -23,7 +23,7 @@ type Density = Callable[[Array], Array]
 # How far the log mass is below that of the bulk: where it is negligible, where a ray need go no
 # further, and where even an improper prior will not bring it back.
 _NEGLIGIBLE, _FALLEN, _HOPELESS = 9.0, 20.0, 1e4
-_DISTANCES = np.concatenate([3.0 ** np.arange(1, 13), 10.0 ** np.arange(8, 308, 15)])
+_DISTANCES = np.concatenate([3.0 ** np.arange(1, 13), 10.0 ** np.arange(8, 200, 10)])
 _AT_ONCE = 4
 
 
@@ -70,12 +70,12 @@ def _rays(target: Target, x: Array, weights: Array, unknown: Array, axes: Array)
 def _walk(rays: Rays, density: Density, level: float) -> tuple[Rays, Array]:
     """The rays that meet an edge where there may be mass, and for each, which distance is past it."""
     going, past = np.arange(len(rays.origin)), np.full(len(rays.origin), len(_DISTANCES))
-    masses = np.zeros((len(going), len(_DISTANCES) + 2))  # after two for the origin
+    masses = np.zeros((len(going), len(_DISTANCES) + 1))  # the first is at the origin
     fallen = np.zeros(len(going), dtype=bool)
     for first in range(0, len(_DISTANCES), _AT_ONCE):
         distances = _DISTANCES[first : first + _AT_ONCE]
         heights = rays.take(going).heights(density, np.tile(distances, (len(going), 1)))
-        mass = masses[going, first + 2 : first + 2 + _AT_ONCE] = heights + np.log(distances) - level
+        mass = masses[going, first + 1 : first + 1 + _AT_ONCE] = heights + np.log(distances) - level
         ended = ~np.isfinite(mass) | (
             mass < -np.where(rays.far[going], _HOPELESS, _FALLEN)[:, None]
         )
@@ -84,14 +84,14 @@ def _walk(rays: Rays, density: Density, level: float) -> tuple[Rays, Array]:
         fallen[going[done]] = np.isfinite(mass[done, at[done]])
         if not len(going := going[~done]):
             break
-    before, last = (masses[np.arange(len(past)), past + k] for k in (0, 1))
-    suspect = ~fallen & ((last > -_NEGLIGIBLE) | (last > before + 2))
+    last = masses[np.arange(len(past)), past]
+    suspect = ~fallen & ((last > -_NEGLIGIBLE) | rays.far)
     return rays.take(suspect), past[suspect]
 
 
 def _edges(rays: Rays, past: Array, density: Density) -> tuple[Array, Array]:
     """For each ray, two close distances, of which only the first has a finite density."""
-    ends = np.concatenate([[1e-6], _DISTANCES, [1e308]])
+    ends = np.concatenate([[1e-6], _DISTANCES, [1e200]])
     inside, outside, each = ends[past], ends[past + 1], np.arange(len(past))
     for _ in range(5):
         distances = np.geomspace(inside, outside, 9, axis=1)
@@ -107,7 +107,7 @@ def _description(target: Target, near: Array, edge: Array, moved: Array) -> str:
     for variable, own in zip(target.variables, target.coordinates):
         if moved[own].max(initial=0) >= moved.max() / 2:
             before, after = point[variable].reshape(2, -1)
-            i = np.nan_to_num(abs(after - before) / (abs(after) + abs(before))).argmax()
+            i = np.nan_to_num(abs(after - before) / np.maximum(abs(after), abs(before))).argmax()
             rises = after[i] > before[i] or (after[i] == before[i] and (edge - near)[own].sum() > 0)
             ways.append(f"'{variable.name}' {'rises' if rises else 'falls'} to {after[i]:.3g}")
     return " and ".join(ways)
@@ -144,14 +144,15 @@ def require_tails(
     for origin, step, inside, outside in zip(rays.origin, rays.step, *_edges(rays, past, density)):
         edge, beyond = origin + inside * step, origin + outside * step
         moved = abs(edge - target.start({})) * (step != 0)
-        behind = step / abs(step).max() * max((moved * abs(step)).max() / abs(step).max(), 1) / 10
+        direction = step / abs(step).max()
+        behind = direction * max((moved * abs(direction)).max(), 1) / 10
         at_edge, near, further, at_beyond = density(
             np.array([edge, edge - behind, edge - 2 * behind, beyond])
         )
         if at_edge + np.log1p(inside) < level - _NEGLIGIBLE and not near > further + 1:
             continue
         way = _description(target, edge - behind, edge, moved)
-        if not target.floats_run_out(edge, beyond):
+        if not target.floats_run_out(edge, beyond, is_known=not np.isnan(at_beyond)):
             if np.isnan(at_beyond):
                 reason = f"it has mass where {way} and its closed form cannot be computed"
                 problems.append(Declined(reason, target.part.eliminated))

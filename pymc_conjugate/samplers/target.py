@@ -19,7 +19,7 @@ from pymc_conjugate.samplers.workers import Workers, batches
 
 # A point is remote from the best so far if a scale, or the prior density, differs by these logs.
 _REMOTE_LOGARITHM, _REMOTE_PRIOR = 15.0, 50.0
-_SATURATED = 30.0  # a transform then has three digits left to tell a value from its bound
+_MANY_DIGITS = 25.0  # the log of a ratio that uses up most of a float's digits
 _EXTREME = 1e100
 
 
@@ -68,11 +68,15 @@ class Target:
 
     @cached_property
     def may_be_improper(self) -> Array:
-        """The coordinates that have a flat prior, or that scale a latent that has one."""
+        """The coordinates that have a flat prior, or that scale a partly flat latent such as
+        an ICAR. Along these, a density may rise again after it has fallen."""
         scaling = [
             block.rows.monomials.deps
             for block in self.part.blocks
-            if any(f.value in block.variables and not g.proper for f, g in block.gaussians.items())
+            if any(
+                f.value in block.variables and g.residuals and not g.proper
+                for f, g in block.gaussians.items()
+            )
         ]
         return self._by_coordinate(
             f.dist.key in (pm.Flat, pm.HalfFlat) or any(f.value in deps for deps in scaling)
@@ -148,10 +152,21 @@ class Target:
         values = np.concatenate(list(workers.map(some, tasks, len(x) * self.cost, "Sampling")))
         return self.explained(x, values)
 
-    def floats_run_out(self, inside: Array, outside: Array) -> bool:
-        """Whether, between two close points, some number gets too large or small to be held."""
-        if abs(outside).max() > _EXTREME or (abs(outside[self.is_transformed]) > _SATURATED).any():
+    def floats_run_out(self, inside: Array, outside: Array, is_known: bool) -> bool:
+        """Whether, between two close points, some number gets too large or small to be held.
+
+        `is_known` says whether PyMC gives the density at the second point as zero.
+        """
+        logged = self.is_transformed & (abs(outside) > _MANY_DIGITS)
+        if abs(outside).max() > _EXTREME or (logged.any() and not is_known):
             return True
+        # Near a bound, a transform's values stop changing.
+        for values in self.constrain(
+            np.array([inside, inside - logged * np.sign(inside)])
+        ).values():
+            change = abs(values[0] - values[1])
+            if ((change > 0) & (change < 1e-12 * abs(values[0]))).any():
+                return True
         both = self.split(np.array([inside, outside]))
         lost = [block.lost_in_rounding for block in self.part.blocks]
         if any(flags[1] for flags in Program(lost, self.define)(both, 2)):
