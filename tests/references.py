@@ -1,12 +1,14 @@
 """Answers that owe nothing to the library: PyMC's own logp, dense algebra and grids."""
 
+import os
+
 import arviz as az
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.basic import conditional_logp
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
-from pytensor.compile.mode import Mode
+from pytensor.compile.mode import Mode, get_mode
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
@@ -15,6 +17,12 @@ from scipy import special
 import pymc_conjugate as pmc
 
 PYTHON = Mode("py", None)
+# All of PyTensor's rewrites, as PyMC applies them. Set WITH_NUMBA=1 for its backend too, which is slow.
+COMPILED = (
+    get_mode("NUMBA")
+    if os.environ.get("WITH_NUMBA")
+    else Mode("py", "fast_run").excluding("fusion")
+).including("local_check_parameter_to_ninf_switch")
 # Before PyTensor 3.4, literals in PyMC's own densities are single precision.
 ROUNDING = 1e-8 if pt.as_tensor(0.5).dtype == "float64" else 5e-6
 

@@ -1,8 +1,11 @@
 import numpy as np
 import pymc as pm
+import pytensor
 import pytest
+from scipy import integrate
 
 import pymc_conjugate as pmc
+from tests.references import joint_logp
 
 
 def rate(shape=()):
@@ -158,3 +161,55 @@ def test_bad_keywords(kwargs, error, message):
         pm.Poisson("y", rate(), observed=1)
         with pytest.raises(error, match=message):
             pmc.sample(**kwargs)
+
+
+@pytest.mark.parametrize(
+    "add",
+    [
+        lambda a: pm.Gamma("y", a, pm.Gamma("rate", 2, 1), observed=[2.0, 0.0]),
+        lambda a: pm.Weibull("y", a, 1, observed=[2.0, 0.0]),
+        lambda a: pm.Beta("y", a, 2, observed=[0.5, 0.0]),
+        lambda a: pm.HalfCauchy("y", a, observed=[1.0, -1.0]),
+        lambda a: pm.Wald("y", a, 1, observed=[1.0, 0.0]),
+        lambda a: pm.Potential("y", a * np.array([1.0, np.nan])),
+        lambda a: pm.Potential("y", pm.math.constant(np.array([0.0, np.nan]))),
+    ],
+)
+@pytest.mark.parametrize("call", [pmc.sample, pmc.log_evidence])
+def test_data_that_no_parameters_make_possible(add, call):
+    with pm.Model():
+        add(pm.HalfNormal("a", 3))
+        pm.Poisson("count", pm.Gamma("other", 1, 1), observed=2)
+        with pytest.raises(pmc.InvalidModelError, match=r"'y' at position \[1\]") as refusal:
+            call()
+    assert refusal.value.variable == "y"
+
+
+@pytest.mark.parametrize(
+    "add",
+    [
+        lambda a: pm.Gamma("y", 1, a, observed=[2.0, 0.0]),
+        lambda a: pm.Censored("y", pm.Weibull.dist(2, a), None, [0.0, 9], observed=[0.0, 2]),
+        lambda a: pm.Censored("y", pm.Pareto.dist(a, 2), None, [1.0, 9], observed=[1.0, 3]),
+        lambda a: pm.Censored("y", pm.Exponential.dist(a), [2.0, 0], [2.0, 9], observed=[2.0, 1]),
+        lambda a: pm.Truncated("y", pm.Poisson.dist(a), [2, 0], [2, 9], observed=[2, 1]),
+        lambda a: pm.DiscreteUniform("y", 3, 3, observed=[3, 3]),
+    ],
+)
+def test_whatever_pymc_accepts_is_accepted(add):
+    with pm.Model() as model:
+        add(pm.Gamma("a", 3, 2))
+    logp = joint_logp(model)
+    exact = integrate.quad(lambda a: np.exp(logp({"a": a})), 0, 30)[0]
+    found = pmc.log_evidence(model, random_seed=1)
+    assert found == pytest.approx(np.log(exact), abs=1e-5 + 4.5 * found.standard_error)
+
+
+def test_single_precision_draws_stay_inside_the_support():
+    with pytensor.config.change_flags(floatX="float32"), pm.Model():
+        pm.Poisson("counts", pm.Gamma("rate", 0.01, 1), observed=[0])
+        pm.Binomial("wins", 3, pm.Beta("p", 1, 0.01), observed=3)
+        pm.Deterministic("log_future", pm.math.log(pm.Gamma("future", 0.001, 1)))
+        found = pmc.sample(quiet=True, random_seed=1)["posterior"]
+    assert found["rate"].dtype == "float32" and found["rate"].min() > 0 and found["p"].max() < 1
+    assert found["future"].min() > 0 and np.isfinite(found["log_future"]).all()
