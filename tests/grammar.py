@@ -7,19 +7,33 @@ import sys
 import traceback
 import warnings
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions import transforms
+from pytensor.graph.op import Op
+from pytensor.scan.utils import until
 
 import pymc_conjugate as pmc
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.planning.analysis import analyse
-from tests.references import PYTHON, joint_logp
+from pymc_conjugate.read.network import Network
+from pymc_conjugate.samplers.judge import judged
+from tests.references import COMPILED, joint_logp
 
 ROWS = 6
+
+
+class Add(Op):
+    """A user's Op that is not what its name says."""
+
+    itypes, otypes = (pt.dvector,), (pt.dvector,)
+
+    def perform(self, node, inputs, outputs):
+        outputs[0][0] = np.arcsinh(inputs[0])
 
 
 class Writer:
@@ -76,6 +90,9 @@ class Writer:
                 lambda: pm.HalfNormal(name, a(), **options),
                 lambda: pm.Uniform(name, 0.05, 4, **options),
                 lambda: pm.LogNormal(name, m(), 0.5, **options),
+                lambda: pm.Interpolated(
+                    name, np.array([0.1, 1, 3]), np.array([1.0, 2, 1]), **options
+                ),
             ],
             "real": [
                 lambda: pm.Normal(name, m(), a(), **options),
@@ -125,6 +142,26 @@ class Writer:
             lambda: pt.broadcast_to(x, (ROWS,))[:2].set(pt.broadcast_to(y, (ROWS,))[:2]),
         )
 
+    def partly_undefined(self, x, y):
+        root = pt.sqrt(y + self.rng.uniform(0, 3, ROWS))
+        return self.one_of(
+            lambda: pt.switch(y > 0, x * pt.log(y), x),
+            lambda: x + (np.arange(ROWS) % 2) * root,
+            lambda: x * root,
+        )
+
+    def foreign(self, x):
+        """Something that only PyTensor can evaluate."""
+        x = pt.broadcast_to(x, (ROWS,))
+        start = {"outputs_info": [pt.zeros(())], "return_updates": False}
+        return self.one_of(
+            lambda: pt.sort(x),
+            lambda: pytensor.scan(lambda a, before: a + before / 2, [x], **start),
+            lambda: pytensor.scan(lambda a, sum_: (sum_ + a, until(a > 0)), [x], **start)[-1],
+            lambda: pt.specify_shape(Add()(x), ROWS),
+            lambda: pt.log(abs(pt.linalg.det(pt.diag(1 + x**2)))) / 6,
+        )
+
     def expression(self, kind, depth=2):
         if depth == 0 or self.chance(0.4):
             return self.leaf(kind)
@@ -143,6 +180,12 @@ class Writer:
                 lambda: 0.9 * e(),
                 lambda: pm.math.sigmoid(e("real")),
                 lambda: e() ** 2,
+                lambda: self.one_of(
+                    lambda: 1 / (1 + pt.exp(-e("real"))),
+                    lambda: (1 + pt.erf(e("real") / 3)) / 2,
+                    lambda: 1 - pt.exp(-pt.exp(pt.tanh(e("real")))),
+                    lambda: (w := pt.exp(pt.broadcast_to(e("real"), (ROWS,)))) / w.sum(),
+                ),
             ],
             "positive": [
                 lambda: c() * e(),
@@ -169,6 +212,8 @@ class Writer:
                 lambda: abs(e()),
                 lambda: (x := e()) - x.mean(),
                 lambda: e("positive"),
+                lambda: self.partly_undefined(e(), e()),
+                lambda: self.foreign(e()),
             ],
         }[kind]
         x = self.one_of(*options, *[lambda: self.mixed(e(), e())] * 2)
@@ -222,6 +267,19 @@ class Writer:
             categorical,
             breaks,
             censored,
+            lambda: self.one_of(
+                lambda: pm.SkewNormal(
+                    name, mu=e("real"), sigma=1, alpha=30, observed=np.log(times)
+                ),
+                lambda: pm.Censored(
+                    name, pm.Normal.dist(e("real"), 0.1), None, 6, observed=6 + 0 * times
+                ),
+                lambda: pm.CustomDist(
+                    name, e("real"), logp=lambda y, mu: -abs(y - mu), observed=times
+                ),
+                lambda: pm.Poisson(name, (e("real", 0) + 1) * e("positive", 0), observed=counts),
+                lambda: pm.Bernoulli(name, 1.5 * e("unit", 0), observed=np.ones(ROWS)),
+            ),
         )
 
     def write(self):
@@ -238,47 +296,84 @@ class Writer:
             pm.Potential("penalty", -(self.expression("real", 1) ** 2).sum() / 10)
         if self.chance(0.1):
             pm.Poisson("future", self.expression("positive", 1))
+        if self.chance(0.1):
+            x = self.expression("real", 1)
+            self.one_of(lambda: pm.Exponential("child", x + 1), lambda: pm.Normal("child", x))
 
 
 def random_model(seed):
-    with pm.Model() as model, warnings.catch_warnings(action="ignore"):
+    with pm.Model(check_bounds=seed % 10 != 7) as model, warnings.catch_warnings(action="ignore"):
         Writer(seed).write()
     return model
+
+
+class HandedOver(BaseException):
+    pass
+
+
+def is_possible(logp, point):
+    return np.isfinite(logp({v.name: x[0] for v, x in point.items()}))
+
+
+def check_at(analysis, logp, collapsed, reach, rng):
+    """Bayes' identity at one point, with PyMC's compiled graph on one side."""
+    network, parts = analysis.network, analysis.parts
+    point = network.nearby([f.value for part in parts for f in part.sampled], rng, 1, reach)
+    marginal = sum(judged(part, part.log_marginal, point, 1)[0] for part in parts)
+    if not np.isfinite(marginal):
+        anywhere = (network.nearby(network.owner, rng, 1, reach) | point for _ in range(5))
+        assert not any(is_possible(logp, other) for other in anywhere)
+        assert not is_possible(collapsed, point)
+        return False
+    assert np.isclose(collapsed({v.name: x[0] for v, x in point.items()}), marginal, rtol=1e-7)
+    ours = sum(np.sum(part.recover(point, rng, 1, density=True)) for part in parts)
+    for factor in analysis.barren:
+        [point[factor.value]] = Program([factor.forward_draw])(point, 1, rng)
+        ours += Program([factor.logp])(point, 1)[0].sum()
+    assert np.isclose(logp({v.name: x[0] for v, x in point.items()}), marginal + ours, rtol=1e-6)
+    return True
 
 
 def check(seed):
     """Returns what became of the model."""
     model, rng = random_model(seed), np.random.default_rng(seed)
-    with warnings.catch_warnings(action="error", category=pmc.ConjugacyCheckWarning):
-        analysis = analyse(model, purpose="collapse")
+    with warnings.catch_warnings(action="ignore"):
+        for category in (pmc.ConjugacyCheckWarning, pmc.InternalErrorWarning):
+            warnings.simplefilter("error", category)
+        try:
+            return _check(model, rng, seed)
+        except pmc.InvalidModelError:
+            network, logp = Network(model), joint_logp(model, COMPILED)
+            assert not any(
+                is_possible(logp, network.nearby(network.owner, rng, 1, 2)) for _ in range(20)
+            )
+            return "refused"
+
+
+def _check(model, rng, seed):
+    analysis = analyse(model, purpose="collapse")
     assert analysis.network is not None, analysis.reasons
     if not any(part.eliminated for part in analysis.parts):
         return "declined"
-    # Bayes' identity, with PyMC's compiled graph on one side.
-    network, logp = analysis.network, joint_logp(model)
-    sampled = [f.value for part in analysis.parts for f in part.sampled]
-    point, ours = network.nearby(sampled, rng, 1), 0.0
-    marginal = sum(Program([p.log_marginal + p.log_rest])(point, 1)[0][0] for p in analysis.parts)
-    if not np.isfinite(marginal):
+    logp, collapsed = joint_logp(model, COMPILED), joint_logp(pmc.collapse(model), COMPILED)
+    possible = [check_at(analysis, logp, collapsed, reach, rng) for reach in (0.5, 2, 2)]
+    if not all(possible):
         return "impossible point"
-    by_name = {v.name: x[0] for v, x in point.items()}
-    assert np.isclose(joint_logp(pmc.collapse(model))(by_name), marginal, rtol=1e-7)
-    for part in analysis.parts:
-        ours += np.sum(part.recover(point, rng, 1, density=True))
-    for factor in analysis.barren:
-        [point[factor.value]] = Program([factor.forward_draw])(point, 1, rng)
-        ours += Program([factor.logp])(point, 1)[0].sum()
-    assert np.isclose(logp({v.name: x[0] for v, x in point.items()}), marginal + ours, rtol=1e-6)
     if all(sum(x.size for x in part.eliminated) <= 8 for part in analysis.parts):
         pmc.testing.check_model(model, draws=6000, random_seed=seed)
     if "pymc" in pmc.explain(model).methods.values():
         return "collapsed"
-    last = pmc.sample(50, chains=1, cores=1, model=model, random_seed=seed, quiet=True)["posterior"]
-    last = last.isel(chain=0, draw=-1)
+    try:
+        with mock.patch("pymc.sample", side_effect=HandedOver):
+            idata = pmc.sample(50, chains=1, cores=1, model=model, random_seed=seed, quiet=True)
+    except HandedOver:
+        return "handed over"
+    last = idata["posterior"].isel(chain=0, draw=-1)
+    assert np.isfinite(logp({rv.name: last[rv.name].values for rv in model.free_RVs}))
     if model.deterministics:
         givens = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
         derive = pytensor.function(
-            model.free_RVs, model.deterministics, PYTHON, givens=givens, on_unused_input="ignore"
+            model.free_RVs, model.deterministics, COMPILED, givens=givens, on_unused_input="ignore"
         )
         for var, value in zip(
             model.deterministics, derive(*[last[rv.name].values for rv in model.free_RVs])
@@ -296,6 +391,6 @@ if __name__ == "__main__":
             outcomes[check(seed)] += 1
         except Exception:
             outcomes["FAULT"] += 1
-            print(f"seed {seed}: {traceback.format_exc(-2)}", flush=True)
+            print(f"seed {seed}: {traceback.format_exc(-2, chain=False)}", flush=True)
     print(dict(outcomes))
     sys.exit(outcomes["FAULT"] > 0)

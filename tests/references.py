@@ -7,7 +7,7 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.basic import conditional_logp
-from pymc.logprob.utils import local_check_parameter_to_ninf_switch
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch, local_remove_check_parameter
 from pytensor.compile.mode import Mode, get_mode
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.rewriting.basic import in2out
@@ -27,7 +27,7 @@ COMPILED = (
 ROUNDING = 1e-8 if pt.as_tensor(0.5).dtype == "float64" else 5e-6
 
 
-def joint_logp(model):
+def joint_logp(model, mode=PYTHON):
     """PyMC's log density, as a function of the untransformed free variables by name."""
     values = {rv: rv.type(name=rv.name) for rv in model.free_RVs}
     data = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
@@ -35,13 +35,13 @@ def joint_logp(model):
     terms += (
         graph_replace(model.potentials, values | data, strict=False) if model.potentials else []
     )
-    total = rewrite_graph(
-        pt.sum([0.0, *(term.sum() for term in terms)]),
-        include=(),
-        custom_rewrite=in2out(local_check_parameter_to_ninf_switch),
+    checks = (
+        local_check_parameter_to_ninf_switch if model.check_bounds else local_remove_check_parameter
     )
+    total = pt.sum([0.0, *(term.sum() for term in terms)])
+    total = rewrite_graph(total, include=(), custom_rewrite=in2out(checks))
     function = pytensor.function(
-        list(values.values()), total, PYTHON, on_unused_input="ignore", allow_input_downcast=True
+        list(values.values()), total, mode, on_unused_input="ignore", allow_input_downcast=True
     )
     return lambda point: float(function(*[point[rv.name] for rv in values]))
 

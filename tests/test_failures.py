@@ -77,7 +77,7 @@ def test_predictions_fall_to_pymc(monkeypatch):
 
 def test_a_fault_in_the_model_is_not_ours():
     with pm.Model() as model:
-        x = pm.Normal("x", shape=pm.Data("length", 3))
+        x = pm.Normal("x", shape=pm.Data("length", np.array(3, "int64")).astype("int64"))
         pm.Normal("y", x + pm.Data("offset", np.zeros(4)), observed=np.zeros(4))
     with pytest.raises((ValueError, AssertionError)):  # and with no warning, which would be raised
         sample(model, nuts_sampler="pymc")

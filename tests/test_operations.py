@@ -21,9 +21,7 @@ from tests.references import COMPILED
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 # The rules add rows for truncated masses, which their own tests cover.
-TENSOR_FUNCTIONS = {
-    row: function for function, row in ops.BY_TENSOR_FUNCTION.items() if row.name != "log_mass()"
-}
+TENSOR_FUNCTIONS = {row: f for f, row in ops.BY_TENSOR_FUNCTION.items() if row.name != "log_mass()"}
 DTYPES = ["float64", "float32", "int64", "int32", "int8", "uint8", "bool"]
 EXTREMES = [0, 1e-300, 1e-17, 0.5, 1 - 1e-15, 1, 1.5, 2.5, 37, 750, 1e17, 1e300, np.inf, np.nan]
 BITWISE = {"bitwise_and()", "bitwise_or()", "bitwise_xor()", "invert()"}
@@ -210,7 +208,7 @@ def test_operations_on_arrays(name):
     assert (slope * direction).sum() == pytest.approx((weights * change).sum() / 2e-6, 1e-5, 1e-7)
 
 
-def test_the_rows_that_only_the_library_writes(rng):
+def test_the_rows_that_only_rewrites_and_the_library_write(rng):
     values, bins = (
         core.variable("x", rng.normal(size=5)),
         core.variable("i", np.array([2, 0, 2, 1, 0])),
@@ -218,6 +216,12 @@ def test_the_rows_that_only_the_library_writes(rng):
     x, i = pt.tensor(shape=(5,)), pt.tensor(shape=(5,), dtype="int64")
     expr = (values.summed_into(bins, 4) ** 2).sum() + np.linalg.inv(np.eye(5) + values).sum()
     expected = (pt.zeros(4)[i].inc(x) ** 2).sum() + pt.linalg.inv(np.eye(5) + x).sum()
+    matrix = np.eye(5) - 9 * values**2
+    sign, log_size = (
+        core.apply(row, [matrix], (), float) for row in (ops.DET_SIGN, ops.LOG_ABS_DET)
+    )
+    expr += sign * log_size + core.reduction(ops.MIN, values, None, float)
+    expected += pt.mul(*pt.linalg.slogdet(np.eye(5) - 9 * x**2)) + x.min()
     [rebuilt] = to_pytensor([expr], {values: x, bins: i})
     theirs = compiled([x, i], [expected, rebuilt, pt.grad(expected, x)], [values.value, bins.value])
     for ours, other in zip(run([expr, expr, *gradient(expr, [values])], [values, bins]), theirs):
@@ -226,7 +230,8 @@ def test_the_rows_that_only_the_library_writes(rng):
 
 def test_every_row_is_tested():
     tested = {node.op for name in ON_ARRAYS for node in core.nodes([on_arrays(name)[-1]])}
-    tested |= {*TENSOR_FUNCTIONS, ops.SCATTER, ops.CALL, ops.FIELD}  # see above, and test_foreign
+    tested |= {*TENSOR_FUNCTIONS, ops.SCATTER, ops.MIN, ops.DET_SIGN, ops.LOG_ABS_DET}
+    tested |= {ops.CALL, ops.FIELD}  # in test_foreign
     assert not {row for row in vars(ops).values() if isinstance(row, Op)} - tested
 
 

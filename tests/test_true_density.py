@@ -35,10 +35,10 @@ def assert_has_density(chains, grid, logs):
 OVERFLOWING = {
     "normal tail": lambda x: pt.log(1 + pt.erf(x - 40)) - 80 * x,
     "sigmoid": lambda x: pt.log(1 / (1 + pt.exp(800 - x))),
-    "softmax": lambda x: pt.log((e := pt.exp(pt.stack([x + 800, 801.0])))[0] / e.sum()),
+    "softmax": lambda x: pt.log((e := pt.exp(pt.stack([x + 800, 801.0]))) / e.sum())[0],
     "cloglog": lambda x: pm.logp(pm.Bernoulli.dist(1 - pt.exp(-pt.exp(x - 60))), 1),
-    "determinant": lambda x: pt.log(abs(pt.linalg.det(pt.exp(x / 200) * 1e-3 * np.eye(200)))),
-    "censored": lambda x: pm.logp(pm.Censored.dist(pm.Normal.dist(x / 50), None, 50), 50),
+    "determinant": lambda x: pt.log(abs(pt.linalg.det(pt.exp(x / 10) * 1e-40 * np.eye(10)))),
+    "censored tail": lambda x: pt.log(0.5 * pt.erfc(40 - x / 50)),
 }
 
 
@@ -233,7 +233,13 @@ def test_a_childless_variable_goes_only_if_it_cannot_confine_its_parent(name):
         x = pm.Laplace("x", 0.5, 1)
         pm.Normal("y", pm.Normal("z", x), observed=0.0)
         add_child(x)
-    assert ("child" not in pmc.collapse(model).named_vars) == is_harmless
+    collapsed = pmc.collapse(model)
+    if is_harmless:
+        assert "child" not in collapsed.named_vars
+    else:
+        point = {"x": 3.0 if name == "width" else -3.0, "z": 0.0}
+        point["child"] = {"covariance": np.zeros(2), "width": 1.0}.get(name, 1)
+        assert not any(np.isfinite(joint_logp(m)(point)) for m in (model, collapsed))
 
 
 def test_childless_variables_of_exact_ones_keep_them_exact():

@@ -1,4 +1,5 @@
-"""Terms that are multiplied by a constant zero, and so drop out of a closed form.
+"""Terms that drop out of a closed form: those multiplied by a constant zero, and the prior means of
+latents that no data depend on.
 
 In PyMC zero times NaN is NaN. So where such a term is undefined, as ``mask * log(x - c)`` is for
 some `c`, the density is zero, and the closed form must say so too.
@@ -39,7 +40,9 @@ def masked_terms(factor: Factor, eliminated: Collection[Expr], ranges: Ranges) -
         partial = node.op in _PARTIAL and ranges.of(node.args[0]).low.value < 0
         if (partial and not ranges.of(node).defined) or not doubtful.isdisjoint(node.args):
             doubtful.add(node)
-    if not any(_is_masked(node, doubtful) for node in doubtful):
+    if not doubtful:
+        return []
+    if factor.value not in eliminated and not any(_is_masked(node, doubtful) for node in doubtful):
         return []
     # The eliminated variables only add and multiply, so any of their values will do.
     fixed = {node: core.constant(node.value) for node in graph if node in eliminated}

@@ -106,7 +106,7 @@ def to_pytensor(
     gated = set(nodes([node.args[1] for node in graph if node.op is ops.GATED]))
     for node in graph:
         if not node.deps:
-            built[node] = pt.constant(node.value)
+            built[node] = pt.constant(node.value.copy())
             continue
         args = [built[arg] for arg in node.args]
         tensor = inputs[node] if node in inputs else node.op.to_pytensor(node, *args)

@@ -14,6 +14,7 @@ import pytensor.tensor as pt
 from pymc.distributions import transforms
 from pymc.distributions.distribution import _support_point
 from pymc.logprob.abstract import _logprob
+from pymc.logprob.basic import conditional_logp
 from pymc.logprob.transforms import IntervalTransform, LogOddsTransform, LogTransform, Transform
 from pytensor.graph.basic import Variable
 from pytensor.graph.fg import FunctionGraph
@@ -90,7 +91,12 @@ def logp_graph(
     """PyMC may derive this density from the graph, and must not take the parents for part of it."""
     at = _value_type(rv, value)()
     scope[at] = value
-    return pm.logp(detached(rv, scope, registered), at, warn_rvs=False)
+    alone = detached(rv, scope, registered)
+    if (
+        class_of(rv.owner.op) is pm.Interpolated
+    ):  # which needs its constants folded, as a model does
+        return conditional_logp({alone: at}, warn_rvs=False)[at]
+    return pm.logp(alone, at, warn_rvs=False)
 
 
 def log_density(rv: Variable, value: Expr, scope: Scope, registered: Collection[Variable]) -> Expr:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.sharedvalue import SharedVariable
@@ -60,7 +61,11 @@ def _leaf(var: Variable) -> Expr:
     if isinstance(var, SharedVariable):
         return constant(as_array(var.get_value(borrow=True)), var.name or "")
     if isinstance(var, Constant):
-        return constant(as_array(var.data), var.name or "")
+        # PyTensor's rewrites make a scalar's own array read-only, which NumPy's views of it mind.
+        data = (
+            var.data.copy() if isinstance(var.data, np.ndarray) and var.data.size == 1 else var.data
+        )
+        return constant(as_array(data), var.name or "")
     raise Declined(f"the graph has an input, {var}, that is not part of the model")
 
 
