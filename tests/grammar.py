@@ -364,7 +364,7 @@ def _check(model, rng, seed):
     if "pymc" in pmc.explain(model).methods.values():
         return "collapsed"
     try:
-        with mock.patch("pymc.sample", side_effect=HandedOver):
+        with mock.patch("pymc_conjugate.fitting.pymc_sample", side_effect=HandedOver):
             idata = pmc.sample(50, chains=1, cores=1, model=model, random_seed=seed, quiet=True)
     except HandedOver:
         return "handed over"

@@ -1,5 +1,5 @@
-"""Terms that drop out of a closed form: those multiplied by a constant zero, and the prior means of
-latents that no data depend on.
+"""Terms that drop out of a closed form, because they are multiplied by zero or cancel, or because
+they are the prior mean of a latent that no data depend on.
 
 In PyMC zero times NaN is NaN. So where such a term is undefined, as ``mask * log(x - c)`` is for
 some `c`, the density is zero, and the closed form must say so too.
@@ -19,17 +19,16 @@ from pymc_conjugate.read.network import Factor
 _PARTIAL = (ops.SQRT, ops.LOG, ops.LOG1P, ops.POWER)
 
 
-def _is_masked(node: Expr, doubtful: Collection[Expr]) -> bool:
+def _may_vanish(node: Expr, doubtful: Collection[Expr], eliminated: Collection[Expr]) -> bool:
+    """Whether the node multiplies a doubtful term by something that may be zero by structure."""
     if node.op not in (ops.MULTIPLY, ops.MATMUL):
         return False
-    return any(
-        not mask.deps
-        and term in doubtful
-        and term.size > 1
-        and not mask.value.all()
-        and mask.value.any()
-        for mask, term in (node.args, node.args[::-1])
-    )
+    for by, term in (node.args, node.args[::-1]):
+        if term in doubtful and by.deps and by.deps <= set(eliminated):
+            return term.size >= node.size  # else its elements have other uses
+        if term in doubtful and not by.deps and term.size > 1:
+            return bool(by.value.any() and not by.value.all())
+    return False
 
 
 def masked_terms(factor: Factor, eliminated: Collection[Expr], ranges: Ranges) -> list[Expr]:
@@ -42,7 +41,8 @@ def masked_terms(factor: Factor, eliminated: Collection[Expr], ranges: Ranges) -
             doubtful.add(node)
     if not doubtful:
         return []
-    if factor.value not in eliminated and not any(_is_masked(node, doubtful) for node in doubtful):
+    vanishes = any(_may_vanish(node, doubtful, eliminated) for node in doubtful)
+    if not vanishes and factor.value not in eliminated:
         return []
     # The eliminated variables only add and multiply, so any of their values will do.
     fixed = {node: core.constant(node.value) for node in graph if node in eliminated}

@@ -70,7 +70,8 @@ class Part:
     @cached_property
     def log_rest(self) -> Expr:
         """The other factors."""
-        return add_all([f.logp.sum() for f in self.factors if f not in self.consumed])
+        rest = (f for f in self.factors if f not in self.consumed)
+        return add_all([(f.stable_logp if f.overflows_as_traced else f.logp).sum() for f in rest])
 
     def release(self) -> None:
         """Drop what holds a number for each row of data and can be rebuilt."""

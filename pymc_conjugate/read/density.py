@@ -86,15 +86,15 @@ def detached(var: Variable, scope: Scope, registered: Collection[Variable]) -> V
 
 
 def logp_graph(
-    rv: Variable, value: Expr, scope: Scope, registered: Collection[Variable]
+    rv: Variable, value: Expr, scope: Scope, registered: Collection[Variable], as_in_model: bool
 ) -> Variable:
-    """PyMC may derive this density from the graph, and must not take the parents for part of it."""
-    at = _value_type(rv, value)()
+    """PyMC may derive this density from the graph, and must not take the parents for part of it.
+
+    For a model, PyMC first simplifies the graph, which is slow and seldom matters.
+    """
+    at, alone = _value_type(rv, value)(), detached(rv, scope, registered)
     scope[at] = value
-    alone = detached(rv, scope, registered)
-    if (
-        class_of(rv.owner.op) is pm.Interpolated
-    ):  # which needs its constants folded, as a model does
+    if as_in_model:
         return conditional_logp({alone: at}, warn_rvs=False)[at]
     return pm.logp(alone, at, warn_rvs=False)
 
@@ -103,7 +103,8 @@ def log_density(rv: Variable, value: Expr, scope: Scope, registered: Collection[
     """The elementwise log density that PyMC gives `rv` at `value`."""
     if _has_template(rv.owner.op):
         return _from_template(_logp_of, rv, value, _value_type(rv, value), scope)
-    return trace([logp_graph(rv, value, scope, registered)], scope)[0]
+    needs_folding = class_of(rv.owner.op) is pm.Interpolated
+    return trace([logp_graph(rv, value, scope, registered, as_in_model=needs_folding)], scope)[0]
 
 
 def stabilised(graph: Variable, scope: Scope) -> Expr:

@@ -87,8 +87,15 @@ class Factor:
         network = self.network
         if self.is_potential:
             return network.stable_expression(self.name)
-        graph = density.logp_graph(self.rv, self.value, network.scope, network.registered)
+        graph = density.logp_graph(
+            self.rv, self.value, network.scope, network.registered, as_in_model=True
+        )
         return density.stabilised(graph, network.scope)
+
+    @property
+    def overflows_as_traced(self) -> bool:
+        """Whether the density is a constant that only `stable_logp` may have right."""
+        return not self.logp.deps and not np.isfinite(self.logp.value).all()
 
     @cached_property
     def bounds(self) -> tuple[Expr, Expr]:

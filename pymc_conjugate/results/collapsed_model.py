@@ -43,7 +43,10 @@ def collapsed_model(analysis: Analysis, parts: Sequence[Part], deterministics: b
     terms = [part.log_marginal for part in parts]
     for factor in (f for f in network.factors.values() if f in kept):
         var, own_dims = source.named_vars[factor.name], dims.get(factor.name)
-        if factor.is_potential:
+        if not factor.free and factor.overflows_as_traced:  # frozen data would be folded as traced
+            terms.append(factor.stable_logp.sum())
+            copies[var] = pt.constant(factor.value.value.astype(var.dtype))
+        elif factor.is_potential:
             pm.Potential(factor.name, substitute(var, copies, freeze=True).copy(), model=model)
         elif not factor.free:
             data = network.scope[var].value.astype(var.dtype)

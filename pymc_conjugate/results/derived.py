@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pymc_conjugate.graph import ops
 from pymc_conjugate.graph.core import RANDOMNESS, Expr, Point
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.graph.program import Program
@@ -23,14 +24,15 @@ class Derived:
 
     @cached_property
     def _stable(self) -> Program:
-        outputs = enumerate(self.program.outputs)
-        return Program(
-            [self._stabilised(i) if x.args and RANDOMNESS not in x.deps else x for i, x in outputs]
-        )
+        outputs = list(self.program.outputs)
+        for i, x in enumerate(outputs):
+            if x.op is not ops.VARIABLE and RANDOMNESS not in x.deps:
+                outputs[i] = self._stabilised(i)
+        return Program(outputs)
 
     def __call__(self, point: Point, rng: np.random.Generator, draws: int) -> Sequence[Array]:
         results, suspect = self.program.watched(point, draws, rng)
-        computed = (r for r, x in zip(results, self.program.outputs) if x.args)
+        computed = (r for r, x in zip(results, self.program.outputs) if x.op is not ops.VARIABLE)
         if suspect or not all(np.isfinite(r).all() for r in computed):
             return self._stable(point, draws, rng)
         return results

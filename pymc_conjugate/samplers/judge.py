@@ -15,15 +15,12 @@ from pymc_conjugate.read.network import Factor
 from pymc_conjugate.samplers.workers import batches
 
 
-def _evaluate(expr: Expr, point: Point, rows: Array) -> tuple[Array, bool]:
-    """The sum of `expr` at some rows, and whether any arithmetic overflowed or was undefined."""
+def _evaluate(expr: Expr, point: Point, rows: Array) -> Array:
+    """The sum of `expr` at some rows. Variables that `point` lacks are at their reference values."""
     program = Program([expr.sum()])
     fixed = {v: v.value[None] for v in program.inputs if v not in point}
-    runs = [
-        program.watched(take(point, rows[some]) | fixed, len(rows[some]))
-        for some in batches(len(rows), program.width, 0)
-    ]
-    return np.concatenate([values for [values], _ in runs]), any(flag for _, flag in runs)
+    pieces = (rows[some] for some in batches(len(rows), program.width, 0))
+    return np.concatenate([program(take(point, own) | fixed, len(own))[0] for own in pieces])
 
 
 def _pymc_density(factors: Iterable[Factor], point: Point, rows: Array) -> tuple[Array, Array]:
@@ -33,10 +30,9 @@ def _pymc_density(factors: Iterable[Factor], point: Point, rows: Array) -> tuple
         [alive] = np.nonzero(total > -np.inf)
         if not len(alive):
             break
-        values, overflowed = _evaluate(factor.logp, point, rows[alive])
-        doubtful = ~np.isfinite(values) & (overflowed | (values != -np.inf))
-        if doubtful.any():
-            values[doubtful] = _evaluate(factor.stable_logp, point, rows[alive[doubtful]])[0]
+        values = _evaluate(factor.logp, point, rows[alive])
+        if (doubtful := ~np.isfinite(values)).any():
+            values[doubtful] = _evaluate(factor.stable_logp, point, rows[alive[doubtful]])
             repaired[alive[doubtful]] = True
         total[alive] += np.where(np.isnan(values), -np.inf, values)
     return total, repaired
@@ -50,13 +46,12 @@ def judged(part: Part, closed_form: Expr, point: Point, draws: int) -> Array:
     """
     rows = np.arange(draws)
     rest, _ = _pymc_density((f for f in part.factors if f not in part.consumed), point, rows)
-    ours, overflowed = _evaluate(closed_form, point, rows)
-    doubtful = rows[(rest > -np.inf) & ~np.isfinite(ours) & (overflowed | (ours != -np.inf))]
+    ours = _evaluate(closed_form, point, rows)
+    doubtful = rows[(rest > -np.inf) & ~np.isfinite(ours)]
     ours[doubtful] = np.nan
     for block in part.blocks if closed_form is part.log_marginal else ():
         if len(doubtful):
-            doubtful = doubtful[_evaluate(block.unsolved, point, doubtful)[0] == 0]
-    # The eliminated variables are at their reference values here.
+            doubtful = doubtful[_evaluate(block.unsolved, point, doubtful) == 0]
     theirs, repaired = _pymc_density(
         (f for f in part.factors if f in part.consumed), point, doubtful
     )

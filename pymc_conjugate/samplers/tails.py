@@ -107,10 +107,42 @@ def _description(target: Target, near: Array, edge: Array, moved: Array) -> str:
     for variable, own in zip(target.variables, target.coordinates):
         if moved[own].max(initial=0) >= moved.max() / 2:
             before, after = point[variable].reshape(2, -1)
-            i = np.nan_to_num(abs(after - before) / np.maximum(abs(after), abs(before))).argmax()
+            i = (
+                moved[own].argmax()
+                if len(own) == len(after)
+                else abs(np.log(after / before)).argmax()
+            )
             rises = after[i] > before[i] or (after[i] == before[i] and (edge - near)[own].sum() > 0)
             ways.append(f"'{variable.name}' {'rises' if rises else 'falls'} to {after[i]:.3g}")
     return " and ".join(ways)
+
+
+def _problem(
+    target: Target, density: Density, level: float,
+    origin: Array, step: Array, inside: float, outside: float,
+) -> Exception | None:  # fmt: skip
+    """What is wrong, if anything, where a ray meets an edge."""
+    edge, beyond = origin + inside * step, origin + outside * step
+    moved, direction = abs(edge - target.start({})) * (step != 0), step / abs(step).max()
+    back = direction * max((moved * abs(direction)).max(), 1) / 10
+    at_edge, near, further, at_beyond = density(
+        np.array([edge, edge - back, edge - 2 * back, beyond])
+    )
+    rise = near - further
+    if at_edge + np.log1p(inside) < level - _NEGLIGIBLE and not rise > 1:
+        return None
+    way = _description(target, edge - back, edge, moved)
+    if not target.floats_run_out(edge, beyond, is_known=not np.isnan(at_beyond)):
+        reason = f"it has mass where {way} and its closed form cannot be computed"
+        return Declined(reason, target.part.eliminated) if np.isnan(at_beyond) else None
+    has_flat_prior = target.may_be_improper[moved >= moved.max() / 2].any()
+    if (has_flat_prior and rise > -0.005) or (rise > 0.5 and at_edge > level):
+        return InvalidModelError(
+            "The posterior is improper, or cannot be represented: its density does not fall as "
+            f"{way}, where floating-point numbers run out. Use a prior that rules this out, or "
+            "check that the data vary."
+        )
+    return Unreliable(f"it has mass where {way} and floating-point numbers run out")
 
 
 def require_tails(
@@ -140,31 +172,9 @@ def require_tails(
         rays, past = _walk(rays, density := careful, level)
     if not len(past):
         return
-    problems: list[Exception] = []
-    for origin, step, inside, outside in zip(rays.origin, rays.step, *_edges(rays, past, density)):
-        edge, beyond = origin + inside * step, origin + outside * step
-        moved = abs(edge - target.start({})) * (step != 0)
-        direction = step / abs(step).max()
-        behind = direction * max((moved * abs(direction)).max(), 1) / 10
-        at_edge, near, further, at_beyond = density(
-            np.array([edge, edge - behind, edge - 2 * behind, beyond])
-        )
-        if at_edge + np.log1p(inside) < level - _NEGLIGIBLE and not near > further + 1:
-            continue
-        way = _description(target, edge - behind, edge, moved)
-        if not target.floats_run_out(edge, beyond, is_known=not np.isnan(at_beyond)):
-            if np.isnan(at_beyond):
-                reason = f"it has mass where {way} and its closed form cannot be computed"
-                problems.append(Declined(reason, target.part.eliminated))
-        elif near > further - 0.005:
-            raise InvalidModelError(
-                f"The posterior is improper, or cannot be represented: its density does not fall "
-                f"as {way}, where floating-point numbers run out. Use a prior that rules this out, "
-                "or check that the data vary."
-            )
-        else:
-            problems.append(
-                Unreliable(f"it has mass where {way} and floating-point numbers run out")
-            )
-    if problems:
-        raise problems[0]
+    ends = zip(rays.origin, rays.step, *_edges(rays, past, density))
+    problems = [_problem(target, density, level, *end) for end in ends]
+    for kind in (InvalidModelError, Declined, Unreliable):
+        for problem in problems:
+            if isinstance(problem, kind):
+                raise problem
