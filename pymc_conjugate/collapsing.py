@@ -5,18 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import xarray as xr
-from pymc.util import get_random_generator
 
 from pymc_conjugate.errors import NotConjugateError
 from pymc_conjugate.plan import describe
 from pymc_conjugate.planning.analysis import Analysis, analyse, named_to_keep
+from pymc_conjugate.results.belonging import (
+    CHECKSUM,
+    data_checksum,
+    require_same_model,
+    require_same_posterior,
+)
 from pymc_conjugate.results.collapsed_model import collapsed_model
 from pymc_conjugate.results.complete import complete, stored_names
 from pymc_conjugate.results.extras import stored_draws
 from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels, as_tree, groups_of
-from pymc_conjugate.samplers.workers import Workers, default_cores
+from pymc_conjugate.samplers.workers import Workers, default_cores, stream
 
 
 def analyse_fully(model: Any, keep: str | Iterable[str] = ()) -> Analysis:
@@ -46,7 +52,9 @@ def collapse(model: Any = None, *, keep: str | Iterable[str] = ()) -> pm.Model:
         The data are fixed in it: after ``pm.set_data``, collapse again.
     """
     analysis = analyse_fully(model, keep)
-    return collapsed_model(analysis, analysis.parts, deterministics=True)
+    collapsed = collapsed_model(analysis, analysis.parts, deterministics=True)
+    pm.Data(CHECKSUM, np.array(data_checksum(analysis.model)), model=collapsed)
+    return collapsed
 
 
 def recover(
@@ -77,17 +85,20 @@ def recover(
     xarray.DataTree
         `idata` with every free variable and Deterministic, and the original model's data.
     """
+    require_same_model(idata, pm.modelcontext(model))
     analysis = analyse_fully(model, keep)
+    require_same_posterior(idata, analysis)
     old = idata["posterior"].to_dataset()
     given = stored_draws(old, (factor for part in analysis.parts for factor in part.sampled))
     names, shape = stored_names(analysis.model, var_names), (old.sizes["chain"], old.sizes["draw"])
     with Workers(cores or default_cores(), progressbar) as workers:
-        arrays = complete(analysis, given, names, shape, workers, get_random_generator(random_seed))
+        arrays = complete(analysis, given, names, shape, workers, stream(random_seed, "recover"))
     labels = Labels(analysis.model)
     posterior = labels.dataset(
-        arrays, attrs=old.attrs | {"conjugate_plan": describe(analysis).to_json()}
+        arrays, attrs=old.attrs | labels.posterior_attrs(describe(analysis).to_json())
     )
     posterior = posterior.assign_coords(
         {dim: old[dim].values[: posterior.sizes[dim]] for dim in SAMPLE_DIMS}
     )
-    return as_tree(groups_of(idata) | {"posterior": posterior} | labels.data_groups())
+    groups = {name: group for name, group in groups_of(idata).items() if CHECKSUM not in group}
+    return as_tree(groups | {"posterior": posterior} | labels.data_groups())

@@ -3,20 +3,42 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 import scipy
 import xarray as xr
+from scipy.special import logsumexp
 
+from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.eliminate.pointwise import pointwise as pointwise_density
 from pymc_conjugate.errors import InvalidModelError, NotConjugateError
+from pymc_conjugate.graph.core import Expr
 from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.program import Program
 from pymc_conjugate.planning.analysis import analyse
 from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.results.belonging import (
+    as_fitted,
+    require_not_bambis,
+    require_same_model,
+    require_same_posterior,
+)
 from pymc_conjugate.results.extras import at_each_draw
 from pymc_conjugate.results.tree import Labels
+from pymc_conjugate.samplers.enumeration import log_joint, state_count, states
+from pymc_conjugate.samplers.workers import Workers
+
+_MOST_TERMS = 5e7  # of states times points, for a sum over all states
+
+
+class Scores(NamedTuple):
+    """For each point: its log density without and with itself in the fit, and the former's Pareto k."""
+
+    elpd: Array
+    k: Array
+    lppd: Array
 
 
 def _observed(network: Network, name: str | None) -> Factor:
@@ -28,27 +50,45 @@ def _observed(network: Network, name: str | None) -> Factor:
     return network.factors[name]
 
 
-def _require_same_data(idata: Any, labels: Labels) -> None:
-    for group, dataset in labels.data_groups().items():
-        for name in dataset.data_vars if group in idata.children else ():
-            stored = idata[group].get(name)
-            if stored is not None and not np.array_equal(
-                stored.values, dataset[name].values, equal_nan=True
-            ):
-                raise InvalidModelError(
-                    f"The model's '{name}' is not the one that was fitted. Restore it with pm.set_data."
-                )
-
-
 def _smoothed(logs: Array) -> tuple[float, float]:
-    """One point's elpd and Pareto k, from its log density at each draw."""
+    """One point's elpd and Pareto k, from its log density at each draw. Weights with few distinct
+    values have no tail to fit, and then k is NaN."""
     from arviz_stats.base import array_stats
 
-    weights, k = -logs, 0.0
-    # With few distinct values, as from a discrete variable, the weights have no tail to fit.
-    if len(np.unique(np.sort(logs)[: int(min(len(logs) / 5, 3 * len(logs) ** 0.5))])) > 20:
+    weights, k = -logs, np.nan
+    tail = np.sort(logs)[: int(min(len(logs) / 5, 3 * len(logs) ** 0.5))]
+    if len(np.unique(tail)) > min(20, max(len(tail) // 2, 4)):
         weights, k = array_stats.psislw(logs)
-    return scipy.special.logsumexp(weights + logs) - scipy.special.logsumexp(weights), float(k)
+    return logsumexp(weights + logs) - logsumexp(weights), float(k)
+
+
+def _by_enumeration(part: Part, left_out: Expr, replicate: Expr) -> Scores | None:
+    """Exactly, since 1 / p(y_i | the rest) is the posterior mean of its reciprocal given a state."""
+    if part.method != "enumeration" or state_count(part) * left_out.size > _MOST_TERMS:
+        return None
+    with Workers() as workers:
+        log_weights = scipy.special.log_softmax(log_joint(part, workers))[:, None]
+    count = len(log_weights)
+    logs = Program([left_out, replicate])(states(part, np.arange(count)), count)
+    without, within = (x.reshape(count, -1) for x in logs)
+    possible = np.isfinite(log_weights[:, 0])
+    # A state that one point alone rules out would come back without it.
+    if not np.isfinite(without[possible]).all() or ((~np.isfinite(without)).sum(axis=1) == 1).any():
+        return None
+    log_weights, without, within = log_weights[possible], without[possible], within[possible]
+    elpd = -logsumexp(log_weights - without, axis=0)
+    return Scores(elpd, np.zeros(len(elpd)), logsumexp(log_weights + within, axis=0))
+
+
+def _by_draws(network: Network, posterior: xr.DataTree, left_out: Expr, replicate: Expr) -> Scores:
+    count = posterior.sizes["chain"] * posterior.sizes["draw"]
+    logs = at_each_draw({"left out": left_out, "replicate": replicate}, posterior, network)
+    columns = logs["left out"].reshape(count, -1).T
+    elpd, k = np.array([_smoothed(column) for column in columns]).reshape(-1, 2).T
+    if all(v.dtype.kind == "f" for v in left_out.deps):  # a point that they do not affect is exact
+        varies = np.ptp(columns, axis=1) > 0
+        k[~varies & varies.any()] = 0
+    return Scores(elpd, k, logsumexp(logs["replicate"].reshape(count, -1), axis=0) - np.log(count))
 
 
 def loo(
@@ -74,29 +114,27 @@ def loo(
     Returns
     -------
     arviz.ELPDData
-        Pareto k is 0 where no importance sampling was needed.
+        Pareto k is 0 where the value is exact, and NaN where it could not be estimated.
     """
     from arviz_stats.utils import ELPDDataLOO
 
-    model = pm.modelcontext(model)
+    require_not_bambis(idata["posterior"])
+    model = as_fitted(idata, pm.modelcontext(model))
+    require_same_model(idata, model)
     analysis, labels = analyse(model), Labels(model)
     if analysis.network is None:
         raise NotConjugateError(
             f"Use az.loo for this model: {next(iter(analysis.reasons.values()))}."
         )
-    _require_same_data(idata, labels)
+    require_same_posterior(idata, analysis)
     factor, posterior = _observed(analysis.network, var_name), idata["posterior"]
     part = next(part for part in analysis.parts if factor in part.factors)
     found = None if part.method == "gibbs" else pointwise_density(part, factor)
     left_out, replicate = found or [factor.logp] * 2
     count = posterior.sizes["chain"] * posterior.sizes["draw"]
     if left_out.deps:
-        logs = at_each_draw(
-            {"left out": left_out, "replicate": replicate}, posterior, analysis.network
-        )
-        columns = logs["left out"].reshape(count, -1).T
-        elpd, k = np.array([_smoothed(column) for column in columns]).reshape(-1, 2).T
-        lppd = scipy.special.logsumexp(logs["replicate"].reshape(count, -1), axis=0) - np.log(count)
+        scores = _by_enumeration(part, left_out, replicate)
+        elpd, k, lppd = scores or _by_draws(analysis.network, posterior, left_out, replicate)
     else:
         elpd, k, lppd = left_out.value.ravel(), np.zeros(left_out.size), replicate.value.ravel()
     if not np.isfinite(elpd).all():
@@ -105,9 +143,10 @@ def loo(
             f"Without observation {at} of '{factor.name}', the posterior is improper."
         )
     good_k = min(1 - 1 / np.log10(count), 0.7)
-    if warning := bool((k > good_k).any()):
+    if warning := bool((doubtful := ~(k <= good_k)).any()):
         warnings.warn(
-            f"Pareto k is above {good_k:.2f} for {(k > good_k).sum()} points, whose values are unreliable.",
+            f"Pareto k is above {good_k:.2f}, or could not be estimated, for {doubtful.sum()} "
+            "points, whose values are unreliable.",
             stacklevel=2,
         )
     dims, coords = labels.of(factor.name, left_out.shape + factor.value.shape[left_out.ndim :])

@@ -6,20 +6,19 @@ from typing import Any
 
 import numpy as np
 import scipy
-from pymc.util import get_random_generator
 
 from pymc_conjugate.collapsing import analyse_fully
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.errors import Declined, UnreliableEstimateError
 from pymc_conjugate.planning.analysis import require_possible_data
 from pymc_conjugate.planning.methods import MOST_STATES, has_few_dimensions
-from pymc_conjugate.planning.structure import require_proper
+from pymc_conjugate.planning.normalising import log_normaliser
 from pymc_conjugate.read.network import quoted
 from pymc_conjugate.samplers.enumeration import log_joint, state_count
 from pymc_conjugate.samplers.independence import importance_weights
 from pymc_conjugate.samplers.mixture import effective_size
 from pymc_conjugate.samplers.target import Target, Unreliable
-from pymc_conjugate.samplers.workers import Workers, default_cores
+from pymc_conjugate.samplers.workers import Workers, default_cores, stream
 
 _LEAST_EFFICIENCY = 0.05
 
@@ -96,16 +95,15 @@ def log_evidence(model: Any = None, *, draws: int = 20_000, random_seed: Any = N
     Raises
     ------
     NotConjugateError
-        If a prior is improper.
+        If a prior is improper, or cannot be normalised.
     UnreliableEstimateError
         If too much remains, or the estimate fails its diagnostics.
     """
     if draws < 1000:
         raise ValueError(f"`draws` must be at least 1000 for the error to be known, not {draws}.")
-    analysis, rng = analyse_fully(model), get_random_generator(random_seed)
-    require_proper(analysis.network.free)
+    analysis, rng = analyse_fully(model), stream(random_seed, "evidence")
+    found = [Evidence(log_normaliser(f for part in analysis.parts for f in part.factors))]
     require_possible_data(analysis)
-    found = [Evidence(0.0)]
     with Workers(default_cores()) as workers:
         for part in analysis.parts:
             try:

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import xarray as xr
 
 from pymc_conjugate.closed import marginals
@@ -18,6 +19,7 @@ from pymc_conjugate.closed.form import ClosedForm
 from pymc_conjugate.closed.predictive import predictive
 from pymc_conjugate.closed.state import State
 from pymc_conjugate.closed.streams import summaries
+from pymc_conjugate.closed.summary import Summary
 from pymc_conjugate.collapsing import analyse_fully
 from pymc_conjugate.errors import Declined, NotConjugateError
 from pymc_conjugate.fitting import fit
@@ -25,10 +27,12 @@ from pymc_conjugate.options import Options
 from pymc_conjugate.pictures import plot_posterior
 from pymc_conjugate.plan import describe
 from pymc_conjugate.planning.analysis import Analysis, require_defined
-from pymc_conjugate.planning.structure import require_proper
+from pymc_conjugate.planning.normalising import log_normaliser
+from pymc_conjugate.read.clone import snapshot
 from pymc_conjugate.results.tree import Labels, as_tree, groups_of
 
 _LEVELS = {"eti89_lb": 0.055, "median": 0.5, "eti89_ub": 0.945}
+type Origin = Literal["model", "update", "prior"]  # which data a Posterior has seen
 
 
 @contextmanager
@@ -43,7 +47,7 @@ class Posterior:
     """The closed forms of a model, made by :func:`posterior`.
 
     ``post["p"]`` is the marginal of a free variable, or of a Deterministic that is affine in
-    Gaussian variables. A `Posterior` never changes, whatever later happens to the model's data.
+    Gaussian variables. A `Posterior` never changes, whatever later happens to the model.
 
     Attributes
     ----------
@@ -51,18 +55,13 @@ class Posterior:
     """
 
     def __init__(
-        self, analysis: Analysis, state: State, labels: Labels, original: bool = True
+        self, analysis: Analysis, state: State, labels: Labels, origin: Origin = "model"
     ) -> None:
-        self._analysis, self._state, self._labels, self._original = (
-            analysis,
-            state,
-            labels,
-            original,
-        )
+        self._analysis, self._state, self._labels, self._origin = analysis, state, labels, origin
         self.plan = describe(analysis)
 
-    def _given(self, summary: Any) -> Posterior:
-        return Posterior(self._analysis, self._state.given(summary), self._labels, original=False)
+    def _given(self, summary: Summary, origin: Origin) -> Posterior:
+        return Posterior(self._analysis, self._state.given(summary), self._labels, origin)
 
     def __getitem__(self, name: Any) -> ClosedForm:
         name, network = getattr(name, "name", name), self._analysis.network
@@ -84,7 +83,7 @@ class Posterior:
     @cached_property
     def prior(self) -> Posterior:
         """The same closed forms before any data: the priors, and the prior predictives."""
-        return self._given(self._state.zeros)
+        return self._given(self._state.zeros, "prior")
 
     def predictive(self, name: Any, data: Mapping[str, Any] | None = None) -> ClosedForm:
         """The distribution of one new observation, for each setting of its parameters.
@@ -136,8 +135,9 @@ class Posterior:
     def log_evidence(self) -> float:
         """The log marginal likelihood of all the data so far."""
         self._require_exact("The evidence")
-        require_proper(self._state.part.factors)
-        return float(self._state.part.log_marginal.value)
+        part = self._state.part
+        counted = (f for f in part.factors if f.free or self._origin != "prior")
+        return float(log_normaliser(counted) + part.log_marginal.value)
 
     def summary(self) -> pd.DataFrame:
         """Each element's mean, standard deviation, median and 89% equal-tailed interval.
@@ -173,15 +173,26 @@ class Posterior:
         data : dict, pandas.DataFrame, iterable of those, or dask.dataframe.DataFrame
             New values of observed variables and ``pm.Data`` containers, by name. A container
             that is not given keeps its first value. Observations that are NaN are skipped.
+            Values that have labels are aligned by them.
 
         Returns
         -------
         Posterior
+
+        Raises
+        ------
+        NotConjugateError
+            If the result would not be that of one fit on all the data.
         """
-        summary = self._state.summary
+        summary, from_prior = self._state.summary, self._origin == "prior"
+        for potential in (f for f in self._state.part.factors if f.is_potential and from_prior):
+            raise NotConjugateError(
+                f"`prior` leaves out the Potential '{potential.name}', which no batch can put back. "
+                "Update the posterior of a model with no observations instead."
+            )
         for more in summaries(self._state.recipe, data):
             summary += more
-        updated = self._given(summary)
+        updated = self._given(summary, "prior" if from_prior else "update")
         with _explained("The updated posterior"):
             require_defined(updated._state.part)
         return updated
@@ -196,7 +207,9 @@ class Posterior:
         options.validate()
         with _explained("The joint posterior"):
             idata = fit(replace(self._analysis, parts=[self._state.part]), options, self._labels)
-        return idata if self._original else as_tree({"posterior": groups_of(idata)["posterior"]})
+        if self._origin == "model":
+            return idata
+        return as_tree({n: g for n, g in groups_of(idata).items() if not n.endswith("_data")})
 
     def plot(self, var_names: Iterable[str] | None = None, max_panels: int = 12) -> Any:
         """Each prior against its posterior, and each predictive against the model's data.
@@ -255,10 +268,11 @@ def posterior(model: Any = None) -> Posterior:
     >>> post["p"]
     Beta(alpha=16., beta=8.)
     """
-    analysis = analyse_fully(model)
+    analysis = analyse_fully(snapshot(pm.modelcontext(model)))
     plan = describe(analysis)
     if not plan.exact:
         reasons = "\n".join(f"'{name}': {why}" for name, why in list(plan.reasons.items())[:10])
         raise NotConjugateError(f"No variable has a closed-form posterior.\n{reasons}")
     exact = [part for part in analysis.parts if not part.sampled]
-    return Posterior(analysis, State.first(analysis.network, exact), Labels(analysis.model))
+    labels = Labels(analysis.model)
+    return Posterior(analysis, State.first(analysis.network, exact, labels), labels)

@@ -24,7 +24,7 @@ from pymc_conjugate.read.network import quoted
 from pymc_conjugate.results.collapsed_model import collapsed_model
 from pymc_conjugate.results.complete import complete, outputs_of, require_memory, stored_names
 from pymc_conjugate.results.extras import add_densities, stored_draws
-from pymc_conjugate.results.tree import Labels, as_tree, groups_of
+from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels, as_tree, groups_of
 from pymc_conjugate.samplers.enumeration import sample_enumeration
 from pymc_conjugate.samplers.gibbs import sample_gibbs, slowest_elements
 from pymc_conjugate.samplers.independence import sample_independence
@@ -113,21 +113,49 @@ def _warn_of_poor_convergence(analysis: Analysis, run: Run) -> None:
         log_warnings(run_convergence_checks(as_tree({"posterior": posterior}), analysis.model))
 
 
+def _with_diverging(stats: xr.Dataset) -> xr.Dataset:
+    """Where no trajectory was followed, none diverged."""
+    none = SAMPLE_DIMS, np.zeros([stats.sizes[dim] for dim in SAMPLE_DIMS], bool)
+    return stats if "diverging" in stats else stats.assign(diverging=none)
+
+
+def _warmup(
+    analysis: Analysis, options: Options, run: Run, labels: Labels, workers: Workers
+) -> dict[str, xr.Dataset]:
+    """PyMC's warm-up with every variable in it. Exact draws need none, but may be asked for one."""
+    sampled = [factor for part in analysis.parts for factor in part.sampled]
+    tune = 1000 if options["tune"] is None else options["tune"]
+    if not options.keeps_warmup or not tune or (sampled and "warmup_posterior" not in run.groups):
+        return {}
+    given = stored_draws(run.groups.get("warmup_posterior"), sampled)
+    shape = next((x.shape[:2] for x in given.values()), (options.chains, tune))
+    names = stored_names(analysis.model, options["var_names"])
+    stats = run.groups.get("warmup_sample_stats") or labels.dataset(
+        {"diverging": np.zeros(shape, bool)}
+    )
+    posterior = labels.dataset(complete(analysis, given, names, shape, workers, options.rng))
+    return {"warmup_posterior": posterior, "warmup_sample_stats": _with_diverging(stats)}
+
+
 def _groups(
     analysis: Analysis, run: Run, arrays: dict[str, Array], labels: Labels, start: float
 ) -> dict[str, xr.Dataset]:
     attrs = {
         "tuning_steps": run.tuning_steps,
         "sampling_time": time.perf_counter() - start,
-        "conjugate_plan": describe(analysis).to_json(),
+        **labels.posterior_attrs(describe(analysis).to_json()),
     }
     groups = {"posterior": labels.dataset(arrays, attrs=attrs)} | run.groups
-    if run.statistics:
+    statistics = {
+        n: (np.sum if n == "lp" else np.mean)(xs, axis=0) for n, xs in run.statistics.items()
+    }
+    if "sample_stats" not in groups:
         groups["sample_stats"] = labels.dataset(
-            {n: (np.sum if n == "lp" else np.mean)(xs, axis=0) for n, xs in run.statistics.items()}
+            statistics | {"diverging": np.zeros(run.shape, bool)}
         )
+    groups["sample_stats"] = _with_diverging(groups["sample_stats"])
     done = groups["posterior"].sizes.get("draw", run.shape[1])
-    if "sample_stats" in groups and done < run.shape[1]:
+    if done < run.shape[1]:
         groups["sample_stats"] = groups["sample_stats"].isel(draw=slice(done))
     return groups | labels.data_groups()
 
@@ -146,6 +174,7 @@ def _finish(
                 arrays = complete(analysis, run.draws, wanted, run.shape, workers, options.rng)
                 groups = _groups(analysis, run, arrays, labels, start)
                 if wanted is names:
+                    groups |= _warmup(analysis, options, run, labels, workers)
                     groups = add_densities(groups, analysis.network, labels, options.idata_kwargs)
                     if options["compute_convergence_checks"] and not options["quiet"]:
                         _warn_of_poor_convergence(analysis, run)

@@ -17,8 +17,9 @@ from pymc.util import get_random_generator
 from pymc_conjugate.samplers.workers import Workers, default_cores
 
 _DEFAULTS = {name: p.default for name, p in inspect.signature(mcmc.sample).parameters.items()}
-_STEP_KEYWORDS = {
-    *(step.name for step in (*STEP_METHODS, pm.DEMetropolis, pm.DEMetropolisZ)),
+STEP_NAMES = {step.name for step in (*STEP_METHODS, pm.DEMetropolis, pm.DEMetropolisZ)}
+STEP_KEYWORDS = {
+    *STEP_NAMES,
     *inspect.signature(pm.NUTS).parameters,
     *inspect.signature(pm.NUTS.__mro__[1]).parameters,
 }
@@ -60,11 +61,15 @@ class Options:
     @property
     def needs_pymc_sampler(self) -> bool:
         named = self["nuts_sampler"] is not None and not self.soft_sampler
-        return named or not self["discard_tuned_samples"]
+        return named or self.keeps_warmup
+
+    @property
+    def keeps_warmup(self) -> bool:
+        return bool(self.idata_kwargs.get("save_warmup", not self["discard_tuned_samples"]))
 
     def validate(self) -> None:
         """Refuse what `pm.sample` would, which may never be called."""
-        if unknown := set(self.given) - set(_DEFAULTS) - _STEP_KEYWORDS:
+        if unknown := set(self.given) - set(_DEFAULTS) - STEP_KEYWORDS:
             raise TypeError(
                 f"sample() got unexpected keyword arguments: {', '.join(sorted(unknown))}"
             )
@@ -110,5 +115,10 @@ class Options:
             pairs = ((getattr(key, "name", key), value) for key, value in (initvals or {}).items())
             return {name: value for name, value in pairs if name in names} or None
 
-        changed = {"var_names": None, "idata_kwargs": None, "initvals": own(self["initvals"])}
+        changed: dict[str, Any] = {
+            "var_names": None,
+            "idata_kwargs": None,
+            "initvals": own(self["initvals"]),
+        }
+        changed["discard_tuned_samples"] = not self.keeps_warmup
         return self.given | changed | {"chains": self.chains, "model": model}

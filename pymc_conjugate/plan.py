@@ -12,6 +12,7 @@ import pymc as pm
 
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.optional import require
+from pymc_conjugate.planning.advice import verified_advice
 from pymc_conjugate.planning.analysis import Analysis, analyse, named_to_keep
 from pymc_conjugate.planning.methods import DESCRIPTIONS
 from pymc_conjugate.read.network import quoted
@@ -190,4 +191,10 @@ def explain(model: Any = None, *, keep: str | Iterable[str] = ()) -> Plan:
     Plan
     """
     model = pm.modelcontext(model)
-    return describe(analyse(model, named_to_keep(model, keep), draws_barren=True))
+    kept = named_to_keep(model, keep)
+    analysis = analyse(model, kept, draws_barren=True)
+    for name, advice in verified_advice(analysis, kept).items():
+        analysis.reasons[name] = (
+            f"{analysis.reasons.get(name) or _default_reason(analysis, name)}; {advice}"
+        )
+    return describe(analysis)

@@ -12,11 +12,13 @@ import pymc as pm
 
 from pymc_conjugate.errors import Declined, InvalidModelError, warn_of_internal_error
 from pymc_conjugate.fitting import fit, pymc_sample
+from pymc_conjugate.keywords import doubtful_keyword
 from pymc_conjugate.options import Options
 from pymc_conjugate.planning.analysis import analyse, named_to_keep, require_possible_data
 from pymc_conjugate.planning.methods import Purpose
 from pymc_conjugate.results.complete import stored_names
 from pymc_conjugate.results.tree import Labels
+from pymc_conjugate.samplers.workers import shared_by_threads
 
 _log = logging.getLogger("pymc.conjugate")
 
@@ -31,6 +33,9 @@ def _sample(model: Any, keep: str | Iterable[str], options: Options) -> Any:
         if analysis.gains:
             options.validate()
             stored_names(model, options["var_names"])
+            if keyword := doubtful_keyword(options, analysis.network):
+                why = f"only PyMC can judge this `{keyword}`"
+                break
         try:
             if not options["initvals"]:
                 require_possible_data(analysis)
@@ -98,6 +103,7 @@ def sample(
     return _sample(model, keep, Options(draws, kwargs))
 
 
+@shared_by_threads
 @contextmanager
 def accelerate() -> Iterator[None]:
     """A context in which ``pm.sample`` is :func:`sample`, for libraries that call it themselves.

@@ -118,11 +118,3 @@ def test_integrated_loo_for_counts():
     whole = model(slice(None))
     refits = [evidence(slice(None)) - evidence(np.arange(6) != i) for i in range(6)]
     np.testing.assert_allclose(pmc.loo(sample(whole), whole).elpd_i, refits, atol=0.06)
-
-
-def test_loo_refuses_other_data():
-    model = build("poisson")
-    idata = sample(model, 50)
-    pm.set_data({"x": np.ones(ROWS)}, model=model)
-    with pytest.raises(pmc.InvalidModelError, match="'x'"):
-        pmc.loo(idata, model)

@@ -26,6 +26,7 @@ LAYERS = [
     "samplers",
     "planning",
     "results",
+    "predict",
     "closed",
 ]
 

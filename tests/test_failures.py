@@ -70,7 +70,7 @@ def test_a_deterministic_that_fails_costs_only_the_deterministics(monkeypatch, c
 def test_predictions_fall_to_pymc(monkeypatch):
     model = beta_binomial()
     idata = pmc.sample(5, model=model, quiet=True)
-    monkeypatch.setattr(prediction, "fill", broken)
+    monkeypatch.setattr(prediction, "draw", broken)
     with pytest.warns(pmc.InternalErrorWarning):
         assert "y" in pmc.sample_posterior_predictive(idata, model)["posterior_predictive"]
 

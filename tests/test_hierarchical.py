@@ -55,7 +55,7 @@ def test_the_uncompiled_sampler(no_pymc_sampler):
     idata = sample(beta_binomial())
     assert_matches_grid(idata)
     assert az.ess(idata).to_dataset().to_array().min() > 2000
-    assert set(idata["sample_stats"].data_vars) == {"lp", "acceptance_rate"}
+    assert set(idata["sample_stats"].data_vars) == {"lp", "acceptance_rate", "diverging"}
 
 
 @pytest.mark.parametrize("sampler", ["pymc", "nutpie", "numpyro"])
@@ -67,7 +67,7 @@ def test_a_named_sampler_runs_on_the_collapsed_model(sampler):
         cores=1,
         initvals={"p": np.full(6, 0.5), "size": 3.0},
     )
-    assert "diverging" in idata["sample_stats"]
+    assert "energy" in idata["sample_stats"]
     assert_matches_grid(idata)
 
 

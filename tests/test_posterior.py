@@ -49,7 +49,7 @@ def test_the_predictive_is_a_ratio_of_evidences(case, rows):
 def test_marginals_match_joint_draws(case):
     post = pmc.posterior(build(case, slice(4))).update(batch(build(case), slice(4, None)))
     idata = post.sample(4000, chains=1, random_seed=1, quiet=True)
-    assert list(idata.children) == ["posterior"]
+    assert list(idata.children) == ["posterior", "sample_stats"]
     for name in post:
         draws, form = idata["posterior"][name].values[0], post[name]
         assert (np.abs(draws.mean(0) - form.mean().values) < 5 * draws.std(0) / np.sqrt(4000)).all()

@@ -40,7 +40,8 @@ def test_the_result_has_what_pymcs_has():
     model = counts()
     ours = pmc.sample(20, model=model, quiet=True)
     theirs = pm.sample(20, tune=20, model=model, quiet=True, compute_convergence_checks=False)
-    assert set(ours.children) == set(theirs.children) - {"sample_stats"}
+    assert set(ours.children) == set(theirs.children)
+    assert not ours["sample_stats"]["diverging"].any()
     for group in ("observed_data", "constant_data"):
         xr.testing.assert_equal(ours[group].to_dataset(), theirs[group].to_dataset())
     zeros = [xr.zeros_like(idata["posterior"].to_dataset()) for idata in (ours, theirs)]
@@ -120,6 +121,7 @@ def test_step_and_callback_get_the_whole_model():
 def test_warmup_is_kept_when_asked_for():
     idata = sample(counts(True), tune=30, discard_tuned_samples=False)
     assert idata["warmup_posterior"].sizes["draw"] == 30
+    assert set(idata["warmup_posterior"]) == set(idata["posterior"])
 
 
 @pytest.mark.parametrize("keep", [False, True])
@@ -138,7 +140,7 @@ def test_an_exact_part_beside_one_that_needs_nuts():
     with counts() as model:
         pm.StudentT("w", 4, mu=pm.Laplace("many", 0, 1, shape=30), sigma=1, observed=np.zeros(30))
     idata = sample(model, 500)
-    assert pmc.explain(model).methods == {"many": "pymc"} and "diverging" in idata["sample_stats"]
+    assert pmc.explain(model).methods == {"many": "pymc"} and "energy" in idata["sample_stats"]
     assert (
         stats.kstest(
             idata["posterior"]["rate"].values[..., 0].ravel(), stats.gamma(10, scale=1 / 3).cdf
@@ -230,7 +232,7 @@ def test_bambi(rng, sparse, monkeypatch):
     model, original = bmb.Model("y ~ x + (1 | g)", data), pm.sample
     with pmc.accelerate():
         idata = model.fit(chains=4, random_seed=1, progressbar=False)
-    assert pm.sample is original and "diverging" not in idata["sample_stats"]
+    assert pm.sample is original and "tree_depth" not in idata["sample_stats"]
     dummies = pd.get_dummies(data["g"]).to_numpy()
     slope, *levels = np.linalg.lstsq(np.c_[data["x"], dummies], data["y"])[0]
     assert float(idata["posterior"]["x"].mean()) == pytest.approx(slope, abs=0.03)

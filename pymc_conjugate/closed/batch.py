@@ -11,12 +11,17 @@ import numpy as np
 import pandas as pd
 from pytensor.graph.traversal import ancestors
 
+from pymc_conjugate.closed.alignment import Alignment
+from pymc_conjugate.closed.separate import require_no_potentials, require_separate_rows
 from pymc_conjugate.errors import InvalidModelError
 from pymc_conjugate.graph import core
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.read.checks import check_inputs, first_position
+from pymc_conjugate.read.clone import shared_values
 from pymc_conjugate.read.distributions import parameter_ndims
 from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.read.scope import as_array
+from pymc_conjugate.results.tree import Labels
 
 
 def _numeric(name: str, values: Any) -> Array:
@@ -85,11 +90,16 @@ def _check_shape(factor: Factor) -> None:
 class Reader:
     """Reads the factors `names` of a model, whose containers default to their values of now."""
 
-    def __init__(self, network: Network, names: Collection[str]) -> None:
-        self.model, self.names = network.model, set(names)
-        self.defaults = {
-            data.name: network.expression(data.name).value for data in self.model.data_vars
-        }
+    def __init__(self, network: Network, names: Collection[str], labels: Labels) -> None:
+        model = self.model = network.model
+        self.names, dims, coords = set(names), labels.dims, labels.coords
+        self.fixed = {var: as_array(x) for var, x in shared_values(model).items()}
+        for var, values in self.fixed.items():  # for whatever the first network has yet to read
+            network.scope.setdefault(var, core.constant(values, var.name or ""))
+        self.defaults = {data.name: network.expression(data.name).value for data in model.data_vars}
+        self.first = self.fixed | {factor.rv: factor.value.value for factor in network.observed}
+        latent_dims = {dim for rv in model.free_RVs for dim in dims.get(rv.name, ()) if dim}
+        self.alignment = Alignment(coords, dims, sorted(latent_dims))
 
     def check_names(self, names: Iterable[str]) -> None:
         known = [*(rv.name for rv in self.model.observed_RVs), *self.defaults]
@@ -114,7 +124,7 @@ class Reader:
         }
         given, missing = {}, {}
         self.check_names(data)
-        for name, raw in data.items():
+        for name, raw in self.alignment.applied(data).items():
             values, rv = _numeric(name, raw), observed.get(name, holders.get(name))
             if name in self.defaults and values.ndim != self.defaults[name].ndim:
                 raise InvalidModelError(
@@ -144,7 +154,9 @@ class Reader:
                     f"'{min(inputs)}' sets the prior of '{name}', so a batch cannot change it."
                 )
         try:
-            return Network(self.model, self.defaults | given, names | set(also)), missing
+            return Network(
+                self.model, self.defaults | given, names | set(also), fixed=self.fixed
+            ), missing
         except InvalidModelError:
             raise
         except ValueError as error:
@@ -164,6 +176,7 @@ class Reader:
     def factors(self, data: Mapping[str, Any]) -> tuple[Network, dict[str, Factor]]:
         """The network for a batch, and the observed factors that the batch holds."""
         names = self.observed_in(data)
+        require_no_potentials(self.model, [name for name in data if name in self.model.named_vars])
         network, missing = self.read(data, names)
         if not names and data:
             raise InvalidModelError(
@@ -173,6 +186,7 @@ class Reader:
         for name in names:
             factor = network.factors[name]
             _check_shape(factor)
+            require_separate_rows(factor, self.first)
             factors[name] = _without_rows(factor, missing[name]) if name in missing else factor
             check_inputs(factors[name])
         return network, factors

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
-from pymc.util import get_random_generator
 
 from pymc_conjugate.closed.laws import Law, law_of
 from pymc_conjugate.errors import NotConjugateError
 from pymc_conjugate.graph.core import as_expr, variable
 from pymc_conjugate.graph.kernels import Array, Shape
 from pymc_conjugate.graph.program import to_pytensor
+from pymc_conjugate.samplers.workers import stream
 
 # Trailing axes of a parameter beyond the batch, where that is not the variable's own number.
 _PARAMETER_NDIMS = {"nu": 0, "n": 0, "cov": 2}
@@ -119,7 +119,7 @@ class ClosedForm:
         """`n` independent draws, along a new first axis."""
         with np.errstate(all="ignore"):
             draws = self._known("draw", "sampler")(
-                get_random_generator(random_seed, copy=False), (n, *self.shape)
+                stream(random_seed, "closed form", self.name), (n, *self.shape)
             )
         return np.asarray(draws, self._dtype)
 

@@ -22,6 +22,7 @@ from pymc_conjugate.match.form import Form
 from pymc_conjugate.match.product import Products
 from pymc_conjugate.planning.structure import new_products
 from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.results.tree import Labels
 from pymc_conjugate.rules.base import Family, Likelihood
 from pymc_conjugate.rules.gaussian import Gaussian, as_gaussian
 
@@ -105,8 +106,8 @@ class Step:
 
 
 class Recipe:
-    def __init__(self, network: Network, parts: Sequence[Part]) -> None:
-        self.reader = Reader(network, [f.name for part in parts for f in part.factors])
+    def __init__(self, network: Network, parts: Sequence[Part], labels: Labels) -> None:
+        self.reader = Reader(network, [f.name for part in parts for f in part.factors], labels)
         self.steps = [Step.of(message) for part in parts for message in part.messages]
         self.families: dict[str, Family] = {
             f.name: family for part in parts for f, family in part.families.items()
@@ -143,7 +144,9 @@ class Recipe:
                 )
         explained = {name for step in self.steps for name in step.observed}
         constants = [
-            float(f.logp.value.sum()) for name, f in factors.items() if name not in explained
+            float((f.stable_logp if f.overflows_as_traced else f.logp).value.sum())
+            for name, f in factors.items()
+            if name not in explained
         ]
         return total([*summaries, Summary(sum(constants))])
 

@@ -15,6 +15,7 @@ from pymc_conjugate.eliminate.update import Update
 from pymc_conjugate.graph.core import Expr, as_expr
 from pymc_conjugate.planning.structure import new_products
 from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.results.tree import Labels
 from pymc_conjugate.rules.base import Family, Params
 
 
@@ -36,8 +37,8 @@ class State:
         self.products = new_products(network)
 
     @classmethod
-    def first(cls, network: Network, parts: list[Part]) -> State:
-        recipe = Recipe(network, parts)
+    def first(cls, network: Network, parts: list[Part], labels: Labels) -> State:
+        recipe = Recipe(network, parts, labels)
         observed = {f.name: f for part in parts for f in part.factors if not f.free}
         summary = recipe.summarise_factors(
             network, observed, [m for part in parts for m in part.messages]

@@ -73,8 +73,7 @@ def wishart_whitening(products: Products, covariance: Expr, latent: Expr) -> Pro
     scalar, which, sign = _peel(products, covariance, latent)
     weight = products.raised(scalar, -0.5)
     if sign != -1 or weight is None:
-        hint = "; as `tau` it would be conjugate" if sign == 1 else ""
-        raise Declined(f"the precision is not a positive multiple of it{hint}", [latent])
+        raise Declined("the precision is not a positive multiple of it", [latent])
     first_entries = np.asarray(products.atoms(latent)[..., 0, 0].ravel()[which])
     weight = weight * Product(scalar.shape, np.ones(()), ((0.5, first_entries),))
     return weight.rearranged((*weight.shape, 1), lambda a: a[..., None])

@@ -53,11 +53,9 @@ class Unit:
 def _wrong_power(factor: Factor, family: Family, q: float, child: Factor) -> str:
     what = f"its {factor.dist.name} prior is"
     if child.dist.key in (pm.Normal, pm.LogNormal, pm.MvNormal) or child.dist.inner:
-        role = {-2: "`sigma`", -1: "the variance", 1: "`tau`"}
+        role: dict[float, str] = {-2: "`sigma`", -1: "the variance", 1: "`tau`"}
         if q in role:
-            return (
-                f"{what} on {role[q]} of '{child.name}'; on {role[family.q]} it would be conjugate"  # type: ignore[index]
-            )
+            return f"{what} on {role[q]} of '{child.name}'"
     return f"{what} conjugate to '{child.name}' with the power {family.q:g} of it as the rate, not {q:g}"
 
 
@@ -154,9 +152,7 @@ class Chooser:
     def _mean_unit(self, factor: Factor, kind: type[Family]) -> Unit:
         x, children = factor.value, self.structure.children[factor.value]
         if x in self.affinity.obstacles:
-            hint = "; a Gamma prior on `tau` would be conjugate"
-            reason = self.affinity.obstacles[x]
-            raise Declined(reason + hint * reason.startswith("it is in the scale"))
+            raise Declined(self.affinity.obstacles[x])
         return Unit(families={factor: kind()}, consumed={factor, *children})
 
     def _routes(self, factor: Factor, kind: type[Family]) -> Iterator[bool]:

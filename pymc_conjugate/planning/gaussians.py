@@ -18,14 +18,6 @@ def not_a_likelihood(child: Factor) -> str:
     return f"no rule pairs its prior with '{child.name}' ({child.dist.name}), which depends on it"
 
 
-def _robust_means(factor: Factor) -> frozenset[Expr]:
-    """The variables that would be affine in a Normal, were that in place of `factor`."""
-    if factor.dist.key not in (pm.StudentT, pm.Laplace):
-        return frozenset()
-    *_, mu, scale = factor.dist.params
-    return mu.deps - scale.deps - set(linearity([mu]).nonlinear)
-
-
 def confined(factor: Factor) -> str:
     name = getattr(factor.transform, "name", type(factor.transform).__name__)
     return f"its '{name}' transform may confine it to part of its support"
@@ -47,9 +39,7 @@ class Affinity:
         for factor in structure.factors:
             gaussian = structure.gaussian(factor)
             if gaussian is None or not has_fixed_support(factor):
-                reason = not_a_likelihood(factor)
-                self._note(_robust_means(factor), f"{reason}; with a Normal there, one would")
-                self._note(factor.parents, reason)
+                self._note(factor.parents, not_a_likelihood(factor))
                 continue
             found = linearity([r.deviation for r in gaussian.residuals])
             for variable, how in found.nonlinear.items():

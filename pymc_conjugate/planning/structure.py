@@ -7,9 +7,7 @@ from functools import cached_property
 
 import numpy as np
 import pymc as pm
-from pymc.distributions.distribution import PartialObservedRV
 
-from pymc_conjugate.errors import NotConjugateError
 from pymc_conjugate.graph.core import Expr
 from pymc_conjugate.graph.ranges import REALS, Range, Ranges, between
 from pymc_conjugate.match.product import Products
@@ -121,22 +119,3 @@ class Structure:
     @cached_property
     def _position(self) -> dict[Factor, int]:
         return {factor: i for i, factor in enumerate(self.factors)}
-
-
-def require_proper(factors: Iterable[Factor]) -> None:
-    """The evidence needs every prior to integrate to 1."""
-    for factor in (
-        f for f in factors if f.free and not isinstance(f.rv.owner.op, PartialObservedRV)
-    ):
-        if any(
-            dist.key in (pm.Flat, pm.HalfFlat, pm.ICAR)
-            for dist in (factor.dist, *factor.dist.inner)
-        ):
-            raise NotConjugateError(
-                f"The evidence is not defined, as the prior of '{factor.name}' is improper."
-            )
-        if not factor.keeps_support:
-            raise NotConjugateError(
-                f"The evidence is not defined, as the transform of '{factor.name}' may confine its "
-                "prior without normalising it."
-            )

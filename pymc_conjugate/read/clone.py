@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import pymc as pm
 import pytensor
 from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
+
+from pymc_conjugate.graph.kernels import Array
+
+type Replacement = Callable[[Variable], Variable]
+"""Adds a variable to the model in context, and returns what stands for the one that it is given."""
 
 
 def empty_copy(model: Any) -> Any:
@@ -20,6 +28,40 @@ def empty_copy(model: Any) -> Any:
             new.add_coord(
                 dim, labels, length=None if labels is not None else int(length.get_value())
             )
+    return new
+
+
+def snapshot(model: pm.Model) -> pm.Model:
+    """The same variables, in a model that later additions and new labels do not reach."""
+    new = object.__new__(type(model))
+    for name, value in vars(model).items():
+        kind = next((kind for kind in (list, dict) if isinstance(value, kind)), None)
+        vars(new)[name] = value if kind is None else kind(value)
+    return new
+
+
+def shared_values(model: pm.Model) -> dict[Variable, Array]:
+    """The present values of the model's data and of its dims' lengths."""
+    roots = [*model.named_vars.values(), *model.rvs_to_values.values(), *model.dim_lengths.values()]
+    shared = (var for var in ancestors(roots) if isinstance(var, SharedVariable))
+    return {var: var.get_value() for var in shared if not isinstance(var.type, RandomType)}
+
+
+def variant(model: pm.Model, name: str, replacement: Replacement) -> pm.Model:
+    """A copy of the model's density, in which one random variable is replaced."""
+    copies: dict[Variable, Variable] = {}
+    with empty_copy(model) as new:
+        for var in model.named_vars.values():
+            if var in model.potentials:
+                pm.Potential(var.name, substitute(var, copies).copy())
+            elif var.name == name:
+                copies[var] = var.type.filter_variable(replacement(substitute(var, dict(copies))))
+            elif var in model.rvs_to_values:
+                rv = copies[var] = substitute(var, copies)
+                if var in model.observed_RVs:
+                    new.register_rv(rv, var.name, observed=model.rvs_to_values[var])
+                else:
+                    new.register_rv(rv, var.name, default_transform=model.rvs_to_transforms[var])
     return new
 
 

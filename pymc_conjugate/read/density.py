@@ -107,12 +107,12 @@ def log_density(rv: Variable, value: Expr, scope: Scope, registered: Collection[
     return trace([logp_graph(rv, value, scope, registered, as_in_model=needs_folding)], scope)[0]
 
 
-def stabilised(graph: Variable, scope: Scope) -> Expr:
-    """`graph` after PyTensor's rewrites, which take far longer than tracing it does."""
-    copy = FunctionGraph(outputs=[graph], clone=True, copy_inputs=False)
+def stabilised(graphs: list[Variable], scope: Scope) -> list[Expr]:
+    """`graphs` after PyTensor's rewrites, which take far longer than tracing them does."""
+    copy = FunctionGraph(outputs=graphs, clone=True, copy_inputs=False)
     with foreign.without_compiler():
         foreign.interpreter(scope.check_bounds).optimizer.rewrite(copy)
-    return trace(copy.outputs, scope)[0]
+    return trace(copy.outputs, scope)
 
 
 def forward_draw(rv: Variable, scope: Scope, inputs: Mapping[int, Expr] | None = None) -> Expr:

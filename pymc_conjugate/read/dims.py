@@ -111,5 +111,5 @@ def without_xtensors(model: Any) -> Any:
             plain_model.add_named_variable(plain)
         else:
             register = pm.Potential if var in model.potentials else pm.Deterministic
-            register(name, plain.copy(), model=plain_model)
+            stand_ins[var] = register(name, plain.copy(), model=plain_model)
     return plain_model

@@ -11,6 +11,7 @@ import pymc as pm
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import PartialObservedRV, SymbolicRandomVariable
 from pymc.distributions.transforms import Interval, _default_transform
+from pytensor.graph.basic import Variable, equal_computations
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_conjugate.graph import ops
@@ -251,6 +252,12 @@ def read_dist(rv: Any, scope: Scope) -> Dist:
     return Dist(key, name, _in_textbook_form(key, trace(inputs, scope)), op=op)
 
 
+def _is_same_bound(a: object, b: object) -> bool:
+    return a is b or (
+        isinstance(a, Variable) and isinstance(b, Variable) and equal_computations([a], [b])
+    )
+
+
 def keeps_support(rv: Any, transform: Any) -> bool:
     """Whether `transform` is none or the default, so that it confines the variable no further."""
     if transform is None:
@@ -260,5 +267,5 @@ def keeps_support(rv: Any, transform: Any) -> bool:
         return False
     if isinstance(transform, Interval):
         ours, usual = (t.args_fn(*rv.owner.inputs) for t in (transform, default))
-        return all(a is b for a, b in zip(ours, usual))
+        return all(map(_is_same_bound, ours, usual))
     return getattr(transform, "zerosum_axes", None) == getattr(default, "zerosum_axes", None)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.distributions.distribution import PartialObservedRV
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_conjugate.errors import Declined, InvalidModelError
@@ -90,7 +91,7 @@ class Factor:
         graph = density.logp_graph(
             self.rv, self.value, network.scope, network.registered, as_in_model=True
         )
-        return density.stabilised(graph, network.scope)
+        return density.stabilised([graph], network.scope)[0]
 
     @property
     def overflows_as_traced(self) -> bool:
@@ -128,7 +129,7 @@ def quoted(variables: Iterable[Expr]) -> str:
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def blaming(name: str) -> Iterator[None]:
     try:
         yield
     except IndexOutOfRange as error:
@@ -139,7 +140,8 @@ class Network:
     """The factors of `model`, parents first.
 
     `data` gives other values for observed variables and `pm.Data` containers, by name, and
-    `only` limits the factors that are read. If `generative`, observed variables count as free.
+    `fixed` for any shared variable. `only` limits the factors that are read. If `generative`,
+    observed variables count as free.
     """
 
     def __init__(
@@ -148,18 +150,21 @@ class Network:
         data: Mapping[str, Array] | None = None,
         only: Collection[str] | None = None,
         generative: bool = False,
+        fixed: Mapping[Variable, Array] | None = None,
     ) -> None:
         self.model = model = without_xtensors(model)
-        self._data = {name: core.constant(as_array(x)) for name, x in (data or {}).items()}
-        given = {v: self._data[v.name] for v in model.data_vars if v.name in self._data}
-        self.scope = Scope(given, model.check_bounds)
+        self.data = {name: as_array(x) for name, x in (data or {}).items()}
+        self._data = {name: core.constant(x) for name, x in self.data.items()}
+        self.given = {v: core.constant(as_array(x), v.name or "") for v, x in (fixed or {}).items()}
+        self.given |= {v: self._data[v.name] for v in model.data_vars if v.name in self._data}
+        self.scope = Scope(self.given, model.check_bounds)
         self.registered = set(model.basic_RVs)
         self.owner: dict[Expr, Factor] = {}
         self.factors: dict[str, Factor] = {}
         free = set(model.basic_RVs if generative else model.free_RVs)
         for rv in self._parents_first():
             if only is None or rv.name in only:
-                with _blaming(rv.name):
+                with blaming(rv.name):
                     self.factors[rv.name] = self._read(rv, rv in free)
             elif rv not in free:
                 self.scope[rv] = trace([model.rvs_to_values[rv]], self.scope)[0]
@@ -174,7 +179,7 @@ class Network:
 
     def expression(self, name: str) -> Expr:
         """A named variable of the model, such as a Deterministic."""
-        with _blaming(name):
+        with blaming(name):
             return trace([self.model.named_vars[name]], self.scope)[0]
 
     def stable_expression(self, name: str) -> Expr:
@@ -182,7 +187,8 @@ class Network:
         var = self.model.named_vars[name]
         if var in self.registered:
             return self.scope[var]
-        return density.stabilised(density.detached(var, self.scope, self.registered), self.scope)
+        alone = density.detached(var, self.scope, self.registered)
+        return density.stabilised([alone], self.scope)[0]
 
     def nearby(
         self, variables: Iterable[Expr], rng: np.random.Generator, draws: int, reach: float = 0.5

@@ -27,14 +27,14 @@ _DRAW_COST = 20.0
 type Outputs = dict[str, tuple[Expr, str]]  # by name: the expression, and the dtype to store
 
 
-def outputs_of(network: Network, names: Sequence[str]) -> Outputs:
+def stored_type(x: Expr, declared: str) -> str:
     """PyTensor may declare integers narrower than those that it computes, and that PyMC stores."""
-    outputs = {}
-    for name in names:
-        x, declared = network.expression(name), network.model.named_vars[name].dtype
-        widened = x.args and x.dtype.kind != "f"
-        outputs[name] = x, x.dtype.name if widened else declared
-    return outputs
+    return x.dtype.name if x.args and x.dtype.kind != "f" else declared
+
+
+def outputs_of(network: Network, names: Sequence[str]) -> Outputs:
+    exprs = {name: network.expression(name) for name in names}
+    return {name: (x, stored_type(x, network.model[name].dtype)) for name, x in exprs.items()}
 
 
 def require_memory(outputs: Outputs, draws: int) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,6 +22,8 @@ from pymc_conjugate.graph.kernels import Array, Shape
 
 _LIBRARY = {"inference_library": "pymc_conjugate", "inference_library_version": __version__}
 SAMPLE_DIMS = ("chain", "draw")
+NUMBERED = "conjugate_numbered_dims"
+"""An attribute of the posterior: the dims whose 0, 1, ... are the user's labels, not ArviZ's."""
 
 
 class Labels:
@@ -33,6 +36,16 @@ class Labels:
             "observed_data": find_observations(model),
             "constant_data": find_constants(model),
         }
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        """The observations and the other data, by name."""
+        return self._data["observed_data"] | self._data["constant_data"]
+
+    def posterior_attrs(self, plan: str) -> dict[str, str]:
+        labels = {dim: np.asarray(self.coords[dim]) for dim in self._latent_dims & set(self.coords)}
+        numbered = [dim for dim, x in labels.items() if np.array_equal(x, np.arange(len(x)))]
+        return {"conjugate_plan": plan, NUMBERED: json.dumps(sorted(numbered))}
 
     def updated(self, coords: Any = None, dims: Any = None) -> Labels:
         new = copy.copy(self)

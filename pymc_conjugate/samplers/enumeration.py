@@ -44,7 +44,8 @@ def state_count(part: Part) -> float:
     )
 
 
-def _states(part: Part, numbers: Array) -> Point:
+def states(part: Part, numbers: Array) -> Point:
+    """The joint states that have these numbers."""
     point = {}
     for factor in part.sampled:
         values: Any = _range(factor)
@@ -61,7 +62,7 @@ def log_joint(part: Part, workers: Workers) -> Array:
     program, count = Program([part.log_marginal + part.log_rest]), int(state_count(part))
 
     def some(rows: slice) -> Array:
-        point = _states(part, np.arange(rows.start, rows.stop))
+        point = states(part, np.arange(rows.start, rows.stop))
         values = np.array(program(point, rows.stop - rows.start)[0])
         if (doubtful := ~np.isfinite(values)).any():
             values[doubtful] = judged(
@@ -85,4 +86,4 @@ def sample_enumeration(part: Part, workers: Workers, rng: Any, chains: int, draw
     logs = log_joint(part, workers)
     weights = np.exp(logs - logs.max())
     numbers = rng.choice(len(logs), chains * draws, p=weights / weights.sum())
-    return Chains(_states(part, numbers), {"lp": logs[numbers].reshape(chains, draws)})
+    return Chains(states(part, numbers), {"lp": logs[numbers].reshape(chains, draws)})

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import itertools
 import os
+import threading
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, _GeneratorContextManager, contextmanager
 from typing import Any
 
 import numpy as np
 from pymc.progress_bar import create_simple_progress, default_progress_theme
+from pymc.util import RandomGenerator, get_random_generator
 from threadpoolctl import threadpool_limits
 
 _BATCH_ELEMENTS = 2**18  # arrays of this size stay in cache, and outweigh Python's overhead
@@ -25,6 +29,33 @@ def default_cores() -> int:
     return min(4, os.cpu_count() or 1)
 
 
+def shared_by_threads(
+    manager: Callable[[], AbstractContextManager[object]],
+) -> Callable[[], _GeneratorContextManager[None]]:
+    """For a context that changes the whole process: the first to come enters it, and the last to
+    leave exits it, so that uses that overlap restore what was there before any of them."""
+    lock, entered, users = threading.RLock(), ExitStack(), 0
+
+    @contextmanager
+    @functools.wraps(manager)
+    def shared() -> Iterator[None]:
+        nonlocal users
+        with lock:
+            if not users:
+                entered.enter_context(manager())
+            users += 1
+        try:
+            yield
+        finally:
+            with lock:
+                users -= 1
+                if not users:
+                    entered.close()
+
+    return shared
+
+
+@shared_by_threads
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """Graph nodes are many and short-lived. A full garbage collection, which they would set off,
@@ -35,6 +66,18 @@ def collector_paused() -> Iterator[None]:
         yield
     finally:
         restore()
+
+
+@shared_by_threads
+def _one_blas_thread() -> AbstractContextManager[object]:
+    return threadpool_limits(1)
+
+
+def stream(seed: RandomGenerator, *purpose: str) -> np.random.Generator:
+    """A generator that no call with another `purpose` gets from the same seed. A seed that is
+    itself a generator advances."""
+    entropy = get_random_generator(seed, copy=False).integers(2**63, size=2).tolist()
+    return np.random.default_rng([*entropy, zlib.crc32(repr(purpose).encode())])
 
 
 def spawn(rng: np.random.Generator, count: int) -> list[np.random.Generator]:
@@ -70,7 +113,7 @@ class Workers(ExitStack):
         """Pass on `items`, which take `cost` nanoseconds in all."""
         if cost > _BLAS_LIMIT and not self._limited:
             self._limited = True
-            self.enter_context(threadpool_limits(1))
+            self.enter_context(_one_blas_thread())
         if not self._shows_progress or cost < _PROGRESS:
             yield from items
             return

@@ -42,6 +42,20 @@ def _rows(variable: str, labels: list[str], statistic: str, both: Columns) -> pd
     return pd.DataFrame(columns | {"conjugate": ours, "nuts": theirs, "mc_error": error, "z": z})
 
 
+def _not_finite(variable: str, labels: list[str], both: Columns, expected: bool) -> pd.DataFrame:
+    """Any such draw is a disagreement, unless it is `expected` and both sides have some."""
+    a, b = (1.0 * ~np.isfinite(x) for x in both)
+    table = _rows(variable, labels, "share of draws that are not finite", (a, b))
+    if not (expected and a.any() and b.any()):
+        table["z"] = np.inf
+    return table[table["conjugate"] + table["nuts"] > 0]
+
+
+def _finite(both: Columns) -> Columns:
+    a, b = (np.where(np.isfinite(x), x, 0.0) for x in both)
+    return a, b
+
+
 def _marginal(both: Columns) -> Iterator[tuple[str, Columns]]:
     low, tail, middle, top, high = np.quantile(
         _pooled(both), [0.005, 0.05, 0.5, 0.95, 0.995], axis=0, method="nearest"
@@ -92,6 +106,12 @@ def compare(
     compared for their dependence.
     """
     tables = [
+        _not_finite(name, labels, both, expected=name not in joint)
+        for name, (labels, both) in draws.items()
+        if not all(np.isfinite(x).all() for x in both)
+    ]
+    draws = {name: (labels, _finite(both)) for name, (labels, both) in draws.items()}
+    tables += [
         _rows(name, labels, statistic, values)
         for name, (labels, both) in draws.items()
         for statistic, values in _marginal(both)

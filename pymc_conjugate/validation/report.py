@@ -27,7 +27,8 @@ class Validation:
         The size of ``z`` that counts as a disagreement, given the number of comparisons.
     speedup : pandas.DataFrame
         Each side's seconds, smallest effective sample size, and effective draws per second,
-        also relative to NUTS. For a run that you supplied, seconds are its ``sampling_time``.
+        also relative to NUTS. If you supplied a run, both sides' seconds are their
+        ``sampling_time``, which leaves out set-up and compilation.
     idata, reference : xarray.DataTree
         This library's run, and that of NUTS.
     """

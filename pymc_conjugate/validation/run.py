@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
-from pymc.util import get_random_generator
 
 from pymc_conjugate.errors import NotConjugateError
 from pymc_conjugate.exact import posterior
 from pymc_conjugate.fitting import pymc_sample
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.prediction import sample_posterior_predictive
+from pymc_conjugate.results.belonging import require_same_model
 from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels
+from pymc_conjugate.samplers.workers import stream
 from pymc_conjugate.sampling import sample
 from pymc_conjugate.validation.compare import Columns, compare, effective_sizes, unreliability
 from pymc_conjugate.validation.report import Validation
@@ -26,10 +27,9 @@ _PREDICTED_ELEMENTS, _PREDICTED_NUMBERS = 30, 5e7
 
 
 def _timed(given: Any, run: Callable[[], Any]) -> tuple[Any, float]:
-    if given is not None:
-        return given, float(given["posterior"].attrs.get("sampling_time", np.nan))
+    """The run, and how long its call took if it was made here."""
     start = time.perf_counter()
-    return run(), time.perf_counter() - start
+    return (run(), time.perf_counter() - start) if given is None else (given, np.nan)
 
 
 def _columns(name: str, groups: list[Any], labels: Labels) -> tuple[list[str], Columns]:
@@ -136,7 +136,10 @@ def validate(
     -------
     Validation
     """
-    model, rng = pm.modelcontext(model), get_random_generator(random_seed)
+    model, rng = pm.modelcontext(model), stream(random_seed, "validate")
+    for run in (idata, reference):
+        if run is not None:
+            require_same_model(run, model)
     if idata is not None and reference is None and "conjugate_plan" not in idata["posterior"].attrs:
         idata, reference = None, idata
     if not model.discrete_value_vars and not {"nuts", "step"} & set(nuts_kwargs):
@@ -154,10 +157,13 @@ def validate(
     }
     found = {name: columns for name, columns in found.items() if columns[0]}
     sides = [{name: both[side] for name, (_, both) in found.items()} for side in (0, 1)]
-    joint = list(found)
-    found |= _predictives(runs, model, labels, rng) if predictive else {}
+    joint, seconds = list(found), [our_time, their_time]
+    if np.isnan(seconds).any():  # then neither side's set-up and compilation count
+        seconds = [run["posterior"].attrs.get("sampling_time", np.nan) for run in runs]
+    finite = all(np.isfinite(x).all() for side in sides for x in side.values())
+    found |= _predictives(runs, model, labels, rng) if predictive and finite else {}
     table, threshold = compare(found, joint)
-    causes = unreliability("NUTS", sides[1], _divergences(reference))
+    causes = unreliability("NUTS", sides[1], _divergences(reference)) if finite else []
     failed = table[~table["agrees"]]
     if not causes and failed.empty:
         causes = unreliability("This library's run", sides[0], _divergences(idata))
@@ -181,7 +187,7 @@ def validate(
         reason,
         table,
         threshold,
-        _speedup([our_time, their_time], sides),
+        _speedup(seconds, sides),
         idata,
         reference,
         found,

@@ -1,0 +1,53 @@
+"""The evidence needs every density to integrate to 1, which not all of PyMC's do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.distribution import PartialObservedRV
+from pymc.distributions.transforms import _default_transform
+from pytensor.graph.traversal import ancestors
+
+from pymc_conjugate.errors import NotConjugateError
+from pymc_conjugate.graph.special import LOG_2PI
+from pymc_conjugate.read.distributions import class_of, is_random
+from pymc_conjugate.read.network import Factor
+
+
+def _fault(factor: Factor) -> str | None:
+    registered = factor.network.registered - {factor.rv}
+    above = ancestors([factor.rv], blockers=registered)
+    parts = [var for var in above if is_random(var) and var not in registered]
+    classes = {class_of(var.owner.op) for var in parts}
+    if classes & {pm.Flat, pm.HalfFlat, pm.ICAR}:
+        return f"the {'prior' if factor.free else 'density'} of '{factor.name}' is improper"
+    if pm.CAR in classes and (factor.dist.key is not pm.CAR or factor.dist.params[1].deps):
+        return f"the density of '{factor.name}' lacks a constant"
+    if not factor.free or factor.value.dtype.kind != "f":
+        return None
+    if not factor.keeps_support:
+        return f"the transform of '{factor.name}' may confine its prior without normalising it"
+    if pm.Censored in classes or pm.DiracDelta in classes or factor.dist.name.startswith("Hurdle"):
+        return f"the prior of '{factor.name}' has mass at single points, which sampling misses"
+    if factor.dist.name == "LKJCholeskyCov":
+        scales = factor.rv.owner.inputs[-1]
+        if getattr(_default_transform(scales.owner.op, scales), "name", None) != "log":
+            return f"the `sd_dist` of '{factor.name}' may have mass below zero, which is left out"
+    return None
+
+
+def log_normaliser(factors: Iterable[Factor]) -> float:
+    """What must be added to the log integral of `factors`. Raises if no constant will do."""
+    total = 0.0
+    for factor in factors:
+        if factor.is_potential or isinstance(factor.rv.owner.op, PartialObservedRV):
+            continue
+        if fault := _fault(factor):
+            raise NotConjugateError(f"The evidence is not defined, as {fault}.")
+        if factor.dist.key is pm.CAR:  # PyMC leaves out 2π, and the numbers of neighbours
+            weights = factor.dist.params[1].value
+            degrees = np.ravel(weights.sum(axis=-1))
+            total += factor.size * (np.log(degrees).mean() - LOG_2PI) / 2
+    return total

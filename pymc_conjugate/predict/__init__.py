@@ -1,0 +1,1 @@
+"""Posterior predictive draws: what PyMC decides, new groups, and the draws themselves."""

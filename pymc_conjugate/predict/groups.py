@@ -1,0 +1,243 @@
+"""Give a posterior the groups that the model now has: fitted ones keep their draws, and new ones
+are drawn from their prior.
+
+That is the posterior of the larger model only if the groups are independent given their parents,
+and if the fitted data would have had the same likelihood in it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+
+from pymc_conjugate.errors import InvalidModelError
+from pymc_conjugate.graph import core, ops
+from pymc_conjugate.graph.core import RANDOMNESS, Expr
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.origins import SEVERAL, along, origins
+from pymc_conjugate.graph.program import Program
+from pymc_conjugate.planning.barren import is_drawable
+from pymc_conjugate.predict.matching import matched, refusal
+from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.results.complete import fill
+from pymc_conjugate.samplers.workers import Workers
+
+type Places = list[Array]  # for each axis, the stored place of each element, or -1
+_MOVES = (ops.VARIABLE, ops.MOVE, ops.WIDEN, ops.CAST, ops.SELECT, ops.FIELD)
+
+
+class Request(NamedTuple):
+    """What a prediction is asked for. `data` are the fitted containers, if the result has them."""
+
+    outputs: list[Variable]
+    redrawn: Collection[str]
+    frozen: Collection[str]
+    sample_dims: list[str]
+    data: xr.Dataset
+
+
+def _require_independent(factor: Factor, places: Places, lengths: tuple[int, ...]) -> None:
+    batch = factor.value.ndim - getattr(factor.dist.op, "ndim_supp", 0)
+    moved = (i for i, at in enumerate(places) if not np.array_equal(at, np.arange(lengths[i])))
+    registered = factor.network.registered
+    shared = any(RANDOMNESS in param.deps for param in factor.dist.params)  # an unnamed draw
+    if max(moved) >= batch or shared or not is_drawable(factor):
+        raise refusal(factor.name, "its elements are not known to be independent draws")
+    potentials = ancestors(factor.network.model.potentials, blockers=registered)
+    if any((at < 0).any() for at in places) and factor.rv in set(potentials):
+        raise refusal(factor.name, "a Potential is part of its prior")
+
+
+def _is_safe(node: Expr, rows: Mapping[Expr, Array], at: Array, length: int, fitted: bool) -> bool:
+    """Whether a node that combines groups still means what it did. `fitted` says whether a random
+    variable depends on it."""
+    kept, common = at[at >= 0], min(len(at), length)
+    in_order = np.array_equal(at[:common], np.arange(common))
+    if node.op in (ops.CUMSUM, ops.CUMPROD):
+        steps = rows[node.args[0]]
+        forwards = (steps != SEVERAL).all() and (np.diff(steps, axis=node.axes[0]) >= 0).all()
+        return in_order and bool(forwards)
+    if len(kept) < length:
+        return False
+    if node.op is ops.MATMUL and core.unwrapped(node.args[0]).op is ops.CHOLESKY:
+        return in_order
+    if node.op is ops.LINEAR or (node.op is ops.MATMUL and not all(x.deps for x in node.args)):
+        return True  # the design says which groups each row has
+    return bool(node.axes) and (len(kept) == len(at) or not fitted)
+
+
+def _require_no_sums(
+    factor: Factor,
+    places: Places,
+    lengths: tuple[int, ...],
+    outputs: list[Expr],
+    params: list[Expr],
+) -> None:
+    fitted = set(core.nodes(params))
+    for axis, (at, length) in enumerate(zip(places, lengths)):
+        if np.array_equal(at, np.arange(length)):
+            continue
+        own = along(factor.value.shape, axis)
+        rows = origins([*outputs, *params], {factor.value: own})
+        for node, found in rows.items():
+            moves = node.op.function is not None or node.op in _MOVES
+            mixes = (found == SEVERAL).any() or (len(at) == 1 and _may_mix(node))
+            if not moves and mixes and not _is_safe(node, rows, at, length, node in fitted):
+                raise refusal(factor.name, f"{node.description} combines them")
+
+
+def _may_mix(node: Expr) -> bool:
+    """With one group left, a sum along its axis is over a single element."""
+    summed = node.axes or ((-1,) if node.op is ops.MATMUL and node.args[0].deps else ())
+    return node.op is ops.CALL or any(node.args[0].shape[axis] == 1 for axis in summed)
+
+
+def _stored_positions(places: Places, lengths: tuple[int, ...]) -> Array:
+    grid = np.meshgrid(*places, indexing="ij")
+    return np.where(np.min(grid, axis=0) < 0, -1, np.ravel_multi_index(grid, lengths, mode="clip"))
+
+
+class Regrouping:
+    """For the stored variables that the `request` needs and whose groups have changed."""
+
+    def __init__(self, posterior: xr.Dataset, model: pm.Model, request: Request) -> None:
+        self.posterior, self.model, self.request = posterior, model, request
+        self.places: dict[str, Places] = {}
+        free = [rv for rv in model.free_RVs if rv.name in posterior]
+        reused = {rv for rv in free if rv.name not in request.redrawn}
+        reused |= {model[name] for name in request.frozen if name in model.named_vars}
+        pending, self.needed = list(request.outputs), set[Variable]()
+        while pending:
+            found = set(ancestors([pending.pop()], blockers=reused)) - self.needed
+            self.needed |= found
+            for rv in (rv for rv in free if rv in found & reused and rv.name not in request.frozen):
+                if places := matched(rv.name, posterior, request.sample_dims, model):
+                    self.places[rv.name] = places
+                    pending += rv.owner.inputs
+
+    def _draws(self, name: str) -> Array:
+        """With axes (1, draw, ...)."""
+        values = self.posterior[name].transpose(*self.request.sample_dims, ...).values
+        count = len(self.request.sample_dims)
+        return values.reshape(1, np.prod(values.shape[:count], dtype=int), *values.shape[count:])
+
+    def _network(
+        self, roots: list[Variable], fixed: Mapping[Variable, Array] | None = None
+    ) -> Network:
+        names = {var.name for var in set(ancestors(roots)) & set(self.model.basic_RVs)}
+        return Network(self.model, only=names, generative=True, fixed=fixed)
+
+    def _parameters(self, network: Network) -> list[Expr]:
+        """What random variables depend on, among all that the prediction computes."""
+        model, found = self.model, []
+        feeding = set(ancestors(model.basic_RVs))
+        for var in self.needed:
+            reused = var in model.free_RVs and var.name in self.posterior
+            if var in model.deterministics and var in feeding:
+                found.append(network.expression(var.name))
+            elif var in model.basic_RVs and (
+                not reused or var.name in {*self.places, *self.request.redrawn}
+            ):
+                random = core.nodes([network.factors[var.name].forward_draw])
+                args = (x for node in random if RANDOMNESS in node.deps for x in node.args)
+                found += [x for x in args if RANDOMNESS not in x.deps]
+        return found
+
+    def _require_valid(self, network: Network) -> None:
+        outputs = [network.expression(var.name) for var in self.request.outputs]
+        params = self._parameters(network)
+        for name, places in self.places.items():
+            factor, lengths = network.factors[name], self._draws(name).shape[2:]
+            if factor.value.shape != tuple(map(len, places)):
+                raise refusal(name, "its shape does not follow its dims")
+            _require_independent(factor, places, lengths)
+            _require_no_sums(factor, places, lengths, outputs, params)
+
+    def new_draws(self, rng: np.random.Generator) -> dict[str, Array]:
+        """Of the regrouped variables, with axes (1, draw, ...)."""
+        network = self._network(self.request.outputs)
+        self._require_valid(network)
+        define, given = {}, {}
+        for name, places in self.places.items():
+            factor, stored = network.factors[name], self._draws(name)
+            old = core.variable(name, np.zeros(stored.shape[2:], factor.value.dtype))
+            at, given[old] = _stored_positions(places, old.shape), stored.astype(old.dtype)
+            fresh = [factor.forward_draw] if (at < 0).any() else []
+            at = np.where(at < 0, core.positions_in([old, factor.value])[1], at)
+            define[factor.value] = core.move([old, *fresh], at)
+        program = Program(list(define), define)
+        for parent in set(program.inputs) - {RANDOMNESS, *given}:
+            if (
+                parent.name not in self.posterior
+                or self._draws(parent.name).shape[2:] != parent.shape
+            ):
+                raise InvalidModelError(
+                    f"New groups need draws of '{parent.name}', which the result does not have.",
+                    parent.name,
+                )
+            given[parent] = self._draws(parent.name).astype(parent.dtype)
+        outputs = {x.name: (x, self.model[x.name].dtype) for x in define}
+        with Workers() as workers:
+            return fill(
+                outputs, lambda point, own, draws: program(point, draws, own), given,
+                stored.shape[:2], (program.width, program.cost), workers, rng,
+            )  # fmt: skip
+
+    def _has_same_prior(self, name: str, draws: Mapping[str, Array]) -> bool:
+        """Whether the fitted groups have the prior that they had, by its density at one draw."""
+        model, data, rv = self.model, self.request.data, self.model[name]
+        above = set(ancestors(rv.owner.inputs))
+        parents = [var.name for var in model.basic_RVs if var in above]
+        containers = [var for var in model.data_vars if var in above]
+        if any(p not in self.posterior or p in self.request.redrawn for p in parents):
+            return False
+        if any(var.name not in data for var in containers):
+            return False
+        fixed = {
+            var: data[var.name].values.reshape(data[var.name].shape[: var.ndim])
+            for var in containers
+        }
+        sizes = {**data.sizes, **self.posterior.sizes}
+        fixed |= {
+            length: np.array(sizes[dim])
+            for dim, length in model.dim_lengths.items()
+            if dim in sizes and isinstance(length, SharedVariable)
+        }
+        densities = []
+        for values, changed in ((fixed, {}), (None, draws)):
+            try:
+                logp = self._network([rv], values).factors[name].logp
+                point = {v: changed.get(v.name, self._draws(v.name))[0, :1] for v in logp.deps}
+                densities.append(Program([logp])(point, 1)[0][0])
+            except ValueError:  # a model that was built anew has no place for the old data
+                return False
+        before, now = densities
+        at = _stored_positions(self.places[name][: now.ndim], before.shape)
+        return np.allclose(now[at >= 0], before.ravel()[at[at >= 0]], rtol=1e-9, atol=1e-9)
+
+    def applied(self, rng: np.random.Generator) -> tuple[xr.Dataset, list[str]]:
+        """The new posterior, and those of its variables that PyMC need not warn about reusing."""
+        draws, model, dims = self.new_draws(rng), self.model, self.request.sample_dims
+        regrouped = {model[name] for name in draws}
+        stale = [
+            var.name
+            for var in model.deterministics
+            if var.name in self.posterior
+            and var.name not in self.request.frozen
+            and regrouped & set(ancestors([var], blockers=model.basic_RVs))
+        ]
+        posterior, sizes = self.posterior.drop_vars([*stale, *draws]), self.posterior.sizes
+        for name, values in draws.items():
+            own = [f"{name}_regrouped_{axis}" for axis in range(values.ndim - 2)]
+            posterior[name] = (
+                [*dims, *own],
+                values.reshape(*(sizes[d] for d in dims), *values.shape[2:]),
+            )
+        return posterior, [name for name in draws if self._has_same_prior(name, draws)]

@@ -1,0 +1,84 @@
+"""Which stored element each element of a variable is, after its dims have changed."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from numbers import Real
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from pymc_conjugate.errors import InvalidModelError
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.read.scope import Scope
+from pymc_conjugate.read.trace import trace
+from pymc_conjugate.results.labels import are_numbers_only, are_same, positions
+from pymc_conjugate.results.tree import NUMBERED
+
+
+def refusal(name: str, why: str) -> InvalidModelError:
+    return InvalidModelError(
+        f"The draws of '{name}' cannot be matched to its groups, as {why}. Name it in `freeze_vars` "
+        "to reuse its draws by position or in `sample_vars` to draw it from its prior, or fit a "
+        "model that has the new groups.",
+        name,
+    )
+
+
+def _had_labels(posterior: xr.Dataset, stored: str, dim: str) -> bool | None:
+    """None if the result does not say whether its 0, 1, ... are the user's labels or ArviZ's."""
+    if not are_numbers_only(posterior.get_index(stored)):
+        return True
+    if stored != dim or stored not in posterior.indexes:
+        return False
+    if NUMBERED not in posterior.attrs:
+        return None
+    return dim in json.loads(posterior.attrs[NUMBERED])
+
+
+def _along(name: str, posterior: xr.Dataset, stored: str, model: pm.Model, dim: str) -> Array:
+    """For each place along the model's `dim`, that along the `stored` one, or -1 if it is new."""
+    labels, old = model.coords[dim], posterior.get_index(stored)
+    if labels is not None and are_same(labels, old):
+        return np.arange(len(old))
+    had_labels = _had_labels(posterior, stored, dim)
+    if had_labels is None and labels is not None:
+        had_labels = any(isinstance(label, Real) for label in labels)
+        if had_labels and len(labels) == len(old):
+            raise refusal(
+                name, f"the result does not say if its 0, 1, ... along '{dim}' are labels"
+            )
+    if had_labels and labels is not None:
+        if (at := positions(labels, old)) is None:
+            raise refusal(name, f"a label of '{dim}' is repeated")
+        if len(at) == len(old) and (at < 0).all():
+            warnings.warn(
+                f"No label of '{dim}' was fitted, so all of '{name}' is drawn from its prior. "
+                "If the labels were only renamed, name it in `freeze_vars`.",
+                stacklevel=6,
+            )
+        return at
+    length = (
+        int(trace([model.dim_lengths[dim]], Scope())[0].value) if labels is None else len(labels)
+    )
+    if length < len(old) or (length > len(old) and had_labels):
+        raise refusal(name, f"'{dim}' has another length, and only one side has labels for it")
+    return np.where(np.arange(length) < len(old), np.arange(length), -1)
+
+
+def matched(
+    name: str, posterior: xr.Dataset, sample_dims: list[str], model: pm.Model
+) -> list[Array] | None:
+    """The stored places along each of a variable's axes, or None if all is as it was stored."""
+    stored = [str(dim) for dim in posterior[name].dims if dim not in sample_dims]
+    dims = model.named_vars_to_dims.get(name, ())
+    if len(dims) != len(stored):
+        return None
+    whole = [np.arange(posterior.sizes[dim]) for dim in stored]
+    found = [
+        at if dim is None else _along(name, posterior, own, model, dim)
+        for own, dim, at in zip(stored, dims, whole)
+    ]
+    return None if all(map(np.array_equal, found, whole)) else found
