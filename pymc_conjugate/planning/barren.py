@@ -13,8 +13,15 @@ from pytensor.graph.traversal import ancestors
 from pymc_conjugate.graph import core, ops
 from pymc_conjugate.graph.core import RANDOMNESS, Expr
 from pymc_conjugate.graph.ranges import Ranges
-from pymc_conjugate.read.checks import Requirement, parameter_requirements
-from pymc_conjugate.read.distributions import MATRIX, ROOT, SIMPLEX, is_built_in, is_random
+from pymc_conjugate.read.checks import Requirement, in_support, parameter_requirements
+from pymc_conjugate.read.distributions import (
+    MATRIX,
+    ROOT,
+    SIMPLEX,
+    class_of,
+    is_built_in,
+    is_random,
+)
 from pymc_conjugate.read.network import Factor
 
 # These have no normalised density, or no way to draw from it.
@@ -132,10 +139,22 @@ def _checks_in_density(factor: Factor) -> list[Expr]:
     return found
 
 
+def _always_has_mass(factor: Factor) -> bool:
+    """Whether a truncated distribution's bounds can never leave it nothing."""
+    if factor.dist.spec is None:
+        return False
+    if factor.dist.key[1] in (pm.Normal, pm.Laplace):
+        return True
+    at_reference = factor.with_value(factor.value.value)
+    return not in_support(at_reference, [False] * len(factor.dist.params)).deps
+
+
 def leaves_parents_free(factor: Factor, ranges: Ranges) -> bool:
     """Whether structure proves the factor's parameters valid for every value of its parents."""
     if not factor.parents:
         return True
+    if class_of(factor.dist.op) is pm.Truncated and not _always_has_mass(factor):
+        return False
     if all(dist.spec is not None for dist in (factor.dist, *factor.dist.inner)):
         requirements = [r for r in parameter_requirements(factor.dist) if r.subject.deps]
         return all(map(_Prover(factor, ranges).meets, requirements))

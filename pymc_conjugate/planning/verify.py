@@ -46,6 +46,18 @@ def _by_conditional(part: Part, point: Point, rng: np.random.Generator, reach: f
     return ours
 
 
+def _other_states(part: Part, rng: np.random.Generator) -> Point:
+    """For the discrete variables: the largest, the smallest and a usual draw from their priors."""
+    states = {}
+    for factor in (f for f in part.sampled if f.value.dtype.kind != "f" and f.dist.spec):
+        program = Program([factor.forward_draw])
+        [x] = program(
+            {v: v.value[None] for v in program.inputs}, 1 + 2000 // (1 + factor.size), rng
+        )
+        states[factor.value] = np.array([x.max(axis=0), x.min(axis=0), x[0]])
+    return states
+
+
 def discrepancy(part: Part) -> float | None:
     """How far the part's closed forms are from PyMC's log density, if beyond rounding error.
 
@@ -57,6 +69,8 @@ def discrepancy(part: Part) -> float | None:
         return np.inf
     for reach in _REACHES:
         point = network.nearby([f.value for f in part.sampled], rng, _POINTS, reach)
+        if reach > _REACHES[0]:
+            point |= _other_states(part, rng)
         with np.errstate(all="ignore"):
             if part.method == "gibbs":
                 ours = _by_rows(part.blocks[0], point, rng)
@@ -100,15 +114,21 @@ def _one_by_one(logps: Sequence[Expr], point: Point) -> Array:
 def _rounding(
     part: Part, logps: Sequence[Expr], point: Point, terms: Array, rng: np.random.Generator
 ) -> Array:
-    """What PyMC's own formulas lose: to the last digits of the point, and to large log-gammas."""
+    """What PyMC's own formulas lose: to the last digits of the point and of large data, which
+    third differences show, and to large log-gammas."""
     noise = np.zeros(_POINTS)
-    for _ in range(3):
-        nudged = {
-            v: x * (1 + 4e-16 * rng.choice([-1, 1], x.shape)) if x.dtype.kind == "f" else x
+    for step in (4e-16, 4e-16, 3e-6, 3e-6):
+        moves = {
+            v: step * x * rng.choice([-1, 1], x.shape)
             for v, x in point.items()
+            if x.dtype.kind == "f"
         }
-        change = np.abs(_one_by_one(logps, nudged) - terms).sum(axis=0)
-        noise += 10 * np.nan_to_num(change, posinf=0)
+        moved = [
+            _one_by_one(logps, point | {v: point[v] + k * move for v, move in moves.items()})
+            for k in (1, 2, 3)
+        ]
+        change = np.diff([terms, *moved], 1 if step < 1e-15 else 3, axis=0)[0]
+        noise += 10 * np.nan_to_num(np.abs(change).sum(axis=0), posinf=0)
     for update in part.updates:
         for values in update.program(point, _POINTS):
             sizes = np.abs(np.nan_to_num(values, posinf=0, neginf=0))

@@ -10,7 +10,7 @@ from pytensor.graph.basic import Apply
 from pytensor.tensor.elemwise import Elemwise
 
 from pymc_conjugate.graph import ops
-from pymc_conjugate.graph.core import Expr, broadcast, cast, elementwise
+from pymc_conjugate.graph.core import Expr, as_expr, broadcast, cast, elementwise
 from pymc_conjugate.read.logarithms import stable_log, stable_ratio, stable_sum
 
 ROWS = {
@@ -31,6 +31,8 @@ def _simplified(row: ops.Op, args: list[Expr]) -> Expr | None:
         return stable_ratio(*args)
     if row is ops.RECIPROCAL and x.op is ops.RECIPROCAL:
         return x.args[0]
+    if row is ops.RECIPROCAL:
+        return stable_ratio(as_expr(1.0), x)
     if row is ops.POWER and not args[1].deps and args[1].size == 1 and args[1].value.item() == 2:
         return elementwise(ops.SQUARE, x)
     return None

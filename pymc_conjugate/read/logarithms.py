@@ -79,7 +79,15 @@ def stable_sum(a: Expr, b: Expr, subtract: bool) -> Expr | None:
 
 
 def stable_ratio(a: Expr, b: Expr) -> Expr | None:
-    """a / b, if that is a sigmoid or a softmax written out."""
+    """a / b, if that is a ratio of exponentials, such as a sigmoid or a softmax written out."""
+    if a.op is b.op is ops.EXP:
+        return core.elementwise(ops.EXP, a.args[0] - b.args[0])
+    if _is_one(a) and b.op is ops.ADD:
+        for one, other in (b.args, b.args[::-1]):
+            if _is_one(one) and other.op is ops.EXP:
+                return core.elementwise(ops.EXPIT, -other.args[0]).reshape(
+                    *np.broadcast_shapes(a.shape, b.shape)
+                )
     total = b.args[0] if b.op is ops.MOVE and len(b.args) == 1 else b
     if a.op is not ops.EXP or total.op not in (ops.ADD, ops.SUM):
         return None

@@ -42,6 +42,10 @@ def never_finite(factor: Factor, tries: int = len(_REACHES)) -> Array:
 def require_possible(factors: Iterable[Factor]) -> None:
     """Raise, as PyMC would for want of a start, but name the data that are at fault."""
     for factor in (f for f in factors if not f.free):
+        if any(
+            parent.dtype.kind != "f" for parent in factor.parents
+        ):  # which the points keep fixed
+            continue
         if (never := never_finite(factor)).any():
             what = "Potential" if factor.is_potential else "log density of the observed"
             raise InvalidModelError(

@@ -118,10 +118,11 @@ class _Barren:
         self.draw = Program([factor.forward_draw])
         if not factor.parents:
             holds = []
-        elif any(dist.spec is None for dist in (factor.dist, *factor.dist.inner)):
-            holds = [factor.logp > -np.inf]
         else:
             holds = conditions(factor, lambda _: False, support=False)
+            dists = factor.dist, *factor.dist.inner
+            if any(dist.spec is None or isinstance(dist.key, tuple) for dist in dists):
+                holds.append(abs(factor.logp) < np.inf)
         self.check = Program([all_true(condition) for condition in holds])
         self.inside = _Inside(factor)
 

@@ -21,10 +21,12 @@ from pymc_conjugate.graph.program import Program
 from pymc_conjugate.graph.special import gammaln
 from pymc_conjugate.linalg.sweeps import Subset
 from pymc_conjugate.match.form import OFFSET
-from pymc_conjugate.samplers.modes import find_modes
+from pymc_conjugate.samplers.modes import Density, Mode, find_modes
+from pymc_conjugate.samplers.search import Search
+from pymc_conjugate.samplers.starts import Space
 from pymc_conjugate.samplers.tails import require_tails
 from pymc_conjugate.samplers.target import Chains, Target, Unreliable
-from pymc_conjugate.samplers.workers import Workers
+from pymc_conjugate.samplers.workers import Workers, batches
 
 # The share, width and degrees of freedom of each Student-t in a proposal. The second is for the
 # long tail of a log scale that may be near zero, where a chain would otherwise stick.
@@ -80,8 +82,12 @@ class _Gibbs:
         return self.target.explained(x, log_prior), np.ascontiguousarray(monomials.T)
 
     def conditional(self, subset: Subset, x: Array, unknowns: Array) -> Array:
-        log_prior, monomials = self.prepare(x)
-        return log_prior + subset.integrate(monomials, np.repeat(unknowns, len(x), axis=1))[0]
+        values = np.empty(len(x))
+        for some in batches(len(x), len(unknowns) + self.program.width, 0) if len(x) else ():
+            log_prior, monomials = self.prepare(x[some])
+            repeated = np.repeat(unknowns, len(log_prior), axis=1)
+            values[some] = log_prior + subset.integrate(monomials, repeated)[0]
+        return values
 
     def redraw(self, subset: Subset, x: Array, unknowns: Array) -> None:
         log_density, factor = subset.integrate(self.prepare(np.atleast_2d(x))[1], unknowns)
@@ -108,21 +114,39 @@ class _Gibbs:
         for subset in self.sweeps.subsets * 2:
             self.redraw(subset, x, unknowns)
         self.steps = self._assign(x)
-        for step in self.steps * 6:
-            if len(step.own):
-                self._climb(step, x, unknowns)
-            self.redraw(step.subset, x, unknowns)
+        for climb in (
+            self._climb,
+            self._climb,
+            self._climb,
+            self._search,
+            self._climb,
+            self._climb,
+        ):
+            for step in self.steps:
+                if len(step.own):
+                    space = Space(self.target, x.copy(), step.own)
+                    mode = climb(step, space, x[step.own], unknowns)
+                    x[step.own], step.centre, step.root = mode.centre, mode.centre, 1.1 * mode.root
+                self.redraw(step.subset, x, unknowns)
         return unknowns
 
-    def _climb(self, step: _Step, x: Array, unknowns: Array) -> None:
-        def density(own: Array) -> Array:
-            points = np.tile(x, (len(own), 1))
-            points[:, step.own] = own
-            return self.conditional(step.subset, points, unknowns)
+    def _density(self, step: _Step, space: Space, unknowns: Array) -> Density:
+        return lambda own: self.conditional(step.subset, space.whole(own), unknowns)
 
-        start = x[None, step.own]
-        [mode] = find_modes(density, start, density(start), np.ones(len(step.own)))
-        x[step.own], step.centre, step.root = mode.centre, mode.centre, 1.1 * mode.root
+    def _climb(self, step: _Step, space: Space, start: Array, unknowns: Array) -> Mode:
+        density = self._density(step, space, unknowns)
+        return find_modes(density, start[None], density(start[None]), np.ones(len(start)))[0]
+
+    def _search(self, step: _Step, space: Space, start: Array, unknowns: Array) -> Mode:
+        """These chains cannot cross between modes. Where structure explains the others, as it does
+        for a period, one that outweighs them all will do."""
+        cost = step.subset.cost + self.program.cost
+        search = Search(space, self._density(step, space, unknowns), cost, self.rng)
+        modes = search.run()
+        moved = not modes or modes[0].distance(start[None])[0] > 30
+        if search.rivals != 1 or (search.distinct > 1 and moved and not space.may_hide_modes):
+            raise search.unreliable("its density has several modes")
+        return modes[0]
 
     def start_apart(self, start: Array, chains: int) -> tuple[Array, Array]:
         """Hyperparameters and unknowns for each chain, spread more widely than the posterior."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from pymc_conjugate.samplers import mixture
 from pymc_conjugate.samplers.mixture import Component, Mixture, Proposal, Warp
 from pymc_conjugate.samplers.modes import Mode
 from pymc_conjugate.samplers.search import Search
+from pymc_conjugate.samplers.starts import Space
 from pymc_conjugate.samplers.tails import require_tails
 from pymc_conjugate.samplers.target import Chains, Target, Unreliable
 from pymc_conjugate.samplers.workers import CHEAP, Workers
@@ -74,6 +76,8 @@ class Sampler:
                 yield self
         except np.linalg.LinAlgError:
             raise Unreliable("its proposal degenerated") from None
+        except IndexError:
+            raise Unreliable("some values of its variables give an index out of range") from None
         finally:
             self._hurry(False)
 
@@ -91,8 +95,9 @@ class Sampler:
         """A hurried solver will do, unless it gives up at or near the best point."""
         for hurried in (True, False):
             self._hurry(hurried)
-            start = self.target.start(initvals)
-            modes = Search(self.target, self.density, self.cost, start, self.rng).run()
+            space = Space(self.target, self.target.start(initvals))
+            as_traced = partial(self.target.as_traced, workers=self.workers)
+            modes = Search(space, self.density, self.cost, self.rng, as_traced).run()
             if modes:
                 around = modes[0].centre + np.vstack([modes[0].root.T, -modes[0].root.T])
                 if not hurried or not self._solvers or not np.isnan(self.density(around)).any():

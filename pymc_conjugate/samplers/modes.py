@@ -12,6 +12,7 @@ from pymc_conjugate.graph.kernels import Array
 type Density = Callable[[Array], Array]
 
 _STEP_LENGTHS = np.array([4.0, 2.0, 1.0, 0.4, 0.1, 0.01])
+_STEEP = 3.0  # a drop in log density, where a Normal's would be 0.5
 
 
 class Mode(NamedTuple):
@@ -102,3 +103,22 @@ def find_modes(density: Density, x: Array, heights: Array, spread: Array) -> lis
         active &= alive
     masses = heights + np.linalg.slogdet(roots)[1]
     return [Mode(x[s], roots[s], heights[s], masses[s]) for s in np.flatnonzero(alive)]
+
+
+def narrowed(density: Density, modes: list[Mode]) -> list[Mode]:
+    """Curvature says nothing of how far a step of a staircase goes. So where the density has
+    dropped on both sides at one standard deviation, shrink that axis until it has not."""
+    if not modes:
+        return modes
+    centres, roots, heights, masses = map(np.array, zip(*modes))
+    owner, axis = np.indices(centres.shape).reshape(2, -1)
+    for _ in range(20):
+        steps = roots[owner, :, axis]
+        sides = density(np.vstack([centres[owner] + steps, centres[owner] - steps])).reshape(2, -1)
+        too_wide = ~(sides > heights[owner] - _STEEP).any(axis=0)
+        if not too_wide.any():
+            break
+        owner, axis = owner[too_wide], axis[too_wide]
+        roots[owner, :, axis] /= 3
+        np.subtract.at(masses, owner, np.log(3))
+    return list(map(Mode, centres, roots, heights, masses))

@@ -12,9 +12,10 @@ import itertools
 import numpy as np
 
 from pymc_conjugate.graph.kernels import Array
-from pymc_conjugate.samplers import scans, starts
-from pymc_conjugate.samplers.modes import Density, Mode, find_modes, promising
-from pymc_conjugate.samplers.target import Target, Unreliable
+from pymc_conjugate.samplers import scans
+from pymc_conjugate.samplers.modes import Density, Mode, find_modes, narrowed, promising
+from pymc_conjugate.samplers.starts import Space
+from pymc_conjugate.samplers.target import Unreliable
 from pymc_conjugate.samplers.workers import CHEAP
 
 _SEARCHES, _AGREEING, _MOST_MODES = 4, 3, 256
@@ -22,37 +23,50 @@ _SEARCHES, _AGREEING, _MOST_MODES = 4, 3, 256
 _AS_GOOD, _MATTERS, _KEPT = 5.0, 9.0, 25.0
 _VALLEY = 0.5  # the least dip in the log density between two modes
 _BETWEEN = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
-_PATIENCE = 1e10  # nanoseconds, which is about what PyMC takes to compile and sample
+_LADDER, _LOG_LADDER = (
+    np.concatenate([-steps[::-1], [0], steps])
+    for steps in (np.geomspace(3, 1e11, 22), np.geomspace(1, 24, 7))
+)
+_PATIENCE = 2e10  # nanoseconds, a few times what PyMC takes to compile and sample
 
 
 class Search:
-    """`cost` is that of one evaluation of `density`, which is the density of `target`."""
+    """`cost` is that of one evaluation of `density`. `as_traced` is the same density, if there is
+    a way to have it without asking PyMC about the points at which it overflows."""
 
     def __init__(
-        self, target: Target, density: Density, cost: float, start: Array, rng: np.random.Generator
-    ) -> None:
-        self.target, self._density, self.start, self.rng = target, density, start, rng
+        self, space: Space, density: Density, cost: float, rng: np.random.Generator,
+        as_traced: Density | None = None,
+    ) -> None:  # fmt: skip
+        self.space, self._density, self._as_traced, self.rng = (
+            space,
+            density,
+            as_traced or density,
+            rng,
+        )
         self.modes: list[Mode] = []
-        self._scanned: list[Mode] = []
+        self.distinct = self.rivals = 0
+        """How many modes were seen, and how many of them matter."""
+        self._scanned: list[tuple[Mode, list[Mode]]] = []  # and what each led to
         self._unmirrored: list[Mode] = []
         self._evaluations_left = np.clip(_PATIENCE / cost, 60_000, 3e6)
-        d = target.dimension
+        d = space.dimension
         self._points = int(np.clip(CHEAP / cost, 64, 2000))
         self._climbers = int(np.clip(2 * CHEAP / (8 * (d * (d + 3) / 2 + 6) * cost), 4, 24))
-        self._pool = starts.dispersed(target, start, rng, max(self._points, 500))
+        self._pool = space.dispersed(rng, max(self._points, 500))
         self._spread = np.maximum(np.subtract(*np.quantile(self._pool, [0.8, 0.2], axis=0)), 1.0)
 
     def density(self, x: Array) -> Array:
         self._evaluations_left -= len(x)
         if self._evaluations_left < 0:
-            raise self._unfinished("its search for modes did not come to an end")
+            raise self.unreliable("its search for modes did not come to an end")
         return np.nan_to_num(self._density(x), nan=-np.inf, neginf=-np.inf)
 
-    def _unfinished(self, reason: str) -> Unreliable:
+    def unreliable(self, reason: str) -> Unreliable:
+        """A hand-over that knows the modes so far."""
         best = sorted(self.modes, key=lambda mode: -mode.log_mass)
-        return Unreliable(
-            reason, self.target.constrain(np.array([m.centre for m in best])) if best else None
-        )
+        centres = self.space.whole(np.array([mode.centre for mode in best])) if best else None
+        return Unreliable(reason, None if centres is None else self.space.target.constrain(centres))
 
     @property
     def _top(self) -> float:
@@ -62,13 +76,16 @@ class Search:
         least = self._top - gap
         return [mode for mode in self.modes if mode.log_mass > least]
 
+    def _climb(self, x: Array, heights: Array, spread: Array) -> list[Mode]:
+        return narrowed(self.density, find_modes(self.density, x, heights, spread))
+
     def _climbed(self, x: Array, searches: int, climbers: int) -> list[Mode]:
         """Each search takes its own share of the points, and climbs from the most promising."""
         heights, chosen = self.density(x), []
         for own in (np.arange(k, len(x), searches) for k in range(searches)):
             if np.isfinite(heights[own]).any():
                 chosen += list(own[promising(x[own], heights[own], climbers // searches)])
-        return find_modes(self.density, x[chosen], heights[chosen], self._spread)
+        return self._climb(x[chosen], heights[chosen], self._spread)
 
     def _are_apart(self, x: Array, heights: Array, known: list[Mode]) -> Array:
         """Whether a valley lies between each point and the two known modes nearest to it."""
@@ -94,12 +111,12 @@ class Search:
         self.modes += new
         self._unmirrored += new
         if len(self._within(_MATTERS)) > _MOST_MODES:
-            raise self._unfinished(f"its density has over {_MOST_MODES} modes")
+            raise self.unreliable(f"its density has over {_MOST_MODES} modes")
         return new
 
     def _images(self, x: Array) -> Array:
         """Where `x` goes under the usual symmetries: changes of sign, and swaps of labels."""
-        d, blocks = len(x), self.target.coordinates
+        d, blocks = len(x), self.space.blocks
         flipped = [*range(d), *blocks, *map(np.concatenate, itertools.combinations(blocks, 2))]
         images = np.tile(x, (len(flipped) + 1, 1))
         for image, at in zip(images, [*flipped, slice(None)]):
@@ -121,7 +138,7 @@ class Search:
                 heights = self.density(x := self._images(mode.centre))
                 new = heights > mode.height - _KEPT
                 new[new] = self._are_apart(x[new], heights[new], self.modes)
-                self._add(find_modes(self.density, x[new], heights[new], 30 * mode.widths))
+                self._add(self._climb(x[new], heights[new], 30 * mode.widths))
 
     def _on_axis(self, mode: Mode, axis: int, t: Array) -> Array:
         x = np.tile(mode.centre, (len(t), 1))
@@ -139,15 +156,49 @@ class Search:
             (heights < np.minimum(before, after[:, ::-1]) - _VALLEY)[heights > -np.inf].any()
         )
 
+    def _towards_the_data(self, mode: Mode) -> list[Mode]:
+        """A heavy-tailed prior lets data that are far from it make a mode of their own. So look
+        along each axis, in geometric steps, for a peak of the likelihood alone."""
+
+        def likelihood(x: Array) -> Array:
+            values = self._as_traced(x) - self.space.log_prior(x)
+            return np.nan_to_num(values, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+
+        ladders = [
+            centre + (_LOG_LADDER if is_transformed else _LADDER * max(width, 1))
+            for centre, width, is_transformed in zip(
+                mode.centre, mode.widths, self.space.is_transformed
+            )
+        ]
+        points = [self._on_axis(mode, axis, t) for axis, t in enumerate(ladders)]
+        lines = np.split(likelihood(np.vstack(points)), np.cumsum([len(t) for t in ladders])[:-1])
+        found = []
+        for axis, (t, values) in enumerate(zip(ladders, lines)):
+            top = values.argmax()
+            is_far = abs(t[top] - mode.centre[axis]) > 6 * mode.widths[axis]
+            if not is_far or not values[top] > values[len(t) // 2] + 1:
+                continue
+            for _ in range(12):
+                if values[top] < values[max(top - 1, 0) : top + 2].min() + 0.1:
+                    break
+                t = np.linspace(t[max(top - 1, 0)], t[min(top + 1, len(t) - 1)], 13)
+                top = (values := likelihood(self._on_axis(mode, axis, t))).argmax()
+            x, spread = self._on_axis(mode, axis, t[[top]]), self._spread.copy()
+            spread[axis] = 100 * np.gradient(t)[top]
+            if np.isfinite(heights := self.density(x)).all():
+                found += self._climb(x, heights, spread)
+        return found
+
     def _scan(self, mode: Mode, axis: int) -> list[Mode]:
         levels = (np.arange(96) + self.rng.uniform(0.2, 0.8, 96)) / 96  # uneven, against aliasing
         grid = np.quantile(self._pool[:, axis], [0, *levels, 1])
         further = np.ptp(grid) * np.geomspace(0.02, 2, 16)  # since the data may outweigh the prior
-        grid = np.concatenate([grid[0] - further, grid, grid[-1] + further])
-        marks = np.zeros(0) if self.target.is_transformed[axis] else starts.landmarks(self.target)
+        even = np.linspace(grid[0], grid[-1], 64)
+        grid = np.concatenate([grid[0] - further, grid, even, grid[-1] + further])
+        marks = np.zeros(0) if self.space.is_transformed[axis] else self.space.landmarks
         t, heights = scans.refined(
             lambda t: self.density(self._on_axis(mode, axis, t)),
-            lambda t: self.target.log_prior(self._on_axis(mode, axis, t)),
+            lambda t: self.space.log_prior(self._on_axis(mode, axis, t)),
             np.unique(np.concatenate([grid, marks, mode.centre[[axis]]])),
         )
         at = scans.peaks(heights)
@@ -158,20 +209,23 @@ class Search:
         spread = np.tile(self._spread, (len(at), 1))
         spread[:, axis] = 100 * np.gradient(t)[at]
         other = mode.distance(x) > 1
-        return find_modes(self.density, x[other], heights[at][other], spread[other])
+        return self._climb(x[other], heights[at][other], spread[other])
 
-    def _by_scans(self, found: list[Mode]) -> list[Mode]:
-        """`found`, and what scans through the best of them lead to, until none leads higher."""
-        while found:
-            best = max(found, key=lambda mode: mode.log_mass)
-            if any(done.distance(best.centre[None])[0] < 2 for done in self._scanned):
-                break
-            self._scanned.append(best)
-            for axis in range(self.target.dimension):
-                more = self._scan(best, axis)
-                found = found + more
-                self._add(more)
-        return found
+    def _by_scans(self, found: list[Mode]) -> float:
+        """Scan through the best of `found`, then through the best that shows, and so on.
+
+        Returns the largest log mass that this leads to.
+        """
+        best, visited = max(found, key=lambda mode: mode.log_mass), None
+        while best is not visited:
+            known = (leads for done, leads in self._scanned if done.distance(best.centre[None]) < 2)
+            if (leads := next(known, None)) is None:
+                leads = self._towards_the_data(best)
+                leads += [m for axis in range(self.space.dimension) for m in self._scan(best, axis)]
+                self._scanned.append((best, leads))
+                self._add(leads)
+            visited, best = best, max([best, *leads], key=lambda mode: mode.log_mass)
+        return best.log_mass
 
     def _search_on(self) -> None:
         self._by_scans(self.modes[:])
@@ -179,14 +233,14 @@ class Search:
         agreeing = 0
         while agreeing < _AGREEING:
             known = {id(mode) for mode in self._within(_MATTERS)}
-            x = starts.dispersed(self.target, self.start, self.rng, self._points + 1)[1:]
+            x = self.space.dispersed(self.rng, self._points + 1)[1:]
             found = self._climbed(x, 1, 24)
             self._add(found)
-            found = self._by_scans(found)
+            reached = self._by_scans(found) if found else -np.inf
             self._mirror()
             if any(id(mode) not in known for mode in self._within(_MATTERS)):
                 agreeing = 0
-            elif any(mode.log_mass > self._top - _AS_GOOD for mode in found):
+            elif reached > self._top - _AS_GOOD:
                 agreeing += 1
 
     def run(self) -> list[Mode]:
@@ -198,9 +252,11 @@ class Search:
         best, *others = sorted(found, key=lambda mode: -mode.log_mass)
         self.modes, self._unmirrored = [best], [best]
         self._add(others)
+        self._add(self._towards_the_data(best))
         self._mirror()
-        if len(self.modes) > 1 or starts.may_hide_modes(self.target) or self._lines_show_more(best):
+        if len(self.modes) > 1 or self.space.may_hide_modes or self._lines_show_more(best):
             self._search_on()
+        self.distinct, self.rivals = len(self.modes), len(self._within(_MATTERS))
         # Climbers that stopped on the slopes of a mode show a proposal how it bends.
         self.modes += [mode for mode in others if not any(mode is m for m in self.modes)]
         return sorted(self._within(_KEPT), key=lambda mode: -mode.log_mass)[:_MOST_MODES]

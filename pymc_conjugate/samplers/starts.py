@@ -1,8 +1,9 @@
-"""Where a search for modes may begin."""
+"""Where a search for modes may begin, and what structure says about where they may be."""
 
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 import pymc as pm
@@ -34,7 +35,7 @@ def _prior_draw(factor: Factor) -> Expr | None:
     return factor.forward_draw if plain and factor.transform is None else None
 
 
-def dispersed(target: Target, start: Array, rng: np.random.Generator, count: int) -> Array:
+def _dispersed(target: Target, start: Array, rng: np.random.Generator, count: int) -> Array:
     """Points near and far from `start`. In half of them, variables also range over their priors."""
     spread = np.exp(rng.uniform(np.log(0.3), np.log(3), (count, 1)))
     x = start + spread * rng.standard_normal((count, target.dimension))
@@ -59,14 +60,52 @@ def _mixing_nodes(target: Target) -> list[Expr]:
     return [node for node in core.nodes(terms, skip=lambda n: not n.deps) if node.op in _MIXING]
 
 
-def may_hide_modes(target: Target) -> bool:
-    """Whether structure suggests narrow modes that a few dispersed climbers would all miss."""
-    return bool(_mixing_nodes(target)) or any(n.op in _PERIODIC for n in target.program.computed)
+def _has_thresholds(target: Target) -> bool:
+    """Whether a parameter jumps as a variable passes each of many data."""
+    params = [param for factor in target.part.factors for param in factor.dist.params]
+    return any(
+        node.op in ops.COMPARISONS and node.size > sum(v.size for v in node.deps)
+        for node in core.nodes(params, skip=lambda node: not node.deps)
+    )
 
 
-def landmarks(target: Target) -> Array:
-    """The constants in sums of densities, among which are the places of their components."""
-    constants = [n for n in core.nodes(_mixing_nodes(target)) if not n.deps and n.dtype is not None]
-    found = [np.ravel(n.value) * 1.0 for n in constants if n.size <= _MOST_LANDMARKS]
-    values = np.concatenate([np.zeros(0), *found])
-    return np.unique(np.outer(values[np.isfinite(values)], [-1, 1]))
+class Space:
+    """The coordinates `own` of a target, with the others held as they are in `start`."""
+
+    def __init__(self, target: Target, start: Array, own: Array | None = None) -> None:
+        self.target, self._start = target, start
+        self.own = np.arange(target.dimension) if own is None else own
+        self.dimension, self.is_transformed = len(self.own), target.is_transformed[self.own]
+        blocks = (np.flatnonzero(np.isin(self.own, block)) for block in target.coordinates)
+        self.blocks = [block for block in blocks if len(block)]
+        """The coordinates of each variable."""
+
+    def whole(self, x: Array) -> Array:
+        points = np.tile(self._start, (len(x), 1))
+        points[:, self.own] = x
+        return points
+
+    def log_prior(self, x: Array) -> Array:
+        return self.target.log_prior(self.whole(x))
+
+    def dispersed(self, rng: np.random.Generator, count: int) -> Array:
+        return _dispersed(self.target, self._start, rng, count)[:, self.own]
+
+    @cached_property
+    def may_hide_modes(self) -> bool:
+        """Whether structure suggests narrow modes that a few dispersed climbers would all miss."""
+        logps = [
+            self.target.log_density,
+            *(block.rows.monomials for block in self.target.part.blocks),
+        ]
+        periodic = any(node.op in _PERIODIC for node in core.nodes(logps, lambda n: not n.deps))
+        return periodic or bool(_mixing_nodes(self.target)) or _has_thresholds(self.target)
+
+    @cached_property
+    def landmarks(self) -> Array:
+        """The constants in sums of densities, among which are the places of their components."""
+        below = core.nodes(_mixing_nodes(self.target))
+        constants = [node for node in below if not node.deps and node.dtype is not None]
+        found = [np.ravel(n.value) * 1.0 for n in constants if n.size <= _MOST_LANDMARKS]
+        values = np.concatenate([np.zeros(0), *found])
+        return np.unique(np.outer(values[np.isfinite(values)], [-1, 1]))

@@ -129,14 +129,15 @@ def _problem(
         np.array([edge, edge - back, edge - 2 * back, beyond])
     )
     rise = near - further
-    if at_edge + np.log1p(inside) < level - _NEGLIGIBLE and not rise > 1:
+    is_flat = target.may_be_improper[moved >= moved.max() / 2].any() and rise > -0.005
+    matters = at_edge + np.log1p(inside) > level - _NEGLIGIBLE or rise > 1
+    if not matters and not is_flat:
         return None
     way = _description(target, edge - back, edge, moved)
     if not target.floats_run_out(edge, beyond, is_known=not np.isnan(at_beyond)):
         reason = f"it has mass where {way} and its closed form cannot be computed"
-        return Declined(reason, target.part.eliminated) if np.isnan(at_beyond) else None
-    has_flat_prior = target.may_be_improper[moved >= moved.max() / 2].any()
-    if (has_flat_prior and rise > -0.005) or (rise > 0.5 and at_edge > level):
+        return Declined(reason, target.part.eliminated) if np.isnan(at_beyond) and matters else None
+    if is_flat or (rise > 0.5 and at_edge > level):
         return InvalidModelError(
             "The posterior is improper, or cannot be represented: its density does not fall as "
             f"{way}, where floating-point numbers run out. Use a prior that rules this out, or "

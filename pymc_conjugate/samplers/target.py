@@ -142,6 +142,9 @@ class Target:
 
     def __call__(self, x: Array, workers: Workers) -> Array:
         """The log density at each row of `x`. It is NaN where it is not known."""
+        return self.explained(x, self.as_traced(x, workers))
+
+    def as_traced(self, x: Array, workers: Workers) -> Array:
 
         def some(rows: slice) -> Array:
             return self.program(self.split(x[rows]), len(x[rows]))[0]
@@ -149,8 +152,7 @@ class Target:
         if not len(x):
             return np.zeros(0)
         tasks = batches(len(x), self.program.width, self.cost)
-        values = np.concatenate(list(workers.map(some, tasks, len(x) * self.cost, "Sampling")))
-        return self.explained(x, values)
+        return np.concatenate(list(workers.map(some, tasks, len(x) * self.cost, "Sampling")))
 
     def floats_run_out(self, inside: Array, outside: Array, is_known: bool) -> bool:
         """Whether, between two close points, some number gets too large or small to be held.
