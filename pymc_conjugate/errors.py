@@ -25,6 +25,10 @@ class InvalidModelError(ValueError):
         self.variable = variable
 
 
+class InvalidIndexError(InvalidModelError, IndexError):
+    """An index is out of range, which to PyMC is an `IndexError`."""
+
+
 class UnreliableEstimateError(RuntimeError):
     """A Monte Carlo estimate failed its own diagnostics."""
 

@@ -261,3 +261,60 @@ def test_gibbs_notices_when_it_does_not_mix(islands, monkeypatch, caplog):
     with caplog.at_level(logging.WARNING), pytest.raises(HandedOver):
         sample(islands[0], quiet=False, progressbar=False)
     assert "were effective" in caplog.text
+
+
+@pytest.mark.parametrize("far", [300, 1e6])
+def test_data_far_out_in_a_heavy_tailed_prior(far, rng):
+    y = far + rng.normal(size=12)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Cauchy("mu", 0, 2), tau=pm.Gamma("tau", 1, 1), observed=y)
+    grid = far + np.linspace(-4, 4, 4000)
+    logs = stats.cauchy.logpdf(grid, 0, 2) - 7 * np.log1p(((y - grid[:, None]) ** 2).sum(1) / 2)
+    for seed in range(3):
+        assert_follows(sample(model, seed)["mu"], grid, special.softmax(logs).cumsum())
+
+
+def test_a_threshold_among_the_last_few_rows(rng):
+    t = np.sort(rng.uniform(0, 100, 200))
+    y = rng.normal(size=200) + 0.7 * (t > 50) + 8 * (t > t[-3])
+    with pm.Model() as model:
+        level = pm.Normal("level", 0, 10, shape=2)
+        pm.Normal("y", pt.switch(pm.Normal("cut", 40, 20) < t, level[0], level[1]), observed=y)
+    for seed in range(4):
+        cut = sample(model, seed)["cut"]
+        assert ((t[-3] < cut) & (cut < t[-2])).mean() > 0.98
+
+
+def test_a_finite_bound_for_an_unknown_count():
+    with pm.Model() as model:
+        pm.Binomial("y", pm.DiscreteUniform("n", 0, 12), pm.Beta("p", 1, 1), observed=10)
+    assert pmc.log_evidence(model) == pytest.approx(np.log((1 / 11 + 1 / 12 + 1 / 13) / 13))
+
+
+def crossed(monkeypatch, rng, extra, signal, intercept=0.0):
+    monkeypatch.setattr(methods, "_SLOW_FACTORISATION", -100 * 120)
+    i, j = rng.integers(60, size=(2, 600))
+    y = intercept + rng.normal(size=60)[i] + rng.normal(size=60)[j] + rng.normal(size=600) + signal
+    with pm.Model() as model:
+        a, b = (pm.Normal(name, 0, pm.HalfCauchy(f"s_{name}", 1), shape=60) for name in "ab")
+        pm.Normal("y", extra() + a[i] + b[j], pm.HalfNormal("s", 2), observed=y)
+    assert set(pmc.explain(model).methods.values()) == {"gibbs"}
+    return model
+
+
+def test_gibbs_finds_the_period(monkeypatch, rng):
+    t = rng.uniform(0, 100, 600)
+
+    def wave():
+        angle, c = 2 * np.pi * t / pm.Uniform("period", 3, 30), pm.Normal("c", shape=2)
+        return c[0] * pt.sin(angle) + c[1] * pt.cos(angle)
+
+    model = crossed(monkeypatch, rng, wave, np.sin(2 * np.pi * t / 7) + np.sin(t / 2.4) / 2)
+    for seed in range(2):
+        assert abs(sample(model, seed, draws=200)["period"] - 7).max() < 0.15
+
+
+def test_gibbs_hands_over_when_either_factor_could_take_the_mean(monkeypatch, rng):
+    model = crossed(monkeypatch, rng, lambda: pm.Normal("m", 0, 10), 0.0, intercept=3000)
+    with pytest.raises(HandedOver):
+        sample(model)

@@ -250,3 +250,28 @@ def test_childless_variables_of_exact_ones_keep_them_exact():
         pm.Multinomial("next y", pm.Poisson("n", 4), p[1])
         pm.MvNormal("next x", np.zeros(2), tau=precision)
     assert {"p", "precision"} <= set(pmc.posterior(model))
+
+
+def test_a_truncated_child_needs_some_of_its_support(monkeypatch):
+    with pm.Model() as model:
+        x = pm.Normal("x", 1)
+        pm.Normal("y", x, observed=0.0)
+        pm.Truncated("child", pm.Exponential.dist(1), upper=x)
+    assert "child" in pmc.collapse(model).named_vars
+    monkeypatch.setattr("pymc.sample", lambda *args, model, **kwargs: model)
+    assert pmc.sample(model=model, quiet=True) is model
+
+
+def test_rounding_in_large_data_is_no_alarm(rng):
+    x = rng.normal(size=20)
+    with pm.Model() as model:
+        y = 1e9 + x + rng.normal(0, 0.01, 20)
+        pm.Normal("y", 1e9 + pm.Flat("b") * x, pm.HalfFlat("s"), observed=y)
+    assert set(pmc.explain(model).exact) == {"b", "s"}
+
+
+def test_a_sigmoid_written_out_keeps_its_digits():
+    with pm.Model() as model:
+        pm.Bernoulli("y", 1 / (1 + pt.exp(-pm.Normal("x", 37, 0.5))), observed=0)
+    found = pmc.log_evidence(model, random_seed=1)
+    assert abs(found - (-37 + 0.125)) < 4.5 * found.standard_error

@@ -14,7 +14,7 @@ from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from pymc_conjugate.errors import Declined, InvalidModelError
+from pymc_conjugate.errors import Declined, InvalidIndexError
 from pymc_conjugate.graph import core
 from pymc_conjugate.graph.core import RANDOMNESS, Expr, Point
 from pymc_conjugate.graph.kernels import Array
@@ -133,7 +133,7 @@ def blaming(name: str) -> Iterator[None]:
     try:
         yield
     except IndexOutOfRange as error:
-        raise InvalidModelError(f"In '{name}': {error}.") from None
+        raise InvalidIndexError(f"In '{name}': {error}.") from None
 
 
 class Network:

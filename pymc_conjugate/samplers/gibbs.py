@@ -8,8 +8,9 @@ effects models".
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -64,6 +65,9 @@ class _Step:
         return new, backward - forward
 
 
+type Climb = Callable[[_Step, Space, Array, Array], Mode]
+
+
 class _Gibbs:
     def __init__(self, part: Part, rng: Any) -> None:
         [self.block], self.rng = part.blocks, rng
@@ -107,27 +111,34 @@ class _Gibbs:
             owner[i] = min(able, key=lambda k: (owner == k).sum())
         return [_Step(subset, np.flatnonzero(owner == k)) for k, subset in enumerate(subsets)]
 
-    def settle(self, x: Array) -> Array:
-        """Climb from `x`, in place, to the bulk of the posterior. Returns unknowns to go with it."""
+    def _ascend(self, x: Array, order: int, climbs: Sequence[Climb]) -> Array:
+        """Climb from `x`, in place, with the subsets in that order. Returns unknowns to go with it."""
         unknowns = np.zeros((self.block.rows.size + 1, 1))
         unknowns[-1] = 1
-        for subset in self.sweeps.subsets * 2:
+        for subset in self.sweeps.subsets[::order] * 2:
             self.redraw(subset, x, unknowns)
-        self.steps = self._assign(x)
-        for climb in (
-            self._climb,
-            self._climb,
-            self._climb,
-            self._search,
-            self._climb,
-            self._climb,
-        ):
-            for step in self.steps:
-                if len(step.own):
-                    space = Space(self.target, x.copy(), step.own)
-                    mode = climb(step, space, x[step.own], unknowns)
-                    x[step.own], step.centre, step.root = mode.centre, mode.centre, 1.1 * mode.root
-                self.redraw(step.subset, x, unknowns)
+        self.steps = self.steps or self._assign(x)
+        for climb, step in itertools.product(climbs, self.steps[::order]):
+            if len(step.own):
+                mode = climb(step, Space(self.target, x.copy(), step.own), x[step.own], unknowns)
+                x[step.own], step.centre, step.root = mode.centre, mode.centre, 1.1 * mode.root
+            self.redraw(step.subset, x, unknowns)
+        return unknowns
+
+    def settle(self, x: Array) -> Array:
+        """Go from `x`, in place, to the bulk of the posterior. The subset that is drawn first takes
+        whatever several could explain, so the opposite order must end in the same place."""
+        other, plain = x.copy(), [self._climb] * 2
+        unknowns = self._ascend(x, 1, [*plain, self._search, *plain])
+        if Space(self.target, x).may_hide_modes:  # for which one search is thorough, and slow
+            return unknowns
+        found = [replace(step) for step in self.steps]
+        self._ascend(other, -1, [self._search, *plain])
+        self.steps = found
+        for step in (step for step in self.steps if len(step.own)):
+            gap = (other - x)[step.own]
+            if abs(gap).max() > 1 and np.linalg.norm(np.linalg.solve(step.root, gap)) > 30:
+                raise Unreliable("its density has several modes")
         return unknowns
 
     def _density(self, step: _Step, space: Space, unknowns: Array) -> Density:
