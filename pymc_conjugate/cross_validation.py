@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,9 +120,10 @@ def loo(
     from arviz_stats.utils import ELPDDataLOO
 
     require_not_bambis(idata["posterior"])
-    model = as_fitted(idata, pm.modelcontext(model))
-    require_same_model(idata, model)
-    analysis, labels = analyse(model), Labels(model)
+    model, data, lengths = as_fitted(idata, pm.modelcontext(model))
+    require_same_model(idata, model, data)
+    analysis = analyse(model, read=partial(Network, data=data, fixed=lengths))
+    labels = Labels(model)
     if analysis.network is None:
         raise NotConjugateError(
             f"Use az.loo for this model: {next(iter(analysis.reasons.values()))}."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -29,7 +30,7 @@ from pymc_conjugate.plan import describe
 from pymc_conjugate.planning.analysis import Analysis, require_defined
 from pymc_conjugate.planning.normalising import log_normaliser
 from pymc_conjugate.read.clone import snapshot
-from pymc_conjugate.results.tree import Labels, as_tree, groups_of
+from pymc_conjugate.results.tree import CHECKSUMS, Labels, as_tree, groups_of
 
 _LEVELS = {"eti89_lb": 0.055, "median": 0.5, "eti89_ub": 0.945}
 type Origin = Literal["model", "update", "prior"]  # which data a Posterior has seen
@@ -207,9 +208,13 @@ class Posterior:
         options.validate()
         with _explained("The joint posterior"):
             idata = fit(replace(self._analysis, parts=[self._state.part]), options, self._labels)
+        groups = groups_of(idata)
+        data = {name: groups.pop(name) for name in list(groups) if name.endswith("_data")}
         if self._origin == "model":
-            return idata
-        return as_tree({n: g for n, g in groups_of(idata).items() if not n.endswith("_data")})
+            return as_tree(groups | {name: group.copy(deep=True) for name, group in data.items()})
+        # These draws are given other data than the model's.
+        groups["posterior"].attrs[CHECKSUMS] = json.dumps(dict.fromkeys(self._labels.arrays))
+        return as_tree(groups)
 
     def plot(self, var_names: Iterable[str] | None = None, max_panels: int = 12) -> Any:
         """Each prior against its posterior, and each predictive against the model's data.

@@ -19,8 +19,10 @@ from pytensor.graph.basic import Variable
 
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.options import STEP_KEYWORDS, STEP_NAMES, Options
+from pymc_conjugate.planning.structure import variables_of
 from pymc_conjugate.read.network import Network
 from pymc_conjugate.read.trace import trace
+from pymc_conjugate.results.complete import stored_names
 
 _INITS = {"auto", "advi", "advi_map", "map", "advi+adapt_diag", "jitter+adapt_diag_grad"}
 _INITS |= {f"{jitter}adapt_{kind}" for jitter in ("", "jitter+") for kind in ("diag", "full")}
@@ -115,6 +117,10 @@ def doubtful_keyword(options: Options, network: Network) -> str | None:
         names = options.idata_kwargs.get(group)
         if names and names is not True and not set(names) <= {factor.name for factor in factors}:
             return "idata_kwargs"
+        wanted = [f for f in factors if names is True or f.name in (names or ())]
+        needed = {v.name for f in wanted for v in variables_of(f)}
+        if lacking := needed - set(stored_names(network.model, options["var_names"])):
+            raise KeyError(f"`{group}` needs {sorted(lacking)}, which `var_names` leaves out.")
     starts = given.get("initvals", {})
     if not isinstance(starts, Mapping) and len(starts) != options.chains:
         return "initvals"

@@ -48,10 +48,11 @@ def test_separate_rows(name, cut):
     assert updated.log_evidence == pytest.approx(whole.log_evidence)
 
 
+@pytest.mark.parametrize("rows", [slice(6, 12), slice(6, 7), slice(6)], ids=["new", "one", "same"])
 @pytest.mark.parametrize("name", JOINED)
-def test_rows_that_depend_on_the_batch(name):
+def test_rows_that_depend_on_the_batch(name, rows):
     with pytest.raises(pmc.NotConjugateError, match="'y' do not add up"):
-        regression(JOINED[name], slice(6)).update({"x": X[6:], "seen": Y[6:]})
+        regression(JOINED[name], slice(6)).update({"x": X[rows], "seen": Y[rows]})
 
 
 def test_an_observed_series():
@@ -72,6 +73,26 @@ def test_data_in_a_potential():
         post.update({"t": [2.0], "c": [3.0]})
     with pytest.raises(pmc.NotConjugateError, match="'survived'"):
         post.prior.update({"t": [2.0]})
+
+
+@pytest.mark.parametrize(
+    "batch", [{"y": [1.0]}, {"m": [np.nan], "y": [1.0]}, {"heads": [1], "losses": [2]}], ids=str
+)
+def test_an_outcome_that_is_also_an_input(batch):
+    with pm.Model():
+        m = pm.Normal("m", pm.Normal("a"), observed=[1.0])
+        pm.Normal("y", pm.Normal("b") * m, observed=[2.0])
+        wins = pm.Data("wins", [3])
+        pm.Binomial("heads", wins + pm.Data("losses", [1]), pm.Beta("p", 1, 1), observed=wins)
+        with pytest.raises(pmc.InvalidModelError, match="depends on"):
+            pmc.posterior().update(batch)
+
+
+def test_consecutive_numbers_can_be_labels():
+    with pm.Model(coords={"year": [3, 1, 2]}):
+        pm.Poisson("y", pm.Gamma("rate", 1, 1, dims="year"), observed=[0, 0, 0], dims="year")
+        post = pmc.posterior().update({"y": pd.Series([10, 20, 30], pd.RangeIndex(1, 4))})
+    np.testing.assert_allclose(post["rate"].params["alpha"], [31, 11, 21])
 
 
 def arms(dims="arm"):

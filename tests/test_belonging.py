@@ -74,6 +74,26 @@ def test_loo_uses_the_fitted_data():
         pmc.recover(idata, model)
 
 
+@pytest.mark.filterwarnings("ignore:Pareto k")
+def test_data_groups_that_a_prediction_has_replaced():
+    idata = fit(model := schools())
+    pm.set_data({"seen": Y + 1}, model=model)
+    pmc.sample_posterior_predictive(idata, model, extend_inferencedata=True)
+    with pytest.raises(pmc.InvalidModelError, match="other values of 'y'"):
+        pmc.loo(idata, model)
+
+
+def test_loo_of_an_exact_model_with_other_data():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("m", initval=1), observed=pt.log(pm.Data("raw", [1.0, 2, 5])))
+    idata, updated = fit(model), pmc.posterior(model).update({"raw": [9.0]}).sample(5, quiet=True)
+    with pytest.raises(pmc.InvalidModelError, match="'y'"):
+        pmc.loo(updated, model)
+    before = pmc.loo(idata, model).elpd
+    pm.set_data({"raw": [7.0]}, model=model)
+    assert pmc.loo(idata, model).elpd == before
+
+
 def test_recover_knows_the_data_that_were_collapsed():
     model = schools()
     hyper = pm.sample(

@@ -43,6 +43,7 @@ def predicted(idata, model, name="value", **kwargs):
         ([1, np.nan, 2], [2, np.nan], [2, 1]),
         (DAYS[:3], DAYS[1:], [1, 2, -1]),
         (DAYS[:3], [day.date() for day in DAYS[::-2]], [-1, 1]),
+        (np.float32([0.1, 0.2]), np.float32([0.2, 0.1, 0.3]), [1, 0, -1]),
         (range(3), [2, 0, 1], [2, 0, 1]),
         (3, 4, [0, 1, 2, -1]),
         (3, [3, 2, 1, 0], [0, 1, 2, -1]),
@@ -107,6 +108,8 @@ def test_elements_that_may_depend_on_each_other(prior):
         (lambda z: z.sum(), "ab"),
         (lambda z: pt.tril(pt.ones((z.size, z.size))) @ z, "bcd"),
         (pt.sort, "ab"),
+        (lambda z: z - z[-1], "abcd"),
+        (lambda z: (np.eye(4) - 0.25) @ z, "abcd"),
     ],
 )
 def test_sums_along_the_groups(use, new):
@@ -122,13 +125,30 @@ def test_a_walk_goes_on_from_its_last_level():
 
 
 @pytest.mark.parametrize(
-    "use", [lambda z: np.eye(2)[::-1] @ z, lambda z: z[[1, 0]] - 0 * z[[0, 1]]]
+    "use", [lambda z: np.eye(2)[[1, 0, 1]] @ z, lambda z: z[[1, 0, 1]] - 0 * z[[0, 1, 0]]]
 )
 def test_picking_groups_is_no_sum(use):
-    idata = fit(groups(list("abc")))
-    np.testing.assert_allclose(
-        predicted(idata, groups(list("bc"), use)), idata["posterior"]["z"][..., :0:-1]
-    )
+    idata = fit(groups(list("abc"), lambda z: z[0]))
+    found = predicted(idata, groups(list("bc"), use))
+    np.testing.assert_allclose(found, idata["posterior"]["z"][..., [2, 1, 2]])
+
+
+@pytest.mark.parametrize(
+    "use, new",
+    [
+        (lambda z, u: z + (u - u.mean()), "abcd"),
+        (lambda z, u: z / z.size, "abcd"),
+        (lambda z, u: z[0].set(0), "bc"),
+    ],
+)
+def test_effects_that_other_groups_would_move(use, new):
+    with pm.Model(coords={"group": list("abc")}) as model:
+        u = pm.Data("u", [1.0, 2, 3], dims="group")
+        pm.Normal("y", use(pm.Normal("z", dims="group"), u)[1], observed=3.0)
+        idata = fit(model)
+        pm.set_data({"u": [ord(label) - 96.0 for label in new]}, coords={"group": list(new)})
+    with pytest.raises(pmc.InvalidModelError, match="would change"):
+        predicted(idata, model, "y")
 
 
 def test_only_a_fitted_groups_own_covariate_is_warned_of():

@@ -28,13 +28,13 @@ class Axis(NamedTuple):
 
 
 def _labels(values: Values) -> list[pd.Index | None]:
-    """For each axis. The row numbers that pandas gives by default are none."""
     if isinstance(values, xr.DataArray):
         return [values.indexes.get(dim) for dim in values.dims]
-    if not isinstance(values, pd.Series | pd.DataFrame):
-        return [None] * np.ndim(values)
-    is_default = [isinstance(i, pd.RangeIndex) and i.step == 1 and not i.name for i in values.axes]
-    return [None if default else index for index, default in zip(values.axes, is_default)]
+    return (
+        list(values.axes)
+        if isinstance(values, pd.Series | pd.DataFrame)
+        else [None] * np.ndim(values)
+    )
 
 
 def _permutation(labels: pd.Index, target: Array | pd.Index) -> Array | None:
@@ -60,6 +60,16 @@ class Alignment:
         if any(dim in dims and dims.index(dim) != axis for axis, dim in enumerate(values.dims)):
             raise InvalidModelError(f"'{name}' has dims {tuple(dims)}, not {values.dims}.", name)
         return values
+
+    def _are_row_numbers(self, labels: pd.Index | None, dim: str | None) -> bool:
+        """Whether these are pandas' default, or a slice of it that cannot mean a latent's labels."""
+        if not isinstance(labels, pd.RangeIndex) or labels.step != 1 or labels.name:
+            return False
+        dims = [d for d in self.latent_dims if dim in (None, d) and d in self.coords]
+        numeric = [self.coords[d] for d in dims if np.asarray(self.coords[d]).dtype.kind in "iuf"]
+        if dim is None:
+            numeric = [own for own in numeric if _permutation(labels, own) is not None]
+        return labels.start == 0 or not numeric
 
     def _in_the_model(self, name: str, dim: str | None, labels: pd.Index) -> Array | None:
         """The model's labels, if they are these in some order."""
@@ -114,7 +124,10 @@ class Alignment:
         for name, values in data.items():
             dims, shape = self.dims.get(name, ()), np.shape(values)
             for number, labels in enumerate(_labels(values)):
-                axis = Axis(name, number, dims[number] if len(dims) == len(shape) else None, labels)
+                dim = dims[number] if len(dims) == len(shape) else None
+                axis = Axis(
+                    name, number, dim, None if self._are_row_numbers(labels, dim) else labels
+                )
                 key = shape[0] if not number else axis.dim or name
                 together.setdefault(key, []).append(axis)
         for axes in together.values():

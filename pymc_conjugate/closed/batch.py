@@ -12,7 +12,11 @@ import pandas as pd
 from pytensor.graph.traversal import ancestors
 
 from pymc_conjugate.closed.alignment import Alignment
-from pymc_conjugate.closed.separate import require_no_potentials, require_separate_rows
+from pymc_conjugate.closed.separate import (
+    require_complete,
+    require_no_potentials,
+    require_separate_rows,
+)
 from pymc_conjugate.errors import InvalidModelError
 from pymc_conjugate.graph import core
 from pymc_conjugate.graph.kernels import Array
@@ -182,11 +186,12 @@ class Reader:
             raise InvalidModelError(
                 f"The batch has values for {list(data)}, but for no observed variable."
             )
+        require_complete(self.model, names, data, missing)
         factors = {}
         for name in names:
             factor = network.factors[name]
             _check_shape(factor)
-            require_separate_rows(factor, self.first)
+            require_separate_rows(factor, self.first, data)
             factors[name] = _without_rows(factor, missing[name]) if name in missing else factor
             check_inputs(factors[name])
         return network, factors

@@ -15,7 +15,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.shape import Shape, Shape_i
 
-from pymc_conjugate.errors import NotConjugateError
+from pymc_conjugate.errors import InvalidModelError, NotConjugateError
 from pymc_conjugate.graph import core
 from pymc_conjugate.graph.core import Expr
 from pymc_conjugate.graph.kernels import Array
@@ -72,17 +72,27 @@ def _changed_axis(old: Array, new: Array | Expr) -> int | None:
     return next((i for i, (n, m) in enumerate(zip(old.shape, new.shape)) if n != m), None)
 
 
+def _resized(values: Array, axis: int, length: int) -> Array:
+    return np.zeros((*values.shape[:axis], length, *values.shape[axis + 1 :]), values.dtype)
+
+
 def _require_own_data(factor: Factor, first: Data, given: Data, axis: int) -> None:
     """`axis` is that of the factor's rows."""
-    exprs, scope = _traced(factor, given)
-    length, rows = factor.value.shape[axis], {}
+    length, axes = factor.value.shape[axis], {}
     for var, values in given.items():
         own = _changed_axis(first[var], values)
         if own is None:
             alike = values.ndim == factor.value.ndim
             own = axis if alike else int(np.argmax(np.equal(values.shape, length)))
-        if var is not factor.rv or all(length in x.shape for x in given.values()):
-            rows[scope[var]] = along(values.shape, own)
+        axes[var] = own
+    try:  # with more rows, since one alone shows no dependence on others
+        more = {v: _resized(x, axes[v], x.shape[axes[v]] + 2) for v, x in given.items()}
+        exprs, scope = _traced(factor, more if length < 3 else given)
+    except (ValueError, IndexOutOfRange):
+        exprs, scope = _traced(factor, given)
+    if not all(length in x.shape for x in given.values()):  # then rows are not numbered alike
+        axes.pop(factor.rv, None)
+    rows = {scope[var]: along(scope[var].shape, own) for var, own in axes.items()}
     found, event = origins(exprs, rows), getattr(factor.dist.op, "ndim_supp", 0)
     by_row = []
     for x, ndim in zip(exprs, [event, *parameter_ndims(factor.dist)]):
@@ -101,9 +111,7 @@ def _constants_with(rows: int, factor: Factor, first: Data, length: int) -> list
         if var in lengths and values == length:
             data[var] = np.array(rows)
         elif length in values.shape:
-            shape = list(values.shape)
-            shape[shape.index(length)] = rows
-            data[var] = np.zeros(shape, values.dtype)
+            data[var] = _resized(values, values.shape.index(length), rows)
     return [np.asarray(n.value) for n in core.nodes(_traced(factor, data)[0]) if not n.deps]
 
 
@@ -130,21 +138,46 @@ def _require_any_length(factor: Factor, first: Data, axis: int) -> None:
         raise _not_separate(factor, "a row depends on its place in the batch, or on their number")
 
 
-def require_separate_rows(factor: Factor, first: Data) -> None:
-    """`factor` has been read for a batch. `first` holds the model's own data and dim lengths."""
+def require_complete(
+    model: pm.Model, observed: Collection[str], given: Collection[str], missing: Collection[str]
+) -> None:
+    """An outcome that is also an input must come with the batch, in full and wherever it is used."""
+    for name in observed:
+        inputs = set(
+            ancestors(model[name].owner.op.dist_params(model[name].owner), model.basic_RVs)
+        )
+        for rv in model.observed_RVs:
+            holders = set(ancestors([model.rvs_to_values[rv]])) & set(model.data_vars) & inputs
+            if rv in inputs and rv.name not in observed:
+                raise InvalidModelError(
+                    f"'{name}' depends on '{rv.name}', which the batch lacks.", name
+                )
+            if rv.name in missing and rv.name != name and (rv in inputs or holders):
+                raise InvalidModelError(
+                    f"'{name}' depends on '{rv.name}', which has NaNs. Drop those rows.", rv.name
+                )
+            if rv.name in given and (stale := [v.name for v in holders if v.name not in given]):
+                raise InvalidModelError(
+                    f"'{name}' depends on '{stale[0]}', so give that in place of '{rv.name}'.", name
+                )
+
+
+def require_separate_rows(factor: Factor, first: Data, names: Collection[str]) -> None:
+    """`factor` has been read for a batch that has `names`. `first` holds the model's own data."""
     dist, batch, rv = factor.dist, factor.network.data, factor.rv
     if dist.inner or dist.key in (pm.CAR, pm.ICAR):
         raise _not_separate(factor, "it is a series or a field, whose parts depend on each other")
     inputs = _inputs(factor.network.model, rv)
-    given = {var: batch[var.name] for var in first if var in inputs and var.name in batch}
-    given = {
-        v: x for v, x in given.items() if x.ndim and (v is rv or not np.array_equal(x, first[v]))
-    }
+    given = {var: batch[var.name] for var in first if var in inputs and var.name in names}
+    given = {var: values for var, values in given.items() if values.ndim}
     if factor.value.ndim > getattr(dist.op, "ndim_supp", 0):
         axis = _changed_axis(first[rv], factor.value) or 0
         if set(given) - {rv}:
             _require_own_data(factor, first, given, axis)
         if first[rv].ndim == factor.value.ndim:
             _require_any_length(factor, first, axis)
-    elif dist.key is pm.MvNormal and set(given) & set(ancestors(rv.owner.inputs[-1:])):
+    elif dist.key is pm.MvNormal and any(
+        var in given and not np.array_equal(given[var], first[var])
+        for var in ancestors(rv.owner.inputs[-1:])
+    ):
         raise _not_separate(factor, "the new data set its covariance, as in a Gaussian process")

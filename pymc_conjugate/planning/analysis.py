@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -170,8 +170,9 @@ def _unless_possible(network: Network, error: InvalidModelError) -> None:
     factor.forget_distribution()
 
 
-def _analysed(model: Any, keep: Mapping[str, str], purpose: Purpose, proven: bool) -> Analysis:
-    network = Network(model)
+def _analysed(
+    model: Any, network: Network, keep: Mapping[str, str], purpose: Purpose, proven: bool
+) -> Analysis:
     for deterministic in model.deterministics:
         network.expression(deterministic.name)
     kept = {network.factors[name].value: reason for name, reason in keep.items()}
@@ -207,6 +208,7 @@ def analyse(
     purpose: Purpose = "sample",
     draws_barren: bool = False,
     warn: bool = True,
+    read: Callable[[pm.Model], Network] = Network,
 ) -> Analysis:
     """`keep` gives variables that must be left to MCMC, with the reason.
 
@@ -214,7 +216,7 @@ def analyse(
     confine their parents, so that no proof is needed. Unless `warn`, the caller reports a failure.
     """
     try:
-        return _analysed(model, keep or {}, purpose, proven=not draws_barren)
+        return _analysed(model, read(model), keep or {}, purpose, proven=not draws_barren)
     except (InvalidModelError, ConjugacyCheckWarning):
         raise
     except Declined as refusal:

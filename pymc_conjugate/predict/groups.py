@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 import pymc as pm
 import xarray as xr
-from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
@@ -21,15 +20,16 @@ from pymc_conjugate.errors import InvalidModelError
 from pymc_conjugate.graph import core, ops
 from pymc_conjugate.graph.core import RANDOMNESS, Expr
 from pymc_conjugate.graph.kernels import Array
-from pymc_conjugate.graph.origins import SEVERAL, along, origins
+from pymc_conjugate.graph.origins import NONE, SEVERAL, along, origins
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.planning.barren import is_drawable
-from pymc_conjugate.predict.matching import matched, refusal
+from pymc_conjugate.predict.matching import Places, matched, refusal
+from pymc_conjugate.predict.unchanged import BeforeAndAfter
+from pymc_conjugate.read.dims import without_xtensors
 from pymc_conjugate.read.network import Factor, Network
 from pymc_conjugate.results.complete import fill
 from pymc_conjugate.samplers.workers import Workers
 
-type Places = list[Array]  # for each axis, the stored place of each element, or -1
 _MOVES = (ops.VARIABLE, ops.MOVE, ops.WIDEN, ops.CAST, ops.SELECT, ops.FIELD)
 
 
@@ -55,22 +55,63 @@ def _require_independent(factor: Factor, places: Places, lengths: tuple[int, ...
         raise refusal(factor.name, "a Potential is part of its prior")
 
 
-def _is_safe(node: Expr, rows: Mapping[Expr, Array], at: Array, length: int, fitted: bool) -> bool:
-    """Whether a node that combines groups still means what it did. `fitted` says whether a random
-    variable depends on it."""
-    kept, common = at[at >= 0], min(len(at), length)
-    in_order = np.array_equal(at[:common], np.arange(common))
-    if node.op in (ops.CUMSUM, ops.CUMPROD):
-        steps = rows[node.args[0]]
-        forwards = (steps != SEVERAL).all() and (np.diff(steps, axis=node.axes[0]) >= 0).all()
-        return in_order and bool(forwards)
-    if len(kept) < length:
-        return False
-    if node.op is ops.MATMUL and core.unwrapped(node.args[0]).op is ops.CHOLESKY:
-        return in_order
-    if node.op is ops.LINEAR or (node.op is ops.MATMUL and not all(x.deps for x in node.args)):
-        return True  # the design says which groups each row has
-    return bool(node.axes) and (len(kept) == len(at) or not fitted)
+class _Sums:
+    """The operations that combine the groups along one axis of a variable.
+
+    `at` gives their stored places, of which there were `length`.
+    """
+
+    def __init__(self, x: Expr, axis: int, at: Array, length: int, outputs: list[Expr]) -> None:
+        self.at, self.own = at, along(x.shape, axis)
+        self.rows = origins(outputs, {x: self.own})
+        self.from_new = origins(outputs, {x: np.where(at[self.own] < 0, 0, NONE)})
+        common = min(len(at), length)
+        self.in_order = np.array_equal(at[:common], np.arange(common))
+        self.drops = (at >= 0).sum() < length
+
+    def _is_by_group(self, node: Expr) -> bool:
+        return node in self.rows and np.array_equal(self.rows[node], self.own)
+
+    def combines(self, node: Expr) -> bool:
+        if node.op in _MOVES:
+            return False
+        several = bool((self.rows[node] == SEVERAL).any())
+        if node.op.function is not None:  # rows may compare two groups, but not so the groups
+            return several and any(map(self._is_by_group, node.args))
+        summed = node.axes or ((-1,) if node.op is ops.MATMUL and node.args[0].deps else ())
+        over_one = node.op is ops.CALL or any(node.args[0].shape[axis] == 1 for axis in summed)
+        return several or (len(self.at) == 1 and over_one)
+
+    def _leaves_fitted_alone(self, node: Expr) -> bool:
+        """Whether a result by group has nothing from the new groups in the places of the old."""
+        if node.size != self.own.size:
+            return False
+        return bool((self.from_new[node].ravel()[self.at[self.own].ravel() >= 0] == NONE).all())
+
+    def is_safe(self, node: Expr, feeds_likelihood: bool) -> bool:
+        """Whether a node that combines groups still means what it did."""
+        if node.op in (ops.CUMSUM, ops.CUMPROD):
+            steps = self.rows[node.args[0]]
+            forwards = (steps != SEVERAL).all() and (np.diff(steps, axis=node.axes[0]) >= 0).all()
+            return self.in_order and bool(forwards)
+        if self.drops:
+            return False
+        if node.op is ops.MATMUL and core.unwrapped(node.args[0]).op is ops.CHOLESKY:
+            return self.in_order
+        if node.axes:
+            return bool((self.at >= 0).all()) or not feeds_likelihood
+        is_design = node.op is ops.LINEAR or (
+            node.op is ops.MATMUL and not all(x.deps for x in node.args)
+        )
+        if is_design and node.size != self.own.size:  # which says what groups each row has
+            return True
+        if node.op.function is not None and not feeds_likelihood:
+            return True
+        return (
+            (is_design or node.op.function is not None)
+            and self.in_order
+            and self._leaves_fitted_alone(node)
+        )
 
 
 def _require_no_sums(
@@ -80,23 +121,13 @@ def _require_no_sums(
     outputs: list[Expr],
     params: list[Expr],
 ) -> None:
-    fitted = set(core.nodes(params))
+    feeding = set(core.nodes(params))
     for axis, (at, length) in enumerate(zip(places, lengths)):
-        if np.array_equal(at, np.arange(length)):
-            continue
-        own = along(factor.value.shape, axis)
-        rows = origins([*outputs, *params], {factor.value: own})
-        for node, found in rows.items():
-            moves = node.op.function is not None or node.op in _MOVES
-            mixes = (found == SEVERAL).any() or (len(at) == 1 and _may_mix(node))
-            if not moves and mixes and not _is_safe(node, rows, at, length, node in fitted):
-                raise refusal(factor.name, f"{node.description} combines them")
-
-
-def _may_mix(node: Expr) -> bool:
-    """With one group left, a sum along its axis is over a single element."""
-    summed = node.axes or ((-1,) if node.op is ops.MATMUL and node.args[0].deps else ())
-    return node.op is ops.CALL or any(node.args[0].shape[axis] == 1 for axis in summed)
+        if not np.array_equal(at, np.arange(length)):
+            sums = _Sums(factor.value, axis, at, length, [*outputs, *params])
+            for node in sums.rows:
+                if sums.combines(node) and not sums.is_safe(node, node in feeding):
+                    raise refusal(factor.name, f"{node.description} combines them")
 
 
 def _stored_positions(places: Places, lengths: tuple[int, ...]) -> Array:
@@ -128,12 +159,6 @@ class Regrouping:
         count = len(self.request.sample_dims)
         return values.reshape(1, np.prod(values.shape[:count], dtype=int), *values.shape[count:])
 
-    def _network(
-        self, roots: list[Variable], fixed: Mapping[Variable, Array] | None = None
-    ) -> Network:
-        names = {var.name for var in set(ancestors(roots)) & set(self.model.basic_RVs)}
-        return Network(self.model, only=names, generative=True, fixed=fixed)
-
     def _parameters(self, network: Network) -> list[Expr]:
         """What random variables depend on, among all that the prediction computes."""
         model, found = self.model, []
@@ -162,7 +187,8 @@ class Regrouping:
 
     def new_draws(self, rng: np.random.Generator) -> dict[str, Array]:
         """Of the regrouped variables, with axes (1, draw, ...)."""
-        network = self._network(self.request.outputs)
+        names = {rv.name for rv in set(ancestors(self.request.outputs)) & set(self.model.basic_RVs)}
+        network = Network(self.model, only=names, generative=True)
         self._require_valid(network)
         define, given = {}, {}
         for name, places in self.places.items():
@@ -190,37 +216,16 @@ class Regrouping:
                 stored.shape[:2], (program.width, program.cost), workers, rng,
             )  # fmt: skip
 
-    def _has_same_prior(self, name: str, draws: Mapping[str, Array]) -> bool:
-        """Whether the fitted groups have the prior that they had, by its density at one draw."""
-        model, data, rv = self.model, self.request.data, self.model[name]
-        above = set(ancestors(rv.owner.inputs))
-        parents = [var.name for var in model.basic_RVs if var in above]
-        containers = [var for var in model.data_vars if var in above]
-        if any(p not in self.posterior or p in self.request.redrawn for p in parents):
-            return False
-        if any(var.name not in data for var in containers):
-            return False
-        fixed = {
-            var: data[var.name].values.reshape(data[var.name].shape[: var.ndim])
-            for var in containers
-        }
-        sizes = {**data.sizes, **self.posterior.sizes}
-        fixed |= {
-            length: np.array(sizes[dim])
-            for dim, length in model.dim_lengths.items()
-            if dim in sizes and isinstance(length, SharedVariable)
-        }
-        densities = []
-        for values, changed in ((fixed, {}), (None, draws)):
-            try:
-                logp = self._network([rv], values).factors[name].logp
-                point = {v: changed.get(v.name, self._draws(v.name))[0, :1] for v in logp.deps}
-                densities.append(Program([logp])(point, 1)[0][0])
-            except ValueError:  # a model that was built anew has no place for the old data
-                return False
-        before, now = densities
-        at = _stored_positions(self.places[name][: now.ndim], before.shape)
-        return np.allclose(now[at >= 0], before.ravel()[at[at >= 0]], rtol=1e-9, atol=1e-9)
+    def _compared(self, draws: Mapping[str, Array]) -> list[str]:
+        """The variables whose fitted groups have the prior that they had."""
+        first = self.posterior.isel(dict.fromkeys(self.request.sample_dims, 0), drop=True)
+        reused = first.drop_vars(self.request.redrawn, errors="ignore")
+        model, new = without_xtensors(self.model), {name: x[0, 0] for name, x in draws.items()}
+        both = BeforeAndAfter(
+            model, reused.merge(self.request.data, "override", "override"), new, self.places
+        )
+        both.require_same_effects([model[var.name] for var in self.request.outputs])
+        return [name for name in draws if both.has_same_prior(name)]
 
     def applied(self, rng: np.random.Generator) -> tuple[xr.Dataset, list[str]]:
         """The new posterior, and those of its variables that PyMC need not warn about reusing."""
@@ -240,4 +245,4 @@ class Regrouping:
                 [*dims, *own],
                 values.reshape(*(sizes[d] for d in dims), *values.shape[2:]),
             )
-        return posterior, [name for name in draws if self._has_same_prior(name, draws)]
+        return posterior, self._compared(draws)

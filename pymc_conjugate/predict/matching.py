@@ -17,6 +17,8 @@ from pymc_conjugate.read.trace import trace
 from pymc_conjugate.results.labels import are_numbers_only, are_same, positions
 from pymc_conjugate.results.tree import NUMBERED
 
+type Places = list[Array]  # for each axis, the stored place of each element, or -1
+
 
 def refusal(name: str, why: str) -> InvalidModelError:
     return InvalidModelError(
@@ -70,7 +72,7 @@ def _along(name: str, posterior: xr.Dataset, stored: str, model: pm.Model, dim: 
 
 def matched(
     name: str, posterior: xr.Dataset, sample_dims: list[str], model: pm.Model
-) -> list[Array] | None:
+) -> Places | None:
     """The stored places along each of a variable's axes, or None if all is as it was stored."""
     stored = [str(dim) for dim in posterior[name].dims if dim not in sample_dims]
     dims = model.named_vars_to_dims.get(name, ())

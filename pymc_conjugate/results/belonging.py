@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 import json
-import zlib
-from collections.abc import Iterator
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.scalar import Cast
 
 from pymc_conjugate.errors import InvalidModelError
 from pymc_conjugate.graph.core import RANDOMNESS, add_all
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.planning.analysis import Analysis
+from pymc_conjugate.read.clone import snapshot
+from pymc_conjugate.read.dims import without_xtensors
 from pymc_conjugate.read.network import Network
 from pymc_conjugate.results.extras import stored_draws
 from pymc_conjugate.results.labels import are_numbers_only, are_same
-from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels
+from pymc_conjugate.results.tree import CHECKSUMS, SAMPLE_DIMS, Labels, checksum
 
 CHECKSUM = "conjugate_data_checksum"
 """A container in a collapsed model, by which its fits remember the data that are fixed in it."""
+_LABELLED = ("constant_data", "observed_data", "posterior")
 _LOOKED_AT = 5  # draws
 
 
@@ -40,52 +45,84 @@ def require_not_bambis(posterior: xr.Dataset | xr.DataTree | xr.DataArray) -> No
 
 
 def data_checksum(model: pm.Model) -> int:
-    checksum = 0
-    for _, values in sorted(Labels(model).arrays.items()):
-        checksum = zlib.crc32(np.ascontiguousarray(values, float).tobytes(), checksum)
-    return checksum % 2**24  # which any float holds
+    return (
+        checksum(np.array(list(Labels(model).checksums.values()))) % 2**24
+    )  # which any float holds
 
 
-def _changed_data(idata: xr.DataTree, model: pm.Model) -> Iterator[tuple[str, Array]]:
-    """The names and stored values of the data that the model has other values of."""
-    arrays = Labels(model).arrays
-    for group in {"observed_data", "constant_data"} & set(idata.children):
-        for name, stored in idata[group].data_vars.items():
-            ours = np.atleast_1d(arrays.get(str(name), stored.values))
-            if not np.array_equal(ours, np.atleast_1d(stored.values), equal_nan=True):
-                yield str(name), stored.values
+def _stored_data(idata: xr.DataTree) -> dict[str, Array]:
+    groups = (idata.children[g] for g in ("constant_data", "observed_data") if g in idata.children)
+    return {
+        str(name): stored.values for group in groups for name, stored in group.data_vars.items()
+    }
 
 
-def _restore_hint(name: str) -> InvalidModelError:
+def _changed_data(idata: xr.DataTree, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """The stored values of the data that `arrays` has other values of."""
+    return {
+        name: stored
+        for name, stored in _stored_data(idata).items()
+        if not np.array_equal(
+            np.atleast_1d(arrays.get(name, stored)), np.atleast_1d(stored), equal_nan=True
+        )
+    }
+
+
+def _other_data(name: str) -> InvalidModelError:
     return _foreign(f"'{name}' had other values. If pm.set_data changed them, restore them with it")
 
 
-def as_fitted(idata: xr.DataTree, model: pm.Model) -> pm.Model:
-    """`model`, or a copy with the data and labels that `idata` holds if pm.set_data changed them."""
-    changed = dict(_changed_data(idata, model))
-    if not changed:
-        return model
-    model = model.copy()
-    for name, values in changed.items():
-        holder = model.rvs_to_values.get(model[name], model[name])
-        shared = [var for var in ancestors([holder]) if isinstance(var, SharedVariable)]
-        if len(shared) != 1 or shared[0] not in model.data_vars:
-            raise _restore_hint(name)
-        shared[0].set_value(values.astype(shared[0].dtype).reshape(values.shape[: shared[0].ndim]))
-    for group in {"posterior", "observed_data", "constant_data"} & set(idata.children):
-        for dim, index in idata[group].indexes.items():
-            if isinstance(model.dim_lengths.get(dim), SharedVariable):
-                model.set_dim(dim, len(index), None if model.coords[dim] is None else list(index))
-    return model
+class Fitted(NamedTuple):
+    """A model with the labels that were fitted, and values for the data that have changed since."""
+
+    model: pm.Model
+    data: dict[str, Array]
+    lengths: dict[Variable, Array]
 
 
-def require_same_model(idata: xr.DataTree, model: pm.Model) -> None:
-    """As far as names, labels and data show."""
-    posterior = idata["posterior"]
+def as_fitted(idata: xr.DataTree, model: pm.Model) -> Fitted:
+    """Undo pm.set_data and `set_dim`, as far as `idata` holds what they replaced."""
+    fitted = Fitted(snapshot(model), {}, {})
+    plain = without_xtensors(model)
+    of_observed = [x for rv in plain.observed_RVs for x in rv.owner.op.dist_params(rv.owner)]
+    parameters = set(ancestors([*plain.free_RVs, *plain.potentials, *of_observed]))
+    for name, values in _changed_data(idata, Labels(model).arrays).items():
+        var = model.rvs_to_values.get(model[name], model[name])
+        holders = set(ancestors([var])) & set(model.data_vars)
+        if not holders:
+            raise _other_data(name)
+        fitted.data[name] = values.reshape(values.shape[: var.ndim])
+        for holder in (holders & parameters) - {model[name]}:  # observations that are inputs too
+            if not all(
+                isinstance(getattr(v.owner.op, "scalar_op", None), Cast)
+                for v in ancestors([var])
+                if v.owner
+            ):
+                raise _other_data(holder.name)
+            fitted.data[holder.name] = fitted.data[name].astype(holder.dtype)
+    for group in (idata.children[g] for g in _LABELLED if g in idata.children):
+        for dim, index in group.indexes.items():
+            labels, length = model.coords.get(dim), model.dim_lengths.get(dim)
+            # Labels in another order, and nothing else, are those of a model that was built anew.
+            reordered = labels is not None and set(labels) == set(index) and not fitted.data
+            if isinstance(length, SharedVariable) and not reordered:
+                fitted.lengths[length] = np.array(len(index))
+                fitted.model.coords[dim] = None if labels is None else tuple(index)
+    return fitted
+
+
+def require_same_model(
+    idata: xr.DataTree, model: pm.Model, restored: Mapping[str, Array] | None = None
+) -> None:
+    """As far as names, labels and data show. The model's data have these `restored` values."""
+    posterior, arrays = idata["posterior"], Labels(model).arrays | dict(restored or {})
     require_not_bambis(posterior)
-    for name, _ in _changed_data(idata, model):
-        raise _restore_hint(name)
-    stored = idata["constant_data"].get(CHECKSUM) if "constant_data" in idata.children else None
+    for name in _changed_data(idata, arrays):
+        raise _other_data(name)
+    for name, stored in json.loads(posterior.attrs.get(CHECKSUMS, "{}")).items():
+        if name in arrays and stored != checksum(arrays[name]):
+            raise _foreign(f"its draws were fitted to other values of '{name}'")
+    stored = _stored_data(idata).get(CHECKSUM)
     if (
         stored is not None
         and CHECKSUM not in model.named_vars

@@ -28,9 +28,15 @@ def _key(label: object) -> Hashable:
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 
+def _keys(labels: Iterable[object]) -> list[Hashable]:
+    """An index would widen single-precision labels, and give them more digits."""
+    narrow = isinstance(labels, pd.Index) and labels.dtype == np.float32
+    return list(map(_key, np.asarray(labels) if narrow else labels))
+
+
 def positions(labels: Iterable[object], among: Iterable[object]) -> Array | None:
     """Where each of `labels` is `among` the others, or -1. None if repeats leave that unclear."""
-    new, old = list(map(_key, labels)), list(map(_key, among))
+    new, old = _keys(labels), _keys(among)
     if new == old:
         return np.arange(len(old))
     place = {key: i for i, key in enumerate(old)}
@@ -40,8 +46,8 @@ def positions(labels: Iterable[object], among: Iterable[object]) -> Array | None
 
 
 def are_same(a: Iterable[object], b: Iterable[object]) -> bool:
-    a, b = np.asarray(list(a), object), np.asarray(list(b), object)
-    return a.shape == b.shape and (np.array_equal(a, b) or list(map(_key, a)) == list(map(_key, b)))
+    a, b = (x if isinstance(x, pd.Index) else list(x) for x in (a, b))
+    return list(a) == list(b) or _keys(a) == _keys(b)
 
 
 def are_numbers_only(index: pd.Index) -> bool:

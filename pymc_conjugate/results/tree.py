@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import json
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,6 +25,12 @@ _LIBRARY = {"inference_library": "pymc_conjugate", "inference_library_version": 
 SAMPLE_DIMS = ("chain", "draw")
 NUMBERED = "conjugate_numbered_dims"
 """An attribute of the posterior: the dims whose 0, 1, ... are the user's labels, not ArviZ's."""
+CHECKSUMS = "conjugate_data_checksums"
+"""Another: a checksum of each array of data that was fitted, since the data groups can be replaced."""
+
+
+def checksum(values: Array) -> int:
+    return zlib.crc32(np.ascontiguousarray(values, float).ravel().data)
 
 
 class Labels:
@@ -42,10 +49,18 @@ class Labels:
         """The observations and the other data, by name."""
         return self._data["observed_data"] | self._data["constant_data"]
 
+    @property
+    def checksums(self) -> dict[str, int]:
+        return {name: checksum(values) for name, values in sorted(self.arrays.items())}
+
     def posterior_attrs(self, plan: str) -> dict[str, str]:
         labels = {dim: np.asarray(self.coords[dim]) for dim in self._latent_dims & set(self.coords)}
         numbered = [dim for dim, x in labels.items() if np.array_equal(x, np.arange(len(x)))]
-        return {"conjugate_plan": plan, NUMBERED: json.dumps(sorted(numbered))}
+        return {
+            "conjugate_plan": plan,
+            NUMBERED: json.dumps(sorted(numbered)),
+            CHECKSUMS: json.dumps(self.checksums),
+        }
 
     def updated(self, coords: Any = None, dims: Any = None) -> Labels:
         new = copy.copy(self)

@@ -1,0 +1,158 @@
+"""Compare what the fitted groups were with what they are among the new ones, at one draw.
+
+Structure shows sums along the groups. This also shows what comes from their number, their places
+or their covariates, such as a reference level or a covariate that is centred in the model.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import ancestors, applys_between
+from pytensor.tensor import TensorType
+
+from pymc_conjugate.errors import Declined
+from pymc_conjugate.graph import core
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.predict.matching import Places, refusal
+from pymc_conjugate.read.density import log_density
+from pymc_conjugate.read.distributions import is_random
+from pymc_conjugate.read.indexing import IndexOutOfRange
+from pymc_conjugate.read.scope import Scope, as_array
+from pymc_conjugate.read.trace import trace
+
+_UNREADABLE = ValueError, IndexOutOfRange, Declined  # a model built anew has no place for old data
+
+
+class BeforeAndAfter:
+    """`old` is one stored draw, with the fitted data. `new` has that of each regrouped variable."""
+
+    def __init__(
+        self,
+        model: pm.Model,
+        old: xr.Dataset,
+        new: Mapping[str, Array],
+        places: Mapping[str, Places],
+    ) -> None:
+        self.model, self.old, self.places = model, old, places
+        self._axes = [
+            (name, at, length)
+            for name in places
+            for at, length in zip(places[name], old[name].shape)
+            if not np.array_equal(at, np.arange(length))
+        ]
+        stored = {var: old[var.name].values for var in model.free_RVs if var.name in old}
+        data = {var: self._stored(var) for var in model.data_vars if var.name in old}
+        lengths = {
+            length: np.array(old.sizes[dim])
+            for dim, length in model.dim_lengths.items()
+            if dim in old.sizes and isinstance(length, SharedVariable)
+        }
+        self.before, self.after = (
+            Scope(
+                {var: core.constant(as_array(x)) for var, x in values.items()}, model.check_bounds
+            )
+            for values in (
+                stored | data | lengths,
+                {v: new.get(v.name, x) for v, x in stored.items()},
+            )
+        )
+
+    def _stored(self, var: Variable) -> Array:
+        values = self.old[var.name].values
+        return values.reshape(values.shape[: var.ndim])  # ArviZ may give a scalar an axis
+
+    def _moved(self, before: Array, after: Array) -> str | None:
+        """For arrays by group, a variable whose fitted groups differ in them, or "" if none does.
+        None for other arrays."""
+        verdict = None
+        for axis, lengths in enumerate(
+            zip(before.shape, after.shape) if before.ndim == after.ndim else ()
+        ):
+            for name, at, length in self._axes:
+                if lengths == (length, len(at)):
+                    before, after = before.take(at[at >= 0], axis), after.compress(at >= 0, axis)
+                    verdict = name
+                    break
+        if verdict is None or before.shape != after.shape:
+            return None
+        scale = np.nan_to_num(abs(before * 1.0), posinf=0).max(initial=0)
+        return "" if np.allclose(after, before, 0, 1e-5 * scale, equal_nan=True) else verdict
+
+    @cached_property
+    def _changed(self) -> set[Variable]:
+        """The containers that the user has changed, other than by adding and dropping groups."""
+        found = set()
+        for var in self.model.data_vars:
+            now = trace([var], self.after)[0].value
+            before = self._stored(var) if var.name in self.old else None
+            if before is None or not (
+                np.array_equal(before, now) or self._moved(before, now) == ""
+            ):
+                found.add(var)
+        return found
+
+    def _inputs(self, var: Variable) -> set[Variable]:
+        return set(ancestors([var], blockers=self.model.basic_RVs))
+
+    def _is_by_group(self, var: Variable) -> bool:
+        """Whether this is a constant that may have been written for the new groups."""
+        if not isinstance(var, Constant) or not isinstance(var.data, np.ndarray):
+            return False
+        return any(len(at) in var.data.shape for _, at, _ in self._axes) and var.data.size > 1
+
+    def _verdict(self, var: Variable) -> str | None:
+        inputs = self._inputs(var)
+        if not isinstance(var.type, TensorType) or not var.dtype.startswith("float"):
+            return None
+        dims = self.model.named_vars_to_dims
+        if var.name in dims and not any(
+            {*dims[var.name]} & {*dims.get(n, ())} for n in self.places
+        ):
+            return None
+        if inputs & self._changed or any(is_random(v) and v not in self.after for v in inputs):
+            return None
+        with suppress(*_UNREADABLE):
+            after = trace([var], self.after)[0].value
+            if var in self.model.deterministics and var.name in self.old:
+                return self._moved(self._stored(var), after)
+            if not any(map(self._is_by_group, inputs)):
+                return self._moved(trace([var], self.before)[0].value, after)
+        return None
+
+    def require_same_effects(self, outputs: list[Variable]) -> None:
+        """Of the last arrays by group on the way from the regrouped variables to a likelihood."""
+        regrouped = {self.model[name] for name in self.places}
+        feeding = set(ancestors(self.model.basic_RVs))
+        verdicts: dict[Variable, str | None] = {}
+        last = set(outputs)
+        for node in applys_between([], outputs):
+            for var in node.outputs:
+                follows = var in feeding and not regrouped.isdisjoint(self._inputs(var))
+                verdicts[var] = self._verdict(var) if follows and not is_random(var) else None
+            if all(verdicts[var] is None for var in node.outputs):
+                last.update(node.inputs)
+        for var in last:
+            if name := verdicts.get(var):
+                what = f"'{var.name}'" if var.name else "their effect"
+                raise refusal(name, f"{what} would change for the groups that were fitted")
+
+    def has_same_prior(self, name: str) -> bool:
+        """Whether the fitted groups of a variable have the prior that they had, by its density."""
+        rv, registered = self.model[name], set(self.model.basic_RVs)
+        inputs = set(ancestors(rv.owner.inputs))
+        if any(var.name not in self.old for var in inputs & {*registered, *self.model.data_vars}):
+            return False
+        with suppress(*_UNREADABLE):
+            before, after = (
+                log_density(rv, s[rv], s, registered) for s in (self.before, self.after)
+            )
+            return self._moved(before.value, after.value) == ""
+        return False
