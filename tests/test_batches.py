@@ -51,7 +51,9 @@ def test_separate_rows(name, cut):
 @pytest.mark.parametrize("rows", [slice(6, 12), slice(6, 7), slice(6)], ids=["new", "one", "same"])
 @pytest.mark.parametrize("name", JOINED)
 def test_rows_that_depend_on_the_batch(name, rows):
-    with pytest.raises(pmc.NotConjugateError, match="'y' do not add up"):
+    with pytest.raises(
+        (pmc.NotConjugateError, pmc.InvalidModelError), match=r"'y' (do not add|have shape)"
+    ):
         regression(JOINED[name], slice(6)).update({"x": X[rows], "seen": Y[rows]})
 
 

@@ -197,3 +197,12 @@ def test_priors_integrate_to_one(prior):
 def test_priors_that_do_not_are_refused(prior):
     with pytest.raises(pmc.NotConjugateError, match="'x'"):
         pmc.log_evidence(with_no_data(prior))
+
+
+def test_lkj_correlations_are_normalised_or_refused():
+    try:
+        found = pmc.log_evidence(with_no_data(lambda: pm.LKJCorr("x", n=3, eta=2)), random_seed=1)
+    except pmc.NotConjugateError:
+        assert pm.__version__.startswith(("6.3", "6.4"))
+    else:
+        assert abs(found) < 4.5 * found.standard_error

@@ -16,7 +16,7 @@ from pymc_conjugate.graph.op import Op
 from pymc_conjugate.graph.program import Program, to_pytensor
 from pymc_conjugate.read.scope import Scope, as_array
 from pymc_conjugate.read.trace import trace
-from tests.references import COMPILED
+from tests.references import COMPILED, ROUNDING
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -76,6 +76,10 @@ def arguments(row, dtype, rng):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("row", TENSOR_FUNCTIONS, ids=str)
 def test_elementwise_values(row, dtype):
+    if ROUNDING > 1e-8 and (
+        row is ops.LOG_NDTR or (row in (ops.LOG_ADD_EXP, ops.SOFTPLUS) and "f" not in dtype)
+    ):
+        pytest.skip("older versions have single-precision literals here, or never finish rewriting")
     function, values = TENSOR_FUNCTIONS[row], arguments(row, dtype, rng_for(row.name, dtype))
     inputs = [pt.vector(dtype=value.dtype.name) for value in values]
     try:
@@ -117,7 +121,7 @@ def test_elementwise_derivatives(row):
     function = pytensor.function(inputs, output, COMPILED)
     variables = [core.variable("x", value) for value in values]
     expr = core.elementwise(row, *variables)
-    np.testing.assert_allclose(expr.value, function(*values), rtol=1e-7)
+    np.testing.assert_allclose(expr.value, function(*values), rtol=10 * ROUNDING)
     for i in (i for i, value in enumerate(values) if value.dtype.kind == "f"):
         up, down = (function(*values[:i], values[i] + h, *values[i + 1 :]) for h in (1e-6, -1e-6))
         [slope] = run(gradient(expr, [variables[i]]), variables)

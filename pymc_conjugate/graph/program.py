@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.gradient import disconnected_grad
 from pytensor.tensor.variable import TensorVariable
 
 from pymc_conjugate.graph import ops
@@ -113,8 +112,8 @@ def to_pytensor(
         if node in gated and node.op.function is not None and node.dtype.kind == "f":
             # Where the value is undefined it is unused, and its slope must not spoil the others.
             defined = abs(tensor) < np.inf
-            args = [pt.switch(defined, arg, disconnected_grad(arg)) for arg in args]
-            tensor = node.op.to_pytensor(node, *args)
+            args = [pt.switch(defined, arg, pt.ones_like(arg)) for arg in args]
+            tensor = pt.switch(defined, node.op.to_pytensor(node, *args), np.nan)
         if node.dtype.names is None and pt.as_tensor(tensor).type.shape != node.shape:
             tensor = pt.specify_shape(tensor, node.shape)  # PyTensor broadcasts by static shapes
         built[node] = tensor

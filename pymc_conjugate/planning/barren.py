@@ -98,7 +98,7 @@ class _Prover:
         if x.op is ops.CHOLESKY:
             return self.is_definite(x.args[0])
         moved = all(n.op in (ops.MOVE, ops.VARIABLE, ops.CONSTANT) for n in core.nodes([x]))
-        packed = all(self.owner[v].dist.name == "LKJCholeskyCov" for v in x.deps)
+        packed = all(class_of(self.owner[v].dist.op) is pm.LKJCholeskyCov for v in x.deps)
         lower = not np.triu(x.value, 1).any() and x.shape[-1] == x.shape[-2]
         return moved and packed and lower and bool(ROOT.contains(x).value.all())
 

@@ -10,6 +10,7 @@ import numpy as np
 import pymc as pm
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import PartialObservedRV, SymbolicRandomVariable
+from pymc.distributions.multivariate import _LKJCholeskyCovRV
 from pymc.distributions.transforms import Interval, _default_transform
 from pytensor.graph.basic import Variable, equal_computations
 from pytensor.tensor.random.op import RandomVariable
@@ -139,6 +140,7 @@ _CLASSES = {
     if isinstance(cls, type) and isinstance(vars(cls).get("rv_type"), type)
 }
 _CLASSES |= {cls.rv_type: cls for cls in SPECS} | {type(pm.Beta.rv_op): pm.Beta}
+_CLASSES[_LKJCholeskyCovRV] = pm.LKJCholeskyCov
 
 
 @dataclass(frozen=True)

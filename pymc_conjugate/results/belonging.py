@@ -82,7 +82,7 @@ class Fitted(NamedTuple):
 
 def as_fitted(idata: xr.DataTree, model: pm.Model) -> Fitted:
     """Undo pm.set_data and `set_dim`, as far as `idata` holds what they replaced."""
-    fitted = Fitted(snapshot(model), {}, {})
+    fitted, stored = Fitted(snapshot(model), {}, {}), _stored_data(idata)
     plain = without_xtensors(model)
     of_observed = [x for rv in plain.observed_RVs for x in rv.owner.op.dist_params(rv.owner)]
     parameters = set(ancestors([*plain.free_RVs, *plain.potentials, *of_observed]))
@@ -92,12 +92,10 @@ def as_fitted(idata: xr.DataTree, model: pm.Model) -> Fitted:
         if not holders:
             raise _other_data(name)
         fitted.data[name] = values.reshape(values.shape[: var.ndim])
-        for holder in (holders & parameters) - {model[name]}:  # observations that are inputs too
-            if not all(
-                isinstance(getattr(v.owner.op, "scalar_op", None), Cast)
-                for v in ancestors([var])
-                if v.owner
-            ):
+        steps = [step.owner.op for step in ancestors([var]) if step.owner]
+        is_plain = all(isinstance(getattr(op, "scalar_op", None), Cast) for op in steps)
+        for holder in (h for h in holders if h.name not in stored):  # if not plain, for its shape
+            if holder.ndim != var.ndim or (holder in parameters and not is_plain):
                 raise _other_data(holder.name)
             fitted.data[holder.name] = fitted.data[name].astype(holder.dtype)
     for group in (idata.children[g] for g in _LABELLED if g in idata.children):
