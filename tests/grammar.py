@@ -3,10 +3,7 @@
 For a long run: python -m tests.grammar FIRST_SEED COUNT
 """
 
-import sys
-import traceback
 import warnings
-from collections import Counter
 from unittest import mock
 
 import numpy as np
@@ -22,7 +19,7 @@ from pymc_conjugate.graph.program import Program
 from pymc_conjugate.planning.analysis import analyse
 from pymc_conjugate.read.network import Network
 from pymc_conjugate.samplers.judge import judged
-from tests.references import COMPILED, joint_logp
+from tests.references import COMPILED, joint_logp, long_run
 
 ROWS = 6
 
@@ -383,14 +380,4 @@ def _check(model, rng, seed):
 
 
 if __name__ == "__main__":
-    pytensor.config.cxx = ""
-    first, count = map(int, sys.argv[1:])
-    outcomes = Counter()
-    for seed in range(first, first + count):
-        try:
-            outcomes[check(seed)] += 1
-        except Exception:
-            outcomes["FAULT"] += 1
-            print(f"seed {seed}: {traceback.format_exc(-2, chain=False)}", flush=True)
-    print(dict(outcomes))
-    sys.exit(outcomes["FAULT"] > 0)
+    long_run(check)

@@ -1,6 +1,9 @@
 """Answers that owe nothing to the library: PyMC's own logp, dense algebra and grids."""
 
 import os
+import sys
+import traceback
+from collections import Counter
 
 import arviz as az
 import numpy as np
@@ -111,3 +114,18 @@ def grid_marginals(log_density, *axes):
     others = [tuple(j for j in range(len(axes)) if j != i) for i in range(len(axes))]
     cdfs = [(a + h / 2, weights.sum(o).cumsum()) for a, h, o in zip(axes, steps, others)]
     return special.logsumexp(logs) + np.log(steps).sum(), cdfs
+
+
+def long_run(check):
+    """Count what `check` returns for the seeds that the command line gives, and print its faults."""
+    pytensor.config.cxx = ""
+    first, count = map(int, sys.argv[1:])
+    outcomes = Counter()
+    for seed in range(first, first + count):
+        try:
+            outcomes[check(seed)] += 1
+        except Exception:
+            outcomes["FAULT"] += 1
+            print(f"seed {seed}: {traceback.format_exc(-2, chain=False)}", flush=True)
+    print(dict(outcomes))
+    sys.exit(outcomes["FAULT"] > 0)

@@ -3,9 +3,7 @@
 For a long run: python -m tests.test_prediction_against_pymc FIRST_SEED COUNT
 """
 
-import sys
 import warnings
-from collections import Counter
 
 import arviz as az
 import numpy as np
@@ -17,7 +15,7 @@ from scipy import stats
 
 import pymc_conjugate as pmc
 from pymc_conjugate.read.network import Network
-from tests.references import COMPILED
+from tests.references import COMPILED, long_run
 
 DRAWS, GROUPS = 150, ["a", "b", "c"]
 
@@ -206,14 +204,4 @@ def test_random_predictions(first):
 
 
 if __name__ == "__main__":
-    pytensor.config.cxx = ""
-    first, count = map(int, sys.argv[1:])
-    outcomes = Counter()
-    for seed in range(first, first + count):
-        try:
-            outcomes[check(seed)] += 1
-        except Exception as error:
-            outcomes["FAULT"] += 1
-            print(f"seed {seed}: {error!r}", flush=True)
-    print(dict(outcomes))
-    sys.exit(outcomes["FAULT"] > 0)
+    long_run(check)

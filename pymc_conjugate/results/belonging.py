@@ -80,12 +80,16 @@ class Fitted(NamedTuple):
     lengths: dict[Variable, Array]
 
 
+def _parameters(model: pm.Model) -> set[Variable]:
+    """What the model's densities are computed from, apart from the observations and their shapes."""
+    plain = without_xtensors(model)
+    of_observed = [x for rv in plain.observed_RVs for x in rv.owner.op.dist_params(rv.owner)]
+    return set(ancestors([*plain.free_RVs, *plain.potentials, *of_observed]))
+
+
 def as_fitted(idata: xr.DataTree, model: pm.Model) -> Fitted:
     """Undo pm.set_data and `set_dim`, as far as `idata` holds what they replaced."""
     fitted, stored = Fitted(snapshot(model), {}, {}), _stored_data(idata)
-    plain = without_xtensors(model)
-    of_observed = [x for rv in plain.observed_RVs for x in rv.owner.op.dist_params(rv.owner)]
-    parameters = set(ancestors([*plain.free_RVs, *plain.potentials, *of_observed]))
     for name, values in _changed_data(idata, Labels(model).arrays).items():
         var = model.rvs_to_values.get(model[name], model[name])
         holders = set(ancestors([var])) & set(model.data_vars)
@@ -95,7 +99,7 @@ def as_fitted(idata: xr.DataTree, model: pm.Model) -> Fitted:
         steps = [step.owner.op for step in ancestors([var]) if step.owner]
         is_plain = all(isinstance(getattr(op, "scalar_op", None), Cast) for op in steps)
         for holder in (h for h in holders if h.name not in stored):  # if not plain, for its shape
-            if holder.ndim != var.ndim or (holder in parameters and not is_plain):
+            if holder.ndim != var.ndim or (holder in _parameters(model) and not is_plain):
                 raise _other_data(holder.name)
             fitted.data[holder.name] = fitted.data[name].astype(holder.dtype)
     for group in (idata.children[g] for g in _LABELLED if g in idata.children):

@@ -180,9 +180,8 @@ class _Gibbs:
         """Of each step's conditional density, given one chain's other unknowns."""
         for step in (step for step in self.steps if len(step.own)):
             x = np.tile(history[-1], (_TAIL_POINTS, 1))
-            x[:, step.own] = history[np.linspace(0, len(history) - 1, len(x)).astype(int)][
-                :, step.own
-            ]
+            some = np.linspace(0, len(history) - 1, len(x)).astype(int)
+            x[:, step.own] = history[np.ix_(some, step.own)]
             density = partial(self.conditional, step.subset, unknowns=unknowns)
             require_tails(self.target, density, x, density(x), np.ones(len(x)), axes=step.own)
 

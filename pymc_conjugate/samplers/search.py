@@ -38,12 +38,8 @@ class Search:
         self, space: Space, density: Density, cost: float, rng: np.random.Generator,
         as_traced: Density | None = None,
     ) -> None:  # fmt: skip
-        self.space, self._density, self._as_traced, self.rng = (
-            space,
-            density,
-            as_traced or density,
-            rng,
-        )
+        self.space, self.rng = space, rng
+        self._density, self._as_traced = density, as_traced or density
         self.modes: list[Mode] = []
         self.distinct = self.rivals = 0
         """How many modes were seen, and how many of them matter."""
@@ -100,10 +96,10 @@ class Search:
             apart[apart] = (lowest < np.minimum(tops, heights[apart]) - _VALLEY).all(axis=0)
         return apart
 
-    def _add(self, found: list[Mode]) -> list[Mode]:
-        """Keep and return those of `found` that are new."""
+    def _add(self, found: list[Mode]) -> None:
+        """Keep those of `found` that are new."""
         if not found:
-            return []
+            return
         x, heights = np.array([m.centre for m in found]), np.array([m.height for m in found])
         is_new = self._are_apart(x, heights, self.modes)
         is_new |= heights > max(mode.height for mode in self.modes) + 1
@@ -112,7 +108,6 @@ class Search:
         self._unmirrored += new
         if len(self._within(_MATTERS)) > _MOST_MODES:
             raise self.unreliable(f"its density has over {_MOST_MODES} modes")
-        return new
 
     def _images(self, x: Array) -> Array:
         """Where `x` goes under the usual symmetries: changes of sign, and swaps of labels."""
