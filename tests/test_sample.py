@@ -54,7 +54,7 @@ def test_the_result_has_what_pymcs_has():
 def test_other_tools_take_the_result(hierarchical, tmp_path):
     model = counts(hierarchical)
     idata = sample(model)
-    idata.to_netcdf(tmp_path / "fit.nc")
+    idata.to_netcdf(tmp_path / "fit.nc", engine="h5netcdf")
     reloaded = az.from_netcdf(tmp_path / "fit.nc")
     xr.testing.assert_equal(reloaded["posterior"].to_dataset(), idata["posterior"].to_dataset())
     assert "rate[south]" in az.summary(reloaded).index

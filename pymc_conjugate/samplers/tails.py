@@ -134,10 +134,11 @@ def _problem(
     if not matters and not is_flat:
         return None
     way = _description(target, edge - back, edge, moved)
-    if not target.floats_run_out(edge, beyond, is_known=not np.isnan(at_beyond)):
+    exact_fit = matters and target.has_no_noise(beyond)
+    if not exact_fit and not target.floats_run_out(edge, beyond, is_known=not np.isnan(at_beyond)):
         reason = f"it has mass where {way} and its closed form cannot be computed"
         return Declined(reason, target.part.eliminated) if np.isnan(at_beyond) and matters else None
-    if is_flat or (rise > 0.5 and at_edge > level):
+    if is_flat or exact_fit or (rise > 0.5 and at_edge > level):
         return InvalidModelError(
             "The posterior is improper, or cannot be represented: its density does not fall as "
             f"{way}, where floating-point numbers run out. Use a prior that rules this out, or "

@@ -154,6 +154,11 @@ class Target:
         tasks = batches(len(x), self.program.width, self.cost)
         return np.concatenate(list(workers.map(some, tasks, len(x) * self.cost, "Sampling")))
 
+    def has_no_noise(self, x: Array) -> bool:
+        """Whether at this point some noise is as small as the rounding of its data."""
+        lost = Program([block.lost_in_rounding for block in self.part.blocks], self.define)
+        return bool(np.any(lost(self.split(x[None]), 1)))
+
     def floats_run_out(self, inside: Array, outside: Array, is_known: bool) -> bool:
         """Whether, between two close points, some number gets too large or small to be held.
 
@@ -170,9 +175,6 @@ class Target:
             if ((change > 0) & (change < 1e-12 * abs(values[0]))).any():
                 return True
         both = self.split(np.array([inside, outside]))
-        lost = [block.lost_in_rounding for block in self.part.blocks]
-        if any(flags[1] for flags in Program(lost, self.define)(both, 2)):
-            return True
         steps = [node for node in self.program.computed if node.dtype.kind == "f"]
         for before, after in map(np.abs, Program(steps, self.define)(both, 2)):
             overflows = (before > _EXTREME) & (before < np.inf) & ~(after < np.inf)
