@@ -353,6 +353,11 @@ def _check(model, rng, seed):
     if not any(part.eliminated for part in analysis.parts):
         return "declined"
     logp, collapsed = joint_logp(model, COMPILED), joint_logp(pmc.collapse(model), COMPILED)
+    network = analysis.network
+    if any(f.overflows_as_traced for f in network.observed) and not is_possible(
+        logp, network.nearby(network.owner, rng, 1)
+    ):
+        return "constant that PyMC folds to -inf"  # it cannot start, and we have the true value
     possible = [check_at(analysis, logp, collapsed, reach, rng) for reach in (0.5, 2, 2)]
     if not all(possible):
         return "impossible point"

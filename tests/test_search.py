@@ -1,6 +1,7 @@
 """Posteriors with several modes, and posteriors that run past the floating-point numbers."""
 
 import logging
+from contextlib import suppress
 
 import arviz as az
 import numpy as np
@@ -318,3 +319,13 @@ def test_gibbs_hands_over_when_either_factor_could_take_the_mean(monkeypatch, rn
     model = crossed(monkeypatch, rng, lambda: pm.Normal("m", 0, 10), 0.0, intercept=3000)
     with pytest.raises(HandedOver):
         sample(model)
+
+
+@pytest.mark.parametrize("scale", [pm.HalfNormal, pm.HalfFlat])
+def test_a_funnel_is_not_taken_for_an_improper_posterior(scale):
+    with pm.Model() as model:
+        pm.StudentT("y", 4, pm.StudentT("z", 4, sigma=scale("t"), shape=5), observed=EFFECTS / 9)
+        pm.Poisson("count", pm.Gamma("rate", 1, 1), observed=2)
+    for seed in range(3):
+        with suppress(HandedOver):
+            assert sample(model, seed)["t"].median() > 0.05

@@ -117,6 +117,13 @@ def _description(target: Target, near: Array, edge: Array, moved: Array) -> str:
     return " and ".join(ways)
 
 
+def _is_a_funnel(density: Density, x: Array) -> bool:
+    """Whether the density is a needle here. Then its height may grow while its mass does not."""
+    steps = np.diag(1e-6 * np.maximum(abs(x), 1))
+    heights = density(np.vstack([x, x + steps, x - steps]))
+    return bool((heights[1:] < heights[0] - 1).reshape(2, -1).all(axis=0).any())
+
+
 def _problem(
     target: Target, density: Density, level: float,
     origin: Array, step: Array, inside: float, outside: float,
@@ -138,7 +145,8 @@ def _problem(
     if not exact_fit and not target.floats_run_out(edge, beyond, is_known=not np.isnan(at_beyond)):
         reason = f"it has mass where {way} and its closed form cannot be computed"
         return Declined(reason, target.part.eliminated) if np.isnan(at_beyond) and matters else None
-    if is_flat or exact_fit or (rise > 0.5 and at_edge > level):
+    grows = is_flat or exact_fit or (rise > 0.5 and at_edge > level)
+    if grows and not _is_a_funnel(density, edge - back):
         return InvalidModelError(
             "The posterior is improper, or cannot be represented: its density does not fall as "
             f"{way}, where floating-point numbers run out. Use a prior that rules this out, or "
