@@ -2,7 +2,8 @@
 
 from pymc_conjugate import rules, testing
 from pymc_conjugate._version import __version__
-from pymc_conjugate.closed.form import ClosedForm
+from pymc_conjugate.closed.distribution import ClosedForm
+from pymc_conjugate.closed.posterior import Posterior, posterior
 from pymc_conjugate.collapsing import collapse, recover
 from pymc_conjugate.cross_validation import loo
 from pymc_conjugate.errors import (
@@ -13,8 +14,7 @@ from pymc_conjugate.errors import (
     UnreliableEstimateError,
 )
 from pymc_conjugate.evidence import Evidence, log_evidence
-from pymc_conjugate.exact import Posterior, posterior
-from pymc_conjugate.plan import Plan, explain
+from pymc_conjugate.plan.explanation import Plan, explain
 from pymc_conjugate.prediction import sample_posterior_predictive
 from pymc_conjugate.sampling import accelerate, sample
 from pymc_conjugate.validation.report import Validation

@@ -10,8 +10,8 @@ import pymc as pm
 import xarray as xr
 
 from pymc_conjugate.errors import NotConjugateError
-from pymc_conjugate.plan import describe
-from pymc_conjugate.planning.analysis import Analysis, analyse, named_to_keep
+from pymc_conjugate.plan.explanation import describe
+from pymc_conjugate.plan.planner import Analysis, analyse, named_to_keep
 from pymc_conjugate.results.belonging import (
     CHECKSUM,
     data_checksum,
@@ -20,9 +20,9 @@ from pymc_conjugate.results.belonging import (
 )
 from pymc_conjugate.results.collapsed_model import collapsed_model
 from pymc_conjugate.results.complete import complete, stored_names
-from pymc_conjugate.results.extras import stored_draws
+from pymc_conjugate.results.densities import stored_draws
 from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels, as_tree, groups_of
-from pymc_conjugate.samplers.workers import Workers, default_cores, stream
+from pymc_conjugate.workers import Workers, default_cores, stream
 
 
 def analyse_fully(model: Any, keep: str | Iterable[str] = ()) -> Analysis:

@@ -18,7 +18,8 @@ from pymc_conjugate.errors import InvalidModelError, NotConjugateError
 from pymc_conjugate.graph.core import Expr
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.graph.program import Program
-from pymc_conjugate.planning.analysis import analyse
+from pymc_conjugate.infer.enumeration import log_joint, state_count, states
+from pymc_conjugate.plan.planner import analyse
 from pymc_conjugate.read.network import Factor, Network
 from pymc_conjugate.results.belonging import (
     as_fitted,
@@ -26,10 +27,9 @@ from pymc_conjugate.results.belonging import (
     require_same_model,
     require_same_posterior,
 )
-from pymc_conjugate.results.extras import at_each_draw
+from pymc_conjugate.results.densities import at_each_draw
 from pymc_conjugate.results.tree import Labels
-from pymc_conjugate.samplers.enumeration import log_joint, state_count, states
-from pymc_conjugate.samplers.workers import Workers
+from pymc_conjugate.workers import Workers
 
 _MOST_TERMS = 5e7  # of states times points, for a sum over all states
 

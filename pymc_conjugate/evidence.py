@@ -10,15 +10,15 @@ import scipy
 from pymc_conjugate.collapsing import analyse_fully
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.errors import Declined, UnreliableEstimateError
-from pymc_conjugate.planning.analysis import require_possible_data
-from pymc_conjugate.planning.methods import MOST_STATES, has_few_dimensions
-from pymc_conjugate.planning.normalising import log_normaliser
+from pymc_conjugate.infer.enumeration import log_joint, state_count
+from pymc_conjugate.infer.independence import importance_weights
+from pymc_conjugate.infer.mixture import effective_size
+from pymc_conjugate.infer.target import Target, Unreliable
+from pymc_conjugate.plan.methods import MOST_STATES, has_few_dimensions
+from pymc_conjugate.plan.normalising import log_normaliser
+from pymc_conjugate.plan.planner import require_possible_data
 from pymc_conjugate.read.network import quoted
-from pymc_conjugate.samplers.enumeration import log_joint, state_count
-from pymc_conjugate.samplers.independence import importance_weights
-from pymc_conjugate.samplers.mixture import effective_size
-from pymc_conjugate.samplers.target import Target, Unreliable
-from pymc_conjugate.samplers.workers import Workers, default_cores, stream
+from pymc_conjugate.workers import Workers, default_cores, stream
 
 _LEAST_EFFICIENCY = 0.05
 

@@ -19,7 +19,7 @@ from pymc_conjugate.predict.drawing import draw
 from pymc_conjugate.predict.groups import Regrouping, Request
 from pymc_conjugate.results.belonging import require_not_bambis
 from pymc_conjugate.results.tree import SAMPLE_DIMS, as_tree, groups_of
-from pymc_conjugate.samplers.workers import Workers, collector_paused, default_cores, stream
+from pymc_conjugate.workers import Workers, collector_paused, default_cores, stream
 
 _SIGNATURE = inspect.signature(pm.sample_posterior_predictive)
 _CHOICES = ("var_names", "sample_vars", "freeze_vars")

@@ -11,14 +11,14 @@ from typing import Any
 import pymc as pm
 
 from pymc_conjugate.errors import Declined, InvalidModelError, warn_of_internal_error
-from pymc_conjugate.fitting import fit, pymc_sample
-from pymc_conjugate.keywords import doubtful_keyword
-from pymc_conjugate.options import Options
-from pymc_conjugate.planning.analysis import analyse, named_to_keep, require_possible_data
-from pymc_conjugate.planning.methods import Purpose
+from pymc_conjugate.fit.keywords import doubtful_keyword
+from pymc_conjugate.fit.options import Options
+from pymc_conjugate.fit.run import fit, pymc_sample
+from pymc_conjugate.plan.methods import Purpose
+from pymc_conjugate.plan.planner import analyse, named_to_keep, require_possible_data
 from pymc_conjugate.results.complete import stored_names
 from pymc_conjugate.results.tree import Labels
-from pymc_conjugate.samplers.workers import shared_by_threads
+from pymc_conjugate.workers import shared_by_threads
 
 _log = logging.getLogger("pymc.conjugate")
 

@@ -14,11 +14,11 @@ from pymc_conjugate.errors import ConjugacyCheckWarning
 from pymc_conjugate.graph.core import Point, add_all
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.graph.program import Program
-from pymc_conjugate.planning.analysis import analyse
+from pymc_conjugate.infer import mixture
+from pymc_conjugate.infer.target import Target
+from pymc_conjugate.plan.planner import analyse
 from pymc_conjugate.rules import registry
 from pymc_conjugate.rules.base import NORMAL, WISHART, Family, Likelihood
-from pymc_conjugate.samplers import mixture
-from pymc_conjugate.samplers.target import Target
 
 _Z_LIMIT = 5.0
 # These kernels come from the Gaussian block, not from rows of the table.

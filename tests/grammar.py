@@ -16,9 +16,9 @@ from pytensor.scan.utils import until
 
 import pymc_conjugate as pmc
 from pymc_conjugate.graph.program import Program
-from pymc_conjugate.planning.analysis import analyse
+from pymc_conjugate.infer.judge import judged
+from pymc_conjugate.plan.planner import analyse
 from pymc_conjugate.read.network import Network
-from pymc_conjugate.samplers.judge import judged
 from tests.references import COMPILED, joint_logp, long_run
 
 ROWS = 6
@@ -366,7 +366,7 @@ def _check(model, rng, seed):
     if "pymc" in pmc.explain(model).methods.values():
         return "collapsed"
     try:
-        with mock.patch("pymc_conjugate.fitting.pymc_sample", side_effect=HandedOver):
+        with mock.patch("pymc_conjugate.fit.run.pymc_sample", side_effect=HandedOver):
             idata = pmc.sample(50, chains=1, cores=1, model=model, random_seed=seed, quiet=True)
     except HandedOver:
         return "handed over"

@@ -8,8 +8,8 @@ from scipy import stats
 
 import pymc_conjugate as pmc
 from tests.catalogue import MODELS, ROWS, build
+from tests.infer.test_hierarchical import beta_binomial, beta_binomial_grid
 from tests.references import grid_marginals
-from tests.test_hierarchical import beta_binomial, beta_binomial_grid
 
 EFFECTS, ERRORS = np.array([6.0, 0.8, -3, 0.7, -1, 1, 9, 1.2]), np.linspace(0.5, 1.2, 8)
 

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from pymc_conjugate.errors import InvalidModelError
 from pymc_conjugate.graph.kernels import Array
-from pymc_conjugate.results.labels import positions
+from pymc_conjugate.results.label_matching import positions
 
 type Values = ArrayLike | xr.DataArray | pd.Series | pd.DataFrame
 

@@ -9,17 +9,17 @@ import pymc as pm
 
 from pymc_conjugate.closed.recipe import Step, block_of, fixed_rows
 from pymc_conjugate.closed.state import State
-from pymc_conjugate.eliminate.block import Block
-from pymc_conjugate.eliminate.rows import Rows
+from pymc_conjugate.eliminate.block import BlockTerm
 from pymc_conjugate.errors import Declined
+from pymc_conjugate.gaussian.least_squares import at_setting
+from pymc_conjugate.gaussian.rows import Rows
 from pymc_conjugate.graph import core
 from pymc_conjugate.graph.core import Expr
 from pymc_conjugate.graph.kernels import Array, Shape
 from pymc_conjugate.graph.program import Program
-from pymc_conjugate.linalg.least_squares import at_setting
 from pymc_conjugate.match.form import OFFSET
 from pymc_conjugate.match.linearity import linearity
-from pymc_conjugate.planning.structure import new_products
+from pymc_conjugate.plan.structure import new_products
 from pymc_conjugate.read.distributions import Dist
 from pymc_conjugate.read.network import Factor, Network
 from pymc_conjugate.rules.base import Named
@@ -42,7 +42,7 @@ def _rows(step: Step, network: Network, residuals: Residuals) -> Rows:
     return rows
 
 
-def _moments(block: Block | None, rows: Rows, width: int) -> tuple[Array, Array]:
+def _moments(block: BlockTerm | None, rows: Rows, width: int) -> tuple[Array, Array]:
     """At scale 1: the mean of each row, and the covariance within each `width` rows."""
     matrix = at_setting(rows.form, np.ones(1), rows.size)
     count = matrix.shape[0]
@@ -95,7 +95,7 @@ def _spread(
     return "StudentT", {"nu": nu, "mu": mu, "sigma": np.sqrt(scale[..., 0, 0])}
 
 
-def _groups_of(block: Block, rows: Rows) -> Array:
+def _groups_of(block: BlockTerm, rows: Rows) -> Array:
     """Each row's group, if each is a fixed mean plus noise in proportion to that group's scale."""
     groups, entries = block.groups, rows.form.matrix.tocoo()
     column, power = rows.form.column[entries.col], rows.power[entries.col]

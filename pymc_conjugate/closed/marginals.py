@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 
 from pymc_conjugate.closed import gaussian
-from pymc_conjugate.closed.form import ClosedForm
+from pymc_conjugate.closed.distribution import ClosedForm
 from pymc_conjugate.closed.laws import Law
 from pymc_conjugate.closed.predictive import predictive
 from pymc_conjugate.closed.state import State

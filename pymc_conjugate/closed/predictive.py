@@ -10,12 +10,12 @@ import pymc as pm
 from pymc.distributions.shape_utils import change_dist_size
 
 from pymc_conjugate.closed import gaussian
-from pymc_conjugate.closed.form import ClosedForm
+from pymc_conjugate.closed.distribution import ClosedForm
 from pymc_conjugate.closed.laws import Law, law_of
 from pymc_conjugate.closed.recipe import Step
 from pymc_conjugate.closed.state import State
-from pymc_conjugate.eliminate.link import Link, read
-from pymc_conjugate.eliminate.means import MeanMessage
+from pymc_conjugate.eliminate.bounded_mean import BoundedMeanTerm
+from pymc_conjugate.eliminate.likelihood import LikelihoodTerm, read
 from pymc_conjugate.eliminate.placement import place
 from pymc_conjugate.eliminate.pointwise import change_in_ratio, gathered
 from pymc_conjugate.eliminate.update import Update
@@ -25,7 +25,7 @@ from pymc_conjugate.graph.core import Expr, as_expr
 from pymc_conjugate.graph.kernels import Array, Shape, Value
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.graph.special import LOG_2PI
-from pymc_conjugate.planning.structure import new_products
+from pymc_conjugate.plan.structure import new_products
 from pymc_conjugate.read.checks import in_support
 from pymc_conjugate.read.density import forward_draw
 from pymc_conjugate.read.distributions import parameter_ndims
@@ -71,7 +71,7 @@ def _as_function(factor: Factor, formula: Callable[[Expr], Value]) -> Callable[[
     return logp
 
 
-def _only_update(state: State, link: Link, index: Array) -> tuple[Update, Array]:
+def _only_update(state: State, link: LikelihoodTerm, index: Array) -> tuple[Update, Array]:
     """The one latent that all rows take, and which of its elements each takes."""
     for latent, at in zip(link.latents, core.positions_in(link.latents)):
         if at.size and ((index >= at.flat[0]) & (index <= at.flat[-1])).all():
@@ -79,7 +79,7 @@ def _only_update(state: State, link: Link, index: Array) -> tuple[Update, Array]
     raise Declined("its rows do not all take their parameter from the same variable")
 
 
-def _categorical(state: State, link: Link) -> Named:
+def _categorical(state: State, link: LikelihoodTerm) -> Named:
     """The probabilities are linear in each latent, so their means follow from the latents' means."""
     form = link.products.of(link.reading.u)
     elements = [
@@ -102,7 +102,7 @@ def _categorical(state: State, link: Link) -> Named:
     return "Categorical", {"p": Program([link.reading.u])(means, 1)[0][0]}
 
 
-def _named(link: Link, updates: list[Update]) -> Named | None:
+def _named(link: LikelihoodTerm, updates: list[Update]) -> Named | None:
     """The table's predictive, with multipliers and complements taken into the parameters."""
     row, found = link.reading.row, link.placement
     if (
@@ -131,7 +131,7 @@ def _named(link: Link, updates: list[Update]) -> Named | None:
     return row.predictive(*params, *(other.value for other in link.reading.others))
 
 
-def _by_rule(state: State, factor: Factor, link: Link, batch: Shape) -> tuple[Named, Law]:
+def _by_rule(state: State, factor: Factor, link: LikelihoodTerm, batch: Shape) -> tuple[Named, Law]:
     if link.reading.row.selects:
         return _categorical(state, link), Law()
     with np.errstate(all="ignore"):
@@ -180,7 +180,7 @@ def _by_bounded_mean(
         raise Declined(f"a {factor.dist.name} under a bounded mean has no named predictive")
     update, products = state.updates[latent.name], new_products(factor.network)
     at_zero = factor.with_value(core.broadcast(float(factor.dist.key is pm.LogNormal), batch))
-    message = MeanMessage({at_zero: as_gaussian(at_zero.value, factor.dist)}, latent, products)  # type: ignore[dict-item]
+    message = BoundedMeanTerm({at_zero: as_gaussian(at_zero.value, factor.dist)}, latent, products)  # type: ignore[dict-item]
     elements, slope, offset = (as_expr(x).value.reshape(batch) for x in message.by_row())
     sigma = factor.dist.params[1].value
 
@@ -206,7 +206,7 @@ def _by_bounded_mean(
     )
 
 
-def _link(state: State, factor: Factor, step: Step | None) -> Link | None:
+def _link(state: State, factor: Factor, step: Step | None) -> LikelihoodTerm | None:
     families, latents = state.recipe.families, sorted(factor.parents, key=lambda v: v.order)
     if not all(z.name in families for z in latents):
         return None
@@ -215,7 +215,7 @@ def _link(state: State, factor: Factor, step: Step | None) -> Link | None:
         if reading and all(
             reading.serves(families[z.name].kernel) and reading.is_only_in_u(z) for z in latents
         ):
-            link = Link(reading, latents, new_products(factor.network))
+            link = LikelihoodTerm(reading, latents, new_products(factor.network))
             if all(
                 abs((link.exponent(z) or families[z.name].q) - families[z.name].q) < 1e-9
                 for z in latents
@@ -242,7 +242,7 @@ def predictive(state: State, factor: Factor, labels: Any, shape: Shape | None = 
         named, law = _by_rule(state, factor, link, batch)
     elif step is None or step.row is not None:
         raise Declined("its parameters are not those of one conjugate prior")
-    elif step.kind is MeanMessage:
+    elif step.kind is BoundedMeanTerm:
         named, law = _by_bounded_mean(state, factor, factor.network.factors[step.latents[0]], batch)
     else:
         named = gaussian.predictive(state, step, factor, shape)

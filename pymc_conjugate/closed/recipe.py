@@ -10,17 +10,17 @@ import numpy as np
 
 from pymc_conjugate.closed.batch import Reader
 from pymc_conjugate.closed.summary import FixedRows, Summary, total
-from pymc_conjugate.eliminate.block import Block
-from pymc_conjugate.eliminate.link import Link, read
-from pymc_conjugate.eliminate.means import MeanMessage
+from pymc_conjugate.eliminate.block import BlockTerm
+from pymc_conjugate.eliminate.bounded_mean import BoundedMeanTerm
+from pymc_conjugate.eliminate.likelihood import LikelihoodTerm, read
 from pymc_conjugate.eliminate.part import Part
-from pymc_conjugate.eliminate.rows import Rows, build_rows, is_matrix
-from pymc_conjugate.eliminate.update import Message
+from pymc_conjugate.eliminate.update import Term
 from pymc_conjugate.errors import Declined, NotConjugateError
+from pymc_conjugate.gaussian.rows import Rows, build_rows, is_matrix
 from pymc_conjugate.graph.core import Expr, as_expr
-from pymc_conjugate.match.form import Form
+from pymc_conjugate.match.form import AffineForm
 from pymc_conjugate.match.product import Products
-from pymc_conjugate.planning.structure import new_products
+from pymc_conjugate.plan.structure import new_products
 from pymc_conjugate.read.network import Factor, Network
 from pymc_conjugate.results.tree import Labels
 from pymc_conjugate.rules.base import Family, Likelihood
@@ -36,13 +36,13 @@ def fixed_rows(rows: Rows, scales: Sequence[Expr], network: Network) -> FixedRow
 
 def block_of(
     gaussians: Mapping[Factor, Gaussian], rows: Rows, scales: Sequence[Expr], fixed: FixedRows
-) -> Block:
+) -> BlockTerm:
     """The block of `rows`, with the `fixed` rows in place of its own."""
-    form = Form(fixed.matrix, fixed.column, np.zeros(len(fixed.column), np.intp))
+    form = AffineForm(fixed.matrix, fixed.column, np.zeros(len(fixed.column), np.intp))
     rows = replace(
         rows, form=form, tag=fixed.tag, power=fixed.power, scale_powers=fixed.scale_powers, spans=[]
     )
-    return Block(gaussians, rows, scales)
+    return BlockTerm(gaussians, rows, scales)
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,9 @@ class Step:
             [f.name for f in message.factors if not f.free],
             [z.name for z in message.latents],
         )
-        if isinstance(message, Block):
+        if isinstance(message, BlockTerm):
             return cls(
-                Block,
+                BlockTerm,
                 observed,
                 latents,
                 [x.name for x in message.variables],
@@ -75,7 +75,7 @@ class Step:
             observed,
             latents,
             [],
-            message.reading.row if isinstance(message, Link) else None,
+            message.reading.row if isinstance(message, LikelihoodTerm) else None,
         )
 
     def scales(self, network: Network) -> list[Expr]:
@@ -92,17 +92,17 @@ class Step:
             priors | dict(terms), list(priors), self.scales(network), products, basis=self.basis
         )
 
-    def message(self, network: Network, products: Products, factors: Sequence[Factor]) -> Message:
+    def message(self, network: Network, products: Products, factors: Sequence[Factor]) -> Term:
         """The message of `factors`, if this step has no Gaussian latents."""
         if self.row is not None:
             reading = read(factors[0], self.row)
             if reading is None:
                 raise Declined("its parameters no longer fit the rule")
-            return Link(reading, self.scales(network), products)
+            return LikelihoodTerm(reading, self.scales(network), products)
         terms = {f: g for f in factors if (g := as_gaussian(f.value, f.dist))}
-        if self.kind is MeanMessage:
-            return MeanMessage(terms, network.factors[self.latents[0]], products)
-        return Block(terms, self.rows(network, products, terms), self.scales(network))
+        if self.kind is BoundedMeanTerm:
+            return BoundedMeanTerm(terms, network.factors[self.latents[0]], products)
+        return BlockTerm(terms, self.rows(network, products, terms), self.scales(network))
 
 
 class Recipe:
@@ -113,7 +113,7 @@ class Recipe:
             f.name: family for part in parts for f, family in part.families.items()
         }
 
-    def _of_message(self, message: Message) -> Summary:
+    def _of_message(self, message: Term) -> Summary:
         statistics = {}
         for latent in message.latents:
             family = self.families[latent.name]
@@ -124,7 +124,7 @@ class Recipe:
         return Summary(float(message.log_base.value), statistics)
 
     def summarise_factors(
-        self, network: Network, factors: Mapping[str, Factor], known: Sequence[Message] = ()
+        self, network: Network, factors: Mapping[str, Factor], known: Sequence[Term] = ()
     ) -> Summary:
         """`known` holds each step's message for these factors, if they have been built."""
         products, summaries = new_products(network), []
@@ -144,9 +144,7 @@ class Recipe:
                 )
         explained = {name for step in self.steps for name in step.observed}
         constants = [
-            float((f.stable_logp if f.overflows_as_traced else f.logp).value.sum())
-            for name, f in factors.items()
-            if name not in explained
+            float(f.safe_logp.value.sum()) for name, f in factors.items() if name not in explained
         ]
         return total([*summaries, Summary(sum(constants))])
 

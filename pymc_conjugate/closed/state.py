@@ -9,11 +9,11 @@ import numpy as np
 
 from pymc_conjugate.closed.recipe import Recipe, Step, block_of, fixed_rows
 from pymc_conjugate.closed.summary import FixedRows, Summary
-from pymc_conjugate.eliminate.block import Block
+from pymc_conjugate.eliminate.block import BlockTerm
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.eliminate.update import Update
 from pymc_conjugate.graph.core import Expr, as_expr
-from pymc_conjugate.planning.structure import new_products
+from pymc_conjugate.plan.structure import new_products
 from pymc_conjugate.read.network import Factor, Network
 from pymc_conjugate.results.tree import Labels
 from pymc_conjugate.rules.base import Family, Params
@@ -52,7 +52,7 @@ class State:
     def given(self, summary: Summary) -> State:
         return State(self.network, self.recipe, summary, self.zeros)
 
-    def block(self, step: Step, extra: FixedRows | None = None) -> Block:
+    def block(self, step: Step, extra: FixedRows | None = None) -> BlockTerm:
         """A step's Gaussian priors and data, and any `extra` rows after them."""
         priors, scales = step.priors(self.network), step.scales(self.network)
         rows = step.rows(self.network, self.products, priors)
@@ -62,9 +62,9 @@ class State:
         return block_of(priors, rows, scales, fixed)
 
     @cached_property
-    def blocks(self) -> dict[str, Block]:
+    def blocks(self) -> dict[str, BlockTerm]:
         """By the name of each Gaussian latent."""
-        found: dict[str, Block] = {}
+        found: dict[str, BlockTerm] = {}
         for step in self.recipe.steps:
             if step.gaussians:
                 found |= dict.fromkeys(step.gaussians, self.block(step))

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import scipy
 
+from pymc_conjugate.gaussian.packing import packed
 from pymc_conjugate.graph.classes import classify, row_hashes, row_of_entries
 from pymc_conjugate.graph.kernels import Array
-from pymc_conjugate.linalg.packing import packed
 from pymc_conjugate.rules.base import Kernel, Params
 
 _FEW_FEATURES = 128

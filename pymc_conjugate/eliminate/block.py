@@ -10,18 +10,18 @@ import numpy as np
 import pytensor.tensor as pt
 import scipy
 
-from pymc_conjugate.eliminate.rows import Rows, is_matrix
-from pymc_conjugate.eliminate.scales import find_groups, require_kronecker
 from pymc_conjugate.errors import Declined, InvalidModelError
+from pymc_conjugate.gaussian.least_squares import LeastSquares, Solution, at_setting, evaluate
+from pymc_conjugate.gaussian.rounds import TooExpensive
+from pymc_conjugate.gaussian.rows import Rows, is_matrix
+from pymc_conjugate.gaussian.scales import find_groups, require_kronecker
+from pymc_conjugate.gaussian.sweeps import Sweeps, restricted
 from pymc_conjugate.graph import core
 from pymc_conjugate.graph.core import Expr, Point, as_expr
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.graph.op import Routine
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.graph.special import LOG_2PI, log_det
-from pymc_conjugate.linalg.cholesky import TooExpensive
-from pymc_conjugate.linalg.least_squares import LeastSquares, Solution, at_setting, evaluate
-from pymc_conjugate.linalg.sweeps import Sweeps, restricted
 from pymc_conjugate.match.form import OFFSET
 from pymc_conjugate.read.network import Factor, quoted
 from pymc_conjugate.rules.base import Family
@@ -33,7 +33,7 @@ _LARGEST_COST = 1e11  # a dense factor of about 17,000 rows, or 2 GB
 _ROUNDING = 1e-13  # a number this far below another has three digits left in their sum
 
 
-class Block:
+class BlockTerm:
     """The integral of `gaussians` over the unknowns of `rows`, as a kernel of the scale `latents`."""
 
     def __init__(

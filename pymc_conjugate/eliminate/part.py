@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from pymc_conjugate.eliminate.block import Block
+from pymc_conjugate.eliminate.block import BlockTerm
 from pymc_conjugate.eliminate.masked import masked_terms
-from pymc_conjugate.eliminate.update import Message, Update, merged
+from pymc_conjugate.eliminate.update import Term, Update, merged
 from pymc_conjugate.graph.core import Expr, Point, add_all
 from pymc_conjugate.match.product import Products
 from pymc_conjugate.read.network import Factor
@@ -23,12 +23,12 @@ class Part:
     factors: list[Factor] = field(default_factory=list)
     sampled: list[Factor] = field(default_factory=list)
     families: dict[Factor, Family] = field(default_factory=dict)
-    messages: list[Message] = field(default_factory=list)
+    messages: list[Term] = field(default_factory=list)
     method: str = "exact"
 
     @property
-    def blocks(self) -> list[Block]:
-        return [message for message in self.messages if isinstance(message, Block)]
+    def blocks(self) -> list[BlockTerm]:
+        return [message for message in self.messages if isinstance(message, BlockTerm)]
 
     @cached_property
     def eliminated(self) -> list[Expr]:
@@ -43,7 +43,7 @@ class Part:
 
     @cached_property
     def updates(self) -> list[Update]:
-        heard: dict[Expr, list[Message]] = {}
+        heard: dict[Expr, list[Term]] = {}
         for message in self.messages:
             for latent in message.latents:
                 heard.setdefault(latent, []).append(message)
@@ -71,7 +71,7 @@ class Part:
     def log_rest(self) -> Expr:
         """The other factors."""
         rest = (f for f in self.factors if f not in self.consumed)
-        return add_all([(f.stable_logp if f.overflows_as_traced else f.logp).sum() for f in rest])
+        return add_all([f.safe_logp.sum() for f in rest])
 
     def release(self) -> None:
         """Drop what holds a number for each row of data and can be rebuilt."""

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from pymc_conjugate.eliminate.block import Block
-from pymc_conjugate.eliminate.link import Link
-from pymc_conjugate.eliminate.means import MeanMessage
+from pymc_conjugate.eliminate.block import BlockTerm
+from pymc_conjugate.eliminate.bounded_mean import BoundedMeanTerm
+from pymc_conjugate.eliminate.likelihood import LikelihoodTerm
 from pymc_conjugate.eliminate.part import Part
-from pymc_conjugate.eliminate.rows import Span, log_weights, tag_table, without_scales
 from pymc_conjugate.eliminate.update import Update
+from pymc_conjugate.gaussian.rows import Span, log_weights, tag_table, without_scales
 from pymc_conjugate.graph import core
 from pymc_conjugate.graph.classes import classify
 from pymc_conjugate.graph.core import Expr, as_expr
@@ -76,7 +76,7 @@ def change_in_ratio(
 
 
 def _second_largest(
-    part: Part, link: Link, update: Update, position: int, which: Array, own: Array
+    part: Part, link: LikelihoodTerm, update: Update, position: int, which: Array, own: Array
 ) -> Array:
     """For each row, the largest value of a statistic that the rest of the data give its element."""
     others = [m for m in part.messages if m is not link and update.variable in m.latents]
@@ -90,7 +90,7 @@ def _second_largest(
     return np.where(trailing, update.statistics[position].value.ravel()[which], second[which])
 
 
-def _of_link(part: Part, link: Link, sign: int) -> Expr:
+def _of_link(part: Part, link: LikelihoodTerm, sign: int) -> Expr:
     base, entries = link.own_terms
     count = int(np.prod(link.batch))
     extra = (1,) * (len(link.shape) - len(link.batch))
@@ -137,7 +137,7 @@ def _of_link(part: Part, link: Link, sign: int) -> Expr:
     return core.add_all(terms).reshape(*link.batch)
 
 
-def _leverages(block: Block, rows: slice, width: int) -> tuple[Expr, Expr]:
+def _leverages(block: BlockTerm, rows: slice, width: int) -> tuple[Expr, Expr]:
     """For each vector of `width` rows: its residuals at the mean, and I less their covariance."""
     count, own = rows.stop - rows.start, np.arange(rows.start, rows.stop)
     form, solver = block.rows.form.take(own), block.solver()
@@ -163,7 +163,7 @@ def _leverages(block: Block, rows: slice, width: int) -> tuple[Expr, Expr]:
 
 
 def _of_block(
-    part: Part, block: Block, span: Span, residual: Expr, unexplained: Expr, sign: int
+    part: Part, block: BlockTerm, span: Span, residual: Expr, unexplained: Expr, sign: int
 ) -> Expr:
     products, width = part.products, residual.shape[1]
     batch = span.shape[:-1] if span.residuals.joint else span.shape
@@ -197,7 +197,7 @@ def _of_block(
     return core.add_all(terms).reshape(*batch)
 
 
-def _of_mean(part: Part, message: MeanMessage, span: Span, sign: int) -> Expr:
+def _of_mean(part: Part, message: BoundedMeanTerm, span: Span, sign: int) -> Expr:
     update = next(u for u in part.updates if u.variable is message.latents[0])
     elements, slope, offset = message.by_row(span.rows)
     flat = slope.equals(0)
@@ -211,7 +211,7 @@ def _of_mean(part: Part, message: MeanMessage, span: Span, sign: int) -> Expr:
 def pointwise(part: Part, factor: Factor) -> list[Expr] | None:
     """The densities for both signs, or None if the observations cannot be taken one by one."""
     message: Any = next((m for m in part.messages if factor in m.factors), None)
-    if isinstance(message, Link):
+    if isinstance(message, LikelihoodTerm):
         if any(occurrence.index.deps for occurrence in message.placement.occurrences):
             return None
         return [_of_link(part, message, sign) for sign in (-1, 1)]
@@ -219,7 +219,7 @@ def pointwise(part: Part, factor: Factor) -> list[Expr] | None:
     if len(spans) != 1 or factor.dist.inner:
         return None
     [span] = spans
-    if isinstance(message, Block):
+    if isinstance(message, BlockTerm):
         leverages = _leverages(message, span.rows, span.shape[-1] if span.residuals.joint else 1)
         return [_of_block(part, message, span, *leverages, sign) for sign in (-1, 1)]
     return None if span.residuals.joint else [_of_mean(part, message, span, s) for s in (-1, 1)]

@@ -12,7 +12,7 @@ from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph import core, ops
 from pymc_conjugate.graph.core import Expr, as_expr
 from pymc_conjugate.match.affine import Affine
-from pymc_conjugate.match.form import OFFSET, Form
+from pymc_conjugate.match.form import OFFSET, AffineForm
 from pymc_conjugate.match.linearity import linearity
 from pymc_conjugate.match.monomials import UNIT, Monomials
 from pymc_conjugate.match.product import ONE, Product, Products
@@ -95,7 +95,7 @@ class _Rewriter:
         return new[expr]
 
 
-class PotentialMessage:
+class PotentialTerm:
     """Raises `Declined` unless the Potential has the shape of the family's kernel in `z`."""
 
     def __init__(self, factor: Factor, z: Expr, family: type[Family], products: Products) -> None:
@@ -115,7 +115,7 @@ class PotentialMessage:
         affine = Affine(monomials, leaves, np.zeros(3 * z.size, dtype=bool))
         for leaf, columns in zip(rewriter.leaves, core.positions_in(rewriter.leaves)):
             identity = scipy.sparse.eye_array(z.size, format="csr")
-            affine.forms[leaf] = Form(identity, columns.ravel(), np.full(z.size, UNIT))
+            affine.forms[leaf] = AffineForm(identity, columns.ravel(), np.full(z.size, UNIT))
         form = affine.of(total)
         feature, weights = form.matrix.indices, form.matrix.data
         column = form.column[feature]

@@ -20,7 +20,7 @@ from pymc_conjugate.read.network import Factor
 from pymc_conjugate.rules.base import Family, Kernel, Params
 
 
-class Message(Protocol):
+class Term(Protocol):
     """Some factors, as ``exp(log_base)`` times a kernel of each latent that they involve."""
 
     factors: list[Factor]

@@ -14,10 +14,9 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions import dist_math
 from pytensor.tensor.variable import TensorVariable
-from scipy import sparse
 from scipy import special as sp
 
-from pymc_conjugate.graph import kernels
+from pymc_conjugate.graph import kernels, slopes
 from pymc_conjugate.graph.kernels import Array, Value, after_draws
 from pymc_conjugate.graph.op import EVERY_ARGUMENT, Op, per_element
 
@@ -52,7 +51,9 @@ def elementwise(
 
     def derivative(node: Expr, slope: Expr, i: int) -> Value:
         partial = partials[i]
-        return slope * (_by_differences(node, i) if partial is None else partial(node, *node.args))
+        return slope * (
+            slopes.by_differences(node, i) if partial is None else partial(node, *node.args)
+        )
 
     row = BY_FUNCTION[function] = BY_TENSOR_FUNCTION[tensor_function] = Op(
         name or f"{function.__name__}()",
@@ -65,18 +66,6 @@ def elementwise(
         function,
     )
     return row
-
-
-def _by_differences(node: Expr, i: int) -> Value:
-    """A five-point rule, good to about eight digits, for the orders of special functions."""
-    x: Value = node.args[i]
-    step = 1e-3 * np.where(x > 0, np.minimum(x, np.sqrt(abs(x))), 1.0)
-
-    def change(by: Value) -> Value:
-        up, down = ([*node.args[:i], x + d, *node.args[i + 1 :]] for d in (by, -by))
-        return node.with_args(up) - node.with_args(down)
-
-    return (8 * change(step) - change(2 * step)) / (12 * step)
 
 
 def of_ufunc(ufunc: np.ufunc) -> Op:
@@ -219,14 +208,6 @@ def _polygamma(order: Value, x: Expr) -> Value:
     return x.apply_elementwise(POLYGAMMA, order, x)
 
 
-def _gamma_density(a: Expr, x: Expr) -> Value:
-    return np.exp(sp.xlogy(a - 1, x) - x - sp.gammaln(a))
-
-
-def _beta_density(a: Expr, b: Expr, x: Expr) -> Value:
-    return np.exp(sp.xlogy(a - 1, x) + sp.xlogy(b - 1, 1 - x) - sp.betaln(a, b))
-
-
 # The gamma function and its relatives.
 POLYGAMMA = elementwise(
     kernels.polygamma, pt.polygamma, _zero, lambda y, n, x: _polygamma(n + 1, x), cost=100
@@ -242,17 +223,23 @@ elementwise(
     sp.betaln, pt.special.betaln, lambda y, a, b: -kernels.log_rising_slope(a, b),
     lambda y, a, b: -kernels.log_rising_slope(b, a), cost=45,
 )  # fmt: skip
-elementwise(sp.gammainc, pt.gammainc, None, lambda y, a, x: _gamma_density(a, x), cost=100)
-elementwise(sp.gammaincc, pt.gammaincc, None, lambda y, a, x: -_gamma_density(a, x), cost=100)
+elementwise(sp.gammainc, pt.gammainc, None, lambda y, a, x: slopes.gamma_density(a, x), cost=100)
+elementwise(sp.gammaincc, pt.gammaincc, None, lambda y, a, x: -slopes.gamma_density(a, x), cost=100)
 elementwise(
-    sp.gammaincinv, pt.gammaincinv, None, lambda y, a, p: 1 / _gamma_density(a, y), cost=500
+    sp.gammaincinv, pt.gammaincinv, None, lambda y, a, p: 1 / slopes.gamma_density(a, y), cost=500
 )
 elementwise(
-    sp.gammainccinv, pt.gammainccinv, None, lambda y, a, p: -1 / _gamma_density(a, y), cost=500
+    sp.gammainccinv,
+    pt.gammainccinv,
+    None,
+    lambda y, a, p: -1 / slopes.gamma_density(a, y),
+    cost=500,
 )
-elementwise(sp.betainc, pt.betainc, None, None, lambda y, a, b, x: _beta_density(a, b, x), cost=200)
 elementwise(
-    sp.betaincinv, pt.betaincinv, None, None, lambda y, a, b, p: 1 / _beta_density(a, b, y),
+    sp.betainc, pt.betainc, None, None, lambda y, a, b, x: slopes.beta_density(a, b, x), cost=200
+)
+elementwise(
+    sp.betaincinv, pt.betaincinv, None, None, lambda y, a, b, p: 1 / slopes.beta_density(a, b, y),
     cost=1000,
 )  # fmt: skip
 elementwise(
@@ -309,28 +296,13 @@ def _move_tensor(node: Expr, *tensors: TensorVariable) -> TensorVariable:
     return pt.concatenate([tensor.ravel() for tensor in tensors])[node.positions]
 
 
-def _move_derivative(node: Expr, slope: Expr, i: int) -> Value:
-    arg = node.args[i]
-    if node.positions is None:
-        return slope.reshape(*arg.shape)
-    source = node.positions.ravel() - sum(earlier.size for earlier in node.args[:i])
-    [taken] = np.nonzero((source >= 0) & (source < arg.size))
-    back = sparse.csr_array((np.ones(len(taken)), (source[taken], taken)), (arg.size, node.size))
-    return slope.mapped_by(back).reshape(*arg.shape)
-
-
-def _select_derivative(node: Expr, slope: Expr, i: int) -> Value:
-    menu, pick = node.args
-    return slope.ravel().summed_into(pick.ravel() % menu.size, menu.size)
-
-
-MOVE = Op("indexing", _run_move, _move_tensor, _move_derivative, EVERY_ARGUMENT)
+MOVE = Op("indexing", _run_move, _move_tensor, slopes.of_move, EVERY_ARGUMENT)
 """Takes the `positions` of its arguments laid end to end. Without them it is a reshape."""
 SELECT = Op(
     "an index",
     lambda node, menus, picks: kernels.select(menus, picks),
     lambda node, menu, pick: menu[pick],
-    _select_derivative,
+    slopes.of_select,
     linear_in=(0,),
 )
 """Takes elements of a vector, at positions that vary."""
@@ -357,13 +329,6 @@ LINEAR = Op(
 """A constant sparse `matrix` times a vector."""
 
 
-def _spread(node: Expr, reduced: Expr) -> Expr:
-    """Something of the shape of a reduction, along the axes that it removed."""
-    [x] = node.args
-    kept = [1 if axis in node.axes else length for axis, length in enumerate(x.shape)]
-    return reduced.reshape(*kept).broadcast_to(x.shape)
-
-
 def _reduction(
     function: Callable[..., Array], tensor_function: Callable[..., TensorVariable],
     partial: Partial | None = None,
@@ -372,7 +337,7 @@ def _reduction(
 
     def derivative(node: Expr, slope: Expr, i: int) -> Value:
         assert partial is not None
-        return _spread(node, slope) * partial(node, _spread(node, node), *node.args)
+        return slopes.spread(node, slope) * partial(node, slopes.spread(node, node), *node.args)
 
     return Op(
         f"{function.__name__}()",
@@ -382,87 +347,47 @@ def _reduction(
     )
 
 
-def _product_of_others(node: Expr, y: Expr, x: Value) -> Value:
-    zero = x.equals(0)
-    nonzero = np.where(zero, 1.0, x)
-    others_are_zero = _spread(node, zero.sum(node.axes)) > zero
-    return np.where(others_are_zero, 0.0, _spread(node, node.with_args([nonzero])) / nonzero)
-
-
-def _share_of_ties(node: Expr, y: Expr, x: Expr) -> Value:
-    return x.equals(y) / _spread(node, x.equals(y).sum(node.axes))
-
-
 SUM = Op(
     "sum()",
     lambda node, x: kernels.sum_over(x, node.axes),
     lambda node, x: x.sum(node.axes),
-    lambda node, slope, i: _spread(node, slope),
+    lambda node, slope, i: slopes.spread(node, slope),
     EVERY_ARGUMENT,
 )
 LOG_SUM_EXP = Op(
     "logsumexp()",
     lambda node, x: kernels.log_sum_exp(x, node.axes),
     lambda node, x: pt.logsumexp(x, node.axes),
-    lambda node, slope, i: _spread(node, slope) * np.exp(node.args[0] - _spread(node, node)),
+    lambda node, slope, i: (
+        slopes.spread(node, slope) * np.exp(node.args[0] - slopes.spread(node, node))
+    ),
     cost=per_element(6.0),
 )
-PROD = _reduction(np.prod, pt.prod, _product_of_others)
-MAX = _reduction(np.max, pt.max, _share_of_ties)
-MIN = _reduction(np.min, pt.min, _share_of_ties)
+PROD = _reduction(np.prod, pt.prod, slopes.product_of_others)
+MAX = _reduction(np.max, pt.max, slopes.share_of_ties)
+MIN = _reduction(np.min, pt.min, slopes.share_of_ties)
 ALL = _reduction(np.all, pt.all)
 ANY = _reduction(np.any, pt.any)
-
-
-def _sums_from_the_end(x: Expr, axis: int) -> Value:
-    backwards = (*[slice(None)] * axis, slice(None, None, -1))
-    return x[backwards].cumsum(axis)[backwards]
-
-
-def _cumprod_derivative(node: Expr, slope: Expr, i: int) -> Value:
-    """Past the first zero nothing matters, and at it the product is that with a 1 in its place."""
-    x: Value = node.args[0]
-    [axis] = node.axes
-    zero = x.equals(0)
-    first_zero = zero & zero.cumsum(axis).equals(1)
-    without = node.with_args([np.where(first_zero, 1.0, x)])
-    usual = _sums_from_the_end(slope * node, axis) / np.where(zero, 1.0, x)
-    return np.where(first_zero, _sums_from_the_end(slope * without, axis), usual)
 
 
 CUMSUM = Op(
     "cumsum()",
     lambda node, x: x.cumsum(*after_draws(node.axes)),
     lambda node, x: pt.cumsum(x.astype(node.dtype.name), *node.axes),
-    lambda node, slope, i: _sums_from_the_end(slope, *node.axes),
+    lambda node, slope, i: slopes.sums_from_the_end(slope, *node.axes),
     EVERY_ARGUMENT,
 )
 CUMPROD = Op(
     "cumprod()",
     lambda node, x: x.cumprod(*after_draws(node.axes)),
     lambda node, x: pt.cumprod(x.astype(node.dtype.name), *node.axes),
-    _cumprod_derivative,
+    slopes.of_cumprod,
 )
 
 
 def _factorisation_cost(node: Expr) -> float:
     [x] = node.args
     return x.size * (10 + x.shape[-1] / 20)
-
-
-def _cholesky_derivative(node: Value, slope: Expr, i: int) -> Value:
-    """With Φ the lower triangle at half its diagonal, S = L⁻ᵀ Φ(Lᵀ slope) L⁻¹ gives Φ(S + Sᵀ).
-
-    Only the lower triangle of the argument is read, so only it has a derivative.
-    """
-    size, inverse = node.shape[-1], np.linalg.inv(node)
-    half_lower = np.tri(size) - np.eye(size) / 2
-    both = inverse.mT @ (half_lower * (node.mT @ (slope * np.tri(size)))) @ inverse
-    return half_lower * (both + both.mT)
-
-
-def _log_det_derivative(node: Value, slope: Expr, i: int) -> Value:
-    return slope[..., None, None] * np.linalg.inv(node.args[0]).mT
 
 
 MATMUL = Op(
@@ -478,7 +403,7 @@ CHOLESKY = Op(
     "cholesky()",
     lambda node, x: kernels.or_nan(np.linalg.cholesky, x),
     lambda node, x: pt.linalg.cholesky(x),
-    _cholesky_derivative,
+    slopes.of_cholesky,
     cost=_factorisation_cost,
 )
 INVERSE = Op(
@@ -492,7 +417,7 @@ DET = Op(
     "det()",
     lambda node, x: np.linalg.det(x),
     lambda node, x: pt.linalg.det(x),
-    lambda node, slope, i: _log_det_derivative(node, slope * node, i),
+    lambda node, slope, i: slopes.of_log_det(node, slope * node, i),
     cost=_factorisation_cost,
 )
 DET_SIGN = Op(
@@ -505,7 +430,7 @@ LOG_ABS_DET = Op(
     "det()",
     lambda node, x: np.linalg.slogdet(x).logabsdet,
     lambda node, x: pt.linalg.slogdet(x)[1],
-    _log_det_derivative,
+    slopes.of_log_det,
     cost=_factorisation_cost,
 )
 

@@ -12,7 +12,7 @@ from pymc_conjugate.graph import core, ops
 from pymc_conjugate.graph.classes import classify, row_of_entries
 from pymc_conjugate.graph.core import Expr
 from pymc_conjugate.graph.kernels import Array, Shape
-from pymc_conjugate.match.form import OFFSET, Form, stack
+from pymc_conjugate.match.form import OFFSET, AffineForm, stack
 from pymc_conjugate.match.monomials import UNIT, Monomials
 from pymc_conjugate.match.product import Product
 
@@ -39,7 +39,7 @@ class Affine:
     def __init__(self, monomials: Monomials, latents: Collection[Expr], summable: Array) -> None:
         self.monomials, self.products = monomials, monomials.products
         self.latents, self.summable = frozenset(latents), summable
-        self.forms: dict[Expr, Form] = {}
+        self.forms: dict[Expr, AffineForm] = {}
 
     def _is_open(self, node: Expr) -> bool:
         """Whether to look inside. Sums of other variables are opened too, to keep monomials few."""
@@ -49,7 +49,7 @@ class Affine:
             return not all(arg.deps for arg in node.args)
         return node.op in (ops.ADD, ops.SUBTRACT, ops.NEGATIVE, ops.MOVE, ops.WIDEN)
 
-    def of(self, expr: Expr) -> Form:
+    def of(self, expr: Expr) -> AffineForm:
         forms = self.forms
         if expr not in forms:
             pending = [expr]
@@ -75,7 +75,7 @@ class Affine:
             return [node.args[self._side(node)]]
         return [arg for position, arg in enumerate(node.args) if position in node.op.linear_in]
 
-    def _offset(self, node: Expr) -> Form:
+    def _offset(self, node: Expr) -> AffineForm:
         product = self.products.of(node)
         codes, slots = product.classes()
         count = len(slots[0][1]) if slots else 1
@@ -83,15 +83,15 @@ class Affine:
         weights, codes = (
             np.broadcast_to(a, node.shape).ravel() for a in (product.coefficient, codes)
         )
-        return Form.one_per_row(weights, codes, np.full(count, OFFSET), monomial)
+        return AffineForm.one_per_row(weights, codes, np.full(count, OFFSET), monomial)
 
-    def broadcast(self, node: Expr, shape: Shape) -> Form:
+    def broadcast(self, node: Expr, shape: Shape) -> AffineForm:
         form = self.of(node)
         if node.shape == shape:
             return form
         return form.take(np.broadcast_to(core.positions_in([node])[0], shape).ravel())
 
-    def times(self, node: Expr, by: Product, shape: Shape) -> Form:
+    def times(self, node: Expr, by: Product, shape: Shape) -> AffineForm:
         """The form of `node` times a product that involves no latent."""
         weights = by.coefficient
         form = self.broadcast(node, shape).scaled(
@@ -103,31 +103,31 @@ class Affine:
             return form
         if codes.size == 1:
             everywhere = [(p, np.repeat(a, len(form.column))) for p, a in slots]
-            return Form(matrix, form.column, self.monomials.times(form.monomial, everywhere))
+            return AffineForm(matrix, form.column, self.monomials.times(form.monomial, everywhere))
         codes = np.repeat(np.broadcast_to(codes, shape).ravel(), np.diff(matrix.indptr))
         features, members = classify(matrix.indices, codes)
         old, codes = matrix.indices[members], codes[members]
         monomial = self.monomials.times(form.monomial[old], [(p, a[codes]) for p, a in slots])
         return form.with_entries(matrix.data, features, form.column[old], monomial)
 
-    def _add(self, node: Expr) -> Form:
+    def _add(self, node: Expr) -> AffineForm:
         a, b = (self.broadcast(arg, node.shape) for arg in node.args)
         return a + (b if node.op is ops.ADD else b.scaled(np.array(-1.0)))
 
-    def _move(self, node: Expr) -> Form:
+    def _move(self, node: Expr) -> AffineForm:
         forms = [self.forms[arg] for arg in node.args]
         form = forms[0] if len(forms) == 1 else stack(forms)
         return form if node.positions is None else form.take(node.positions.ravel())
 
-    def _multiply(self, node: Expr) -> Form:
+    def _multiply(self, node: Expr) -> AffineForm:
         side = self._side(node)
         return self.times(node.args[side], self.products.of(node.args[1 - side]), node.shape)
 
-    def _divide(self, node: Expr) -> Form:
+    def _divide(self, node: Expr) -> AffineForm:
         with np.errstate(all="ignore"):
             return self.times(node.args[0], self.products.of(node.args[1]) ** -1, node.shape)
 
-    def _where(self, node: Expr) -> Form:
+    def _where(self, node: Expr) -> AffineForm:
         condition, yes, no = node.args
         if not condition.deps:
             at = np.where(condition.value, *core.positions_in([yes, no]))
@@ -140,20 +140,20 @@ class Affine:
             raise Declined("a branch of a switch is not finite")
         return form
 
-    def _select(self, node: Expr) -> Form:
+    def _select(self, node: Expr) -> AffineForm:
         menu, pick = node.args
         if menu.size * pick.size > 1_000_000:
             raise Declined("it is indexed by a variable that has too many outcomes")
         chosen = (pick % menu.size).reshape(-1, 1).equals(np.arange(menu.size))
         return self.of(core.where(chosen, menu, 0.0).sum(-1))
 
-    def _by_last(self, node: Expr, axes: Shape) -> tuple[Form, Array, int]:
+    def _by_last(self, node: Expr, axes: Shape) -> tuple[AffineForm, Array, int]:
         """The form of `node` with `axes` last, the order of its rows, and their joint length."""
         last = range(-len(axes), 0)
         order = np.moveaxis(core.positions_in([node])[0], axes, last).ravel()
         return self.forms[node].take(order), order, int(np.prod([node.shape[a] for a in axes]))
 
-    def _look_for_long_sums(self, form: Form, length: int, uniform: bool) -> None:
+    def _look_for_long_sums(self, form: AffineForm, length: int, uniform: bool) -> None:
         if length < _LONG:
             return
         column = form.column[form.matrix.indices]
@@ -169,18 +169,18 @@ class Affine:
         if len(rows) and (follows & alike).sum() > 0.8 * len(form):
             raise LongSum(column[chosen], follows, weights)
 
-    def _sum(self, node: Expr) -> Form:
+    def _sum(self, node: Expr) -> AffineForm:
         form, _, length = self._by_last(node.args[0], node.axes)
         self._look_for_long_sums(form, length, uniform=True)
         parts = np.ones(len(form)), np.arange(len(form)), np.arange(node.size + 1) * length
         return form.left_multiplied(scipy.sparse.csr_array(parts, (node.size, len(form))))
 
-    def _cumsum(self, node: Expr) -> Form:
+    def _cumsum(self, node: Expr) -> AffineForm:
         form, order, length = self._by_last(node.args[0], node.axes)
         self._look_for_long_sums(form, length, uniform=False)
         return form.cumulative(length).take(np.argsort(order))
 
-    def _matmul(self, node: Expr) -> Form:
+    def _matmul(self, node: Expr) -> AffineForm:
         side = self._side(node)
         a, b = node.args
         # With the summed axis last, both sides broadcast to (..., rows, columns, summed).
@@ -201,7 +201,7 @@ class Affine:
         return self.forms[node.args[side]].left_multiplied(operator)
 
 
-_RULES: dict[ops.Op, Callable[[Affine, Expr], Form]] = {
+_RULES: dict[ops.Op, Callable[[Affine, Expr], AffineForm]] = {
     ops.ADD: Affine._add,
     ops.SUBTRACT: Affine._add,
     ops.NEGATIVE: lambda self, node: self.forms[node.args[0]].scaled(np.array(-1.0)),

@@ -25,7 +25,7 @@ def _guard(entries: float) -> None:
 
 
 @dataclass(frozen=True)
-class Form:
+class AffineForm:
     """Row r is the sum over features f of ``matrix[r, f] * monomial[f] * unknown[column[f]]``.
 
     The matrix is constant. All that varies is in the monomials, of which there are usually few.
@@ -36,7 +36,9 @@ class Form:
     monomial: Array
 
     @classmethod
-    def one_per_row(cls, weights: Array, features: Array, column: Array, monomial: Array) -> Form:
+    def one_per_row(
+        cls, weights: Array, features: Array, column: Array, monomial: Array
+    ) -> AffineForm:
         kept = weights != 0
         pointers = np.concatenate([[0], np.cumsum(kept)])
         parts = weights[kept], features[kept], pointers
@@ -45,23 +47,25 @@ class Form:
     def __len__(self) -> int:
         return self.matrix.shape[0]
 
-    def with_entries(self, data: Array, features: Array, column: Array, monomial: Array) -> Form:
+    def with_entries(
+        self, data: Array, features: Array, column: Array, monomial: Array
+    ) -> AffineForm:
         """The same rows and pattern, with other entries."""
         parts = data, features, self.matrix.indptr
-        return Form(scipy.sparse.csr_array(parts, (len(self), len(column))), column, monomial)
+        return AffineForm(scipy.sparse.csr_array(parts, (len(self), len(column))), column, monomial)
 
-    def pruned(self) -> Form:
+    def pruned(self) -> AffineForm:
         """Without the features that no row uses."""
         features, members = classify(self.matrix.indices)
         used = self.matrix.indices[members]
         return self.with_entries(self.matrix.data, features, self.column[used], self.monomial[used])
 
-    def take(self, rows: Array) -> Form:
+    def take(self, rows: Array) -> AffineForm:
         _guard(np.diff(self.matrix.indptr)[rows].sum())
         taken = replace(self, matrix=self.matrix[rows])
         return taken.pruned() if taken.matrix.nnz < len(self.column) else taken
 
-    def left_multiplied(self, operator: Any) -> Form:
+    def left_multiplied(self, operator: Any) -> AffineForm:
         _guard(
             min(
                 np.diff(self.matrix.indptr)[operator.indices].sum(),
@@ -70,7 +74,7 @@ class Form:
         )
         return replace(self, matrix=operator @ self.matrix)
 
-    def scaled(self, weights: Array) -> Form:
+    def scaled(self, weights: Array) -> AffineForm:
         """Each row times a constant. A zero weight removes the row's terms."""
         if weights.size == 1 and weights.item() == 1:
             return self
@@ -81,11 +85,11 @@ class Form:
         matrix.eliminate_zeros()
         return replace(self, matrix=matrix)
 
-    def __add__(self, other: Form) -> Form:
+    def __add__(self, other: AffineForm) -> AffineForm:
         a, b = _on_common_features([self, other])
         return replace(a, matrix=a.matrix + b.matrix)
 
-    def substituted(self, change: Any) -> Form:
+    def substituted(self, change: Any) -> AffineForm:
         """The form in new unknowns v, where the old ones are ``change @ v``.
 
         The last row and column of `change` stand for the offset.
@@ -98,9 +102,9 @@ class Form:
         mapping = scipy.sparse.csr_array(
             (terms.data, features, terms.indptr), (len(self.column), len(members))
         )
-        return Form(self.matrix @ mapping, column, self.monomial[old[members]])
+        return AffineForm(self.matrix @ mapping, column, self.monomial[old[members]])
 
-    def cumulative(self, length: int) -> Form:
+    def cumulative(self, length: int) -> AffineForm:
         """Running sums within consecutive groups of `length` rows, at the cost of the result."""
         entries = self.matrix.tocsc()
         row, feature = (
@@ -119,7 +123,7 @@ class Form:
         )
 
 
-def _on_common_features(forms: Sequence[Form]) -> list[Form]:
+def _on_common_features(forms: Sequence[AffineForm]) -> list[AffineForm]:
     column = np.concatenate([form.column for form in forms])
     monomial = np.concatenate([form.monomial for form in forms])
     features, members = classify(column, monomial)
@@ -132,7 +136,7 @@ def _on_common_features(forms: Sequence[Form]) -> list[Form]:
     ]
 
 
-def stack(forms: Sequence[Form]) -> Form:
+def stack(forms: Sequence[AffineForm]) -> AffineForm:
     """The rows of several forms. Equal features merge, also within a single form."""
     forms = _on_common_features(forms)
     return replace(forms[0], matrix=scipy.sparse.vstack([form.matrix for form in forms], "csr"))

@@ -24,7 +24,7 @@ from pymc_conjugate.read.scope import Scope, as_array
 from pymc_conjugate.read.trace import trace
 from pymc_conjugate.results.complete import fill, stored_type
 from pymc_conjugate.results.tree import SAMPLE_DIMS
-from pymc_conjugate.samplers.workers import Workers
+from pymc_conjugate.workers import Workers
 
 
 class _Overflow(Exception):

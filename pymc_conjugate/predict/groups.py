@@ -21,14 +21,14 @@ from pymc_conjugate.graph import core
 from pymc_conjugate.graph.core import RANDOMNESS, Expr
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.graph.program import Program
-from pymc_conjugate.planning.barren import is_drawable
+from pymc_conjugate.plan.barren import is_drawable
 from pymc_conjugate.predict.matching import Places, matched, refusal
 from pymc_conjugate.predict.sums import require_no_sums
 from pymc_conjugate.predict.unchanged import BeforeAndAfter
 from pymc_conjugate.read.dims import without_xtensors
 from pymc_conjugate.read.network import Factor, Network
 from pymc_conjugate.results.complete import fill
-from pymc_conjugate.samplers.workers import Workers
+from pymc_conjugate.workers import Workers
 
 
 class Request(NamedTuple):

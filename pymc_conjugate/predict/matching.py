@@ -14,7 +14,7 @@ from pymc_conjugate.errors import InvalidModelError
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.read.scope import Scope
 from pymc_conjugate.read.trace import trace
-from pymc_conjugate.results.labels import are_numbers_only, are_same, positions
+from pymc_conjugate.results.label_matching import are_numbers_only, are_same, positions
 from pymc_conjugate.results.tree import NUMBERED
 
 type Places = list[Array]  # for each axis, the stored place of each element, or -1

@@ -98,6 +98,10 @@ class Factor:
         """Whether the density is a constant that only `stable_logp` may have right."""
         return not self.logp.deps and not np.isfinite(self.logp.value).all()
 
+    @property
+    def safe_logp(self) -> Expr:
+        return self.stable_logp if self.overflows_as_traced else self.logp
+
     @cached_property
     def bounds(self) -> tuple[Expr, Expr]:
         return density.bounds(self.rv, self.transform, self.network.scope)

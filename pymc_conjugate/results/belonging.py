@@ -18,12 +18,12 @@ from pymc_conjugate.errors import InvalidModelError
 from pymc_conjugate.graph.core import RANDOMNESS, add_all
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.graph.program import Program
-from pymc_conjugate.planning.analysis import Analysis
+from pymc_conjugate.plan.planner import Analysis
 from pymc_conjugate.read.clone import snapshot
 from pymc_conjugate.read.dims import without_xtensors
 from pymc_conjugate.read.network import Network
-from pymc_conjugate.results.extras import stored_draws
-from pymc_conjugate.results.labels import are_numbers_only, are_same
+from pymc_conjugate.results.densities import stored_draws
+from pymc_conjugate.results.label_matching import are_numbers_only, are_same
 from pymc_conjugate.results.tree import CHECKSUMS, SAMPLE_DIMS, Labels, checksum
 
 CHECKSUM = "conjugate_data_checksum"

@@ -13,7 +13,7 @@ from pytensor.graph.basic import Variable
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.graph.core import add_all, where
 from pymc_conjugate.graph.program import to_pytensor
-from pymc_conjugate.planning.analysis import Analysis
+from pymc_conjugate.plan.planner import Analysis
 from pymc_conjugate.read.clone import empty_copy, substitute
 from pymc_conjugate.read.network import Factor
 

@@ -13,12 +13,12 @@ from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph.core import Expr, Point, all_true
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.graph.program import Program
-from pymc_conjugate.planning.analysis import Analysis
-from pymc_conjugate.planning.structure import variables_of
+from pymc_conjugate.plan.planner import Analysis
+from pymc_conjugate.plan.structure import variables_of
 from pymc_conjugate.read.checks import conditions
 from pymc_conjugate.read.network import Factor, Network
 from pymc_conjugate.results.derived import Derived
-from pymc_conjugate.samplers.workers import Workers, batches, spawn
+from pymc_conjugate.workers import Workers, batches, spawn
 
 _log = logging.getLogger("pymc.conjugate")
 _DRAW_COST = 20.0

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from pymc_conjugate.rules import beta, bounded, counts, dirichlet, gamma, others, wishart
+from pymc_conjugate.rules import beta, bounded, counts, dirichlet, gamma, pareto, von_mises, wishart
 from pymc_conjugate.rules.base import Family, Likelihood
 
 FAMILIES: list[type[Family]] = [
     family
-    for module in (beta, gamma, dirichlet, wishart, bounded, others, counts)
+    for module in (beta, gamma, dirichlet, wishart, bounded, pareto, von_mises, counts)
     for family in module.FAMILIES
 ]
 LIKELIHOODS: list[Likelihood] = [
-    row for module in (beta, gamma, dirichlet, others, counts) for row in module.LIKELIHOODS
+    row
+    for module in (beta, gamma, dirichlet, pareto, von_mises, counts)
+    for row in module.LIKELIHOODS
 ]
 
 

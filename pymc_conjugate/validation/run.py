@@ -11,17 +11,17 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
+from pymc_conjugate.closed.posterior import posterior
 from pymc_conjugate.errors import NotConjugateError
-from pymc_conjugate.exact import posterior
-from pymc_conjugate.fitting import pymc_sample
+from pymc_conjugate.fit.run import pymc_sample
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.prediction import sample_posterior_predictive
 from pymc_conjugate.results.belonging import require_same_model
 from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels
-from pymc_conjugate.samplers.workers import stream
 from pymc_conjugate.sampling import sample
 from pymc_conjugate.validation.compare import Columns, compare, effective_sizes, unreliability
 from pymc_conjugate.validation.report import Validation
+from pymc_conjugate.workers import stream
 
 _PREDICTED_ELEMENTS, _PREDICTED_NUMBERS = 30, 5e7
 

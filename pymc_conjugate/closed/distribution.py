@@ -1,0 +1,167 @@
+"""A closed-form distribution, labelled with the model's dims."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from pymc_conjugate.closed.laws import Law, law_of
+from pymc_conjugate.errors import NotConjugateError
+from pymc_conjugate.graph.core import as_expr, variable
+from pymc_conjugate.graph.kernels import Array, Shape
+from pymc_conjugate.graph.program import to_pytensor
+from pymc_conjugate.workers import stream
+
+# Trailing axes of a parameter beyond the batch, where that is not the variable's own number.
+_PARAMETER_NDIMS = {"nu": 0, "n": 0, "cov": 2}
+
+
+class ClosedForm:
+    """A distribution with a formula.
+
+    Attributes
+    ----------
+    family : str
+        The name of the distribution. Where PyMC has it, that is PyMC's name.
+    params : dict of xarray.DataArray
+        Its parameters, by PyMC's argument names.
+    shape : tuple of int
+        The shape of one draw.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        named: tuple[str, Mapping[str, Any]],
+        shape: Shape,
+        labels: Any,
+        event_ndim: int = 0,
+        formulas: Law | None = None,
+        dtype: str = "float64",
+    ) -> None:
+        self.name, self.family, self.shape = name, named[0], tuple(shape)
+        self._event_ndim, self._formulas, self._dtype = event_ndim, formulas or Law(), dtype
+        self._dims, self._coords = labels.of(name, self.shape)
+        self._arrays = {key: self._full(key, np.asarray(value)) for key, value in named[1].items()}
+        self.params = {key: self._labelled(value, key) for key, value in self._arrays.items()}
+
+    def _full(self, key: str, value: Array) -> Array:
+        ndim = _PARAMETER_NDIMS.get(key, self._event_ndim)
+        ndim += (self.family, key) in (("MvStudentT", "scale"), ("Categorical", "p"))
+        batch = self.shape[: len(self.shape) - self._event_ndim]
+        core = value.shape[value.ndim - ndim :] if value.ndim >= ndim else self.shape[len(batch) :]
+        extra = max(value.ndim - len(batch) - ndim, 0)
+        full = np.broadcast_to(value.reshape(value.shape[extra:]), (*batch, *core))
+        return np.array(full, dtype=int if key == "n" and (full % 1 == 0).all() else float)
+
+    def _labelled(self, values: Array, name: str | None = None) -> xr.DataArray:
+        dims, coords = [], {}
+        for axis, length in enumerate(values.shape):
+            source = self._dims[min(axis, len(self._dims) - 1)] if self._dims else self.name
+            own = axis < len(self._dims) and length == self.shape[axis]
+            dims.append(source if own else f"{source}_{'bis' if self._event_ndim else 'category'}")
+            if (
+                source in self._coords
+                and len(self._coords[source]) == length
+                and (own or self._event_ndim)
+            ):
+                coords[dims[-1]] = self._coords[source]
+        return xr.DataArray(values, coords, dims, name or self.name)
+
+    @cached_property
+    def _law(self) -> Law:
+        return law_of(self.family, self._arrays).completed_by(self._formulas)
+
+    def _known(self, what: str, description: str) -> Callable[..., Any]:
+        function = getattr(self._law, what)
+        if function is None:
+            raise NotConjugateError(
+                f"The {self.family} distribution of '{self.name}' has no "
+                f"closed-form {description}. Use `draw`."
+            )
+        return function
+
+    def _elementwise(self, what: str, description: str, *args: Any) -> xr.DataArray:
+        with np.errstate(all="ignore"):
+            values = self._known(what, description)(*args)
+        return self._labelled(np.array(np.broadcast_to(values, self.shape)))
+
+    def mean(self) -> xr.DataArray:
+        """The mean of each element."""
+        return self._elementwise("mean", "mean")
+
+    def std(self) -> xr.DataArray:
+        """The standard deviation of each element."""
+        return self._elementwise("std", "standard deviation")
+
+    def quantile(self, q: Any) -> xr.DataArray:
+        """Each element's quantile at level `q`. Several levels give a first dim, ``quantile``."""
+        levels = np.asarray(q, float)
+        if not ((levels >= 0) & (levels <= 1)).all():
+            raise ValueError(f"Quantile levels must be between 0 and 1, not {q}.")
+        if levels.ndim:
+            return xr.concat([self.quantile(level) for level in levels], "quantile").assign_coords(
+                quantile=levels
+            )
+        return self._elementwise("ppf", "quantile", levels)
+
+    def logp(self, x: Any) -> Array:
+        """The log density or log probability at `x`, which broadcasts against `shape`."""
+        with np.errstate(all="ignore"):
+            return np.asarray(self._known("logp", "density")(np.asarray(x, float)))[()]
+
+    def draw(self, n: int = 1, random_seed: Any = None) -> Array:
+        """`n` independent draws, along a new first axis."""
+        with np.errstate(all="ignore"):
+            draws = self._known("draw", "sampler")(
+                stream(random_seed, "closed form", self.name), (n, *self.shape)
+            )
+        return np.asarray(draws, self._dtype)
+
+    def dist(self, **kwargs: Any) -> Any:
+        """The distribution as an unregistered PyMC variable, like that of ``pm.Normal.dist``."""
+        if self._law.dist is not None:
+            return self._law.dist(**kwargs)
+        batch = self.shape[: len(self.shape) - self._event_ndim]
+        formula = self._formulas.logp or self._known("logp", "density")
+
+        def logp(value: Any, _: Any) -> Any:
+            shape = value.type.shape
+            if None in shape:
+                raise NotImplementedError(
+                    f"The density of {self.family} needs a value of static shape."
+                )
+            x = variable("value", np.zeros(shape))
+            return to_pytensor([as_expr(formula(x))], {x: value.astype("float64")})[0]
+
+        def random(_: Any, rng: Any = None, size: Any = None) -> Array:
+            size = batch if size is None else tuple(size)
+            count = int(np.prod(size[: len(size) - len(batch)]))
+            return self.draw(count, rng).reshape(*size, *self.shape[len(batch) :])
+
+        core = f"({','.join('ij'[: self._event_ndim])})"
+        typical = self.draw(1, 0)[0]
+        return pm.CustomDist.dist(
+            typical,
+            logp=logp,
+            random=random,
+            support_point=lambda rv, size, point: point + rv.zeros_like(),
+            signature=f"{core}->{core}",
+            dtype=self._dtype,
+            class_name=self.family,
+            **kwargs,
+        )
+
+    def __repr__(self) -> str:
+        shown = (
+            f"{key}={np.array2string(value, precision=4, threshold=12, separator=', ')}".replace(
+                "\n", ""
+            )
+            for key, value in self._arrays.items()
+        )
+        return f"{self.family}({', '.join(shown)})"

@@ -1,0 +1,283 @@
+"""The posterior in closed form, with no sampling."""
+
+from __future__ import annotations
+
+import html
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+
+from pymc_conjugate.closed import marginals
+from pymc_conjugate.closed.distribution import ClosedForm
+from pymc_conjugate.closed.predictive import predictive
+from pymc_conjugate.closed.state import State
+from pymc_conjugate.closed.streams import summaries
+from pymc_conjugate.closed.summary import Summary
+from pymc_conjugate.collapsing import analyse_fully
+from pymc_conjugate.errors import Declined, NotConjugateError
+from pymc_conjugate.fit.options import Options
+from pymc_conjugate.fit.run import fit
+from pymc_conjugate.pictures import plot_posterior
+from pymc_conjugate.plan.explanation import describe
+from pymc_conjugate.plan.normalising import log_normaliser
+from pymc_conjugate.plan.planner import Analysis, require_defined
+from pymc_conjugate.read.clone import snapshot
+from pymc_conjugate.results.tree import CHECKSUMS, Labels, as_tree, groups_of
+
+_LEVELS = {"eti89_lb": 0.055, "median": 0.5, "eti89_ub": 0.945}
+type Origin = Literal["model", "update", "prior"]  # which data a Posterior has seen
+
+
+@contextmanager
+def _explained(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Declined as refusal:
+        raise NotConjugateError(f"{what} has no closed form: {refusal}.") from None
+
+
+class Posterior:
+    """The closed forms of a model, made by :func:`posterior`.
+
+    ``post["p"]`` is the marginal of a free variable, or of a Deterministic that is affine in
+    Gaussian variables. A `Posterior` never changes, whatever later happens to the model.
+
+    Attributes
+    ----------
+    plan : Plan
+    """
+
+    def __init__(
+        self, analysis: Analysis, state: State, labels: Labels, origin: Origin = "model"
+    ) -> None:
+        self._analysis, self._state, self._labels, self._origin = analysis, state, labels, origin
+        self.plan = describe(analysis)
+
+    def _given(self, summary: Summary, origin: Origin) -> Posterior:
+        return Posterior(self._analysis, self._state.given(summary), self._labels, origin)
+
+    def __getitem__(self, name: Any) -> ClosedForm:
+        name, network = getattr(name, "name", name), self._analysis.network
+        if name in self.plan.reasons and name not in self.plan.exact:
+            raise NotConjugateError(f"'{name}' has no closed form. {self.plan.reasons[name]}")
+        if name not in self.plan.reasons and name not in [
+            d.name for d in network.model.deterministics
+        ]:
+            raise KeyError(
+                f"'{name}' is not a free variable or a Deterministic. "
+                f"The exact ones are {list(self.plan.exact)}."
+            )
+        with _explained(f"The marginal of '{name}'"):
+            return marginals.marginal(self._state, name, self._labels)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.plan.exact)
+
+    @cached_property
+    def prior(self) -> Posterior:
+        """The same closed forms before any data: the priors, and the prior predictives."""
+        return self._given(self._state.zeros, "prior")
+
+    def predictive(self, name: Any, data: Mapping[str, Any] | None = None) -> ClosedForm:
+        """The distribution of one new observation, for each setting of its parameters.
+
+        Observations that share a latent are dependent, so the elements' densities do not
+        multiply. :func:`sample_posterior_predictive` draws them jointly.
+
+        Parameters
+        ----------
+        name : str
+            An observed variable.
+        data : dict, optional
+            New values of ``pm.Data`` containers, such as covariates.
+        """
+        name, network, reader = (
+            getattr(name, "name", name),
+            self._analysis.network,
+            self._state.recipe.reader,
+        )
+        observed = [factor.name for factor in network.observed]
+        if f"{name}_observed" in observed:  # PyMC splits a variable whose data have NaNs
+            name += "_observed"
+        if name not in observed:
+            raise KeyError(f"'{name}' is not an observed variable. Those are {observed}.")
+        if name not in reader.names:
+            why = " ".join(
+                self.plan.reasons[v.name]
+                for v in network.factors[name].parents
+                if v.name not in self.plan.exact
+            )
+            raise NotConjugateError(f"The predictive of '{name}' has no closed form. {why}")
+        if data is not None:
+            network = reader.read(dict(data.items()), [name])[0]
+        with _explained(f"The predictive of '{name}'"):
+            return predictive(
+                self._state,
+                network.factors[name],
+                self._labels if data is None else self._labels.for_new_rows(),
+            )
+
+    def _require_exact(self, what: str) -> None:
+        if self.plan.sampled:
+            name = self.plan.sampled[0]
+            raise NotConjugateError(
+                f"{what} has no closed form, because of '{name}'. {self.plan.reasons[name]}"
+            )
+
+    @property
+    def log_evidence(self) -> float:
+        """The log marginal likelihood of all the data so far."""
+        self._require_exact("The evidence")
+        part = self._state.part
+        counted = (f for f in part.factors if f.free or self._origin != "prior")
+        return float(log_normaliser(counted) + part.log_marginal.value)
+
+    def summary(self) -> pd.DataFrame:
+        """Each element's mean, standard deviation, median and 89% equal-tailed interval.
+
+        What has no closed form is NaN.
+        """
+        tables = []
+        for name in self:
+            table = pd.DataFrame(
+                np.nan,
+                self._labels.elements(name, self._analysis.network.factors[name].value.shape),
+                ["mean", "sd", *_LEVELS],
+            )
+            with suppress(NotConjugateError):
+                form = self[name]
+                for column, values in (("mean", form.mean), ("sd", form.std)):
+                    table[column] = np.broadcast_to(
+                        values().values, self._analysis.network.factors[name].value.shape
+                    ).ravel()
+                for column, level in _LEVELS.items():
+                    table[column] = np.broadcast_to(
+                        form.quantile(level).values,
+                        self._analysis.network.factors[name].value.shape,
+                    ).ravel()
+            tables.append(table)
+        return pd.concat(tables)
+
+    def update(self, data: Any) -> Posterior:
+        """The posterior after more data, at a cost that depends on the new data alone.
+
+        Parameters
+        ----------
+        data : dict, pandas.DataFrame, iterable of those, or dask.dataframe.DataFrame
+            New values of observed variables and ``pm.Data`` containers, by name. A container
+            that is not given keeps its first value. Observations that are NaN are skipped.
+            Values that have labels are aligned by them.
+
+        Returns
+        -------
+        Posterior
+
+        Raises
+        ------
+        NotConjugateError
+            If the result would not be that of one fit on all the data.
+        """
+        summary, from_prior = self._state.summary, self._origin == "prior"
+        for potential in (f for f in self._state.part.factors if f.is_potential and from_prior):
+            raise NotConjugateError(
+                f"`prior` leaves out the Potential '{potential.name}', which no batch can put back. "
+                "Update the posterior of a model with no observations instead."
+            )
+        for more in summaries(self._state.recipe, data):
+            summary += more
+        updated = self._given(summary, "prior" if from_prior else "update")
+        with _explained("The updated posterior"):
+            require_defined(updated._state.part)
+        return updated
+
+    def sample(self, draws: int = 1000, **kwargs: Any) -> xr.DataTree:
+        """Independent draws, as :func:`sample` returns them.
+
+        After :meth:`update` the result has no data groups, since the batches are not kept.
+        """
+        self._require_exact("The joint posterior")
+        options = Options(draws, kwargs)
+        options.validate()
+        with _explained("The joint posterior"):
+            idata = fit(replace(self._analysis, parts=[self._state.part]), options, self._labels)
+        groups = groups_of(idata)
+        data = {name: groups.pop(name) for name in list(groups) if name.endswith("_data")}
+        if self._origin == "model":
+            return as_tree(groups | {name: group.copy(deep=True) for name, group in data.items()})
+        # These draws are given other data than the model's.
+        groups["posterior"].attrs[CHECKSUMS] = json.dumps(dict.fromkeys(self._labels.arrays))
+        return as_tree(groups)
+
+    def plot(self, var_names: Iterable[str] | None = None, max_panels: int = 12) -> Any:
+        """Each prior against its posterior, and each predictive against the model's data.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        data = {
+            f.name: f.value.value
+            for f in self._analysis.network.observed
+            if f.name in self._state.recipe.reader.names
+        }
+        return plot_posterior(self, data, self._labels, var_names, max_panels)
+
+    def _lines(self) -> list[tuple[str, str]]:
+        lines = []
+        for name in list(self)[:20]:
+            try:
+                lines.append((name, repr(self[name])))
+            except NotConjugateError:
+                lines.append((name, "exact draws, but no named marginal"))
+        return lines + [("...", f"{len(self.plan.exact) - 20} more")] * (len(self.plan.exact) > 20)
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{name} ~ {text}" for name, text in self._lines())
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def posterior(model: Any = None) -> Posterior:
+    """The closed-form posterior of every variable that has one.
+
+    Parameters
+    ----------
+    model : pymc.Model, optional
+        By default, the model on the context stack.
+
+    Returns
+    -------
+    Posterior
+
+    Raises
+    ------
+    NotConjugateError
+        If no variable has one.
+
+    Examples
+    --------
+    >>> import pymc as pm, pymc_conjugate as pmc
+    >>> with pm.Model():
+    ...     p = pm.Beta("p", 2, 2)
+    ...     y = pm.Binomial("y", 20, p, observed=14)
+    ...     post = pmc.posterior()
+    >>> post["p"]
+    Beta(alpha=16., beta=8.)
+    """
+    analysis = analyse_fully(snapshot(pm.modelcontext(model)))
+    plan = describe(analysis)
+    if not plan.exact:
+        reasons = "\n".join(f"'{name}': {why}" for name, why in list(plan.reasons.items())[:10])
+        raise NotConjugateError(f"No variable has a closed-form posterior.\n{reasons}")
+    exact = [part for part in analysis.parts if not part.sampled]
+    labels = Labels(analysis.model)
+    return Posterior(analysis, State.first(analysis.network, exact, labels), labels)

@@ -1,0 +1,1 @@
+"""Gaussian latents as a least-squares problem, and its solvers."""

@@ -1,0 +1,294 @@
+"""Gaussian factors as the rows of one least-squares problem."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy
+
+from pymc_conjugate.errors import Declined
+from pymc_conjugate.gaussian.wishart import wishart_whitening
+from pymc_conjugate.graph import core, ops
+from pymc_conjugate.graph.classes import classify, row_hashes, row_of_entries
+from pymc_conjugate.graph.core import Expr
+from pymc_conjugate.graph.kernels import Array, Shape
+from pymc_conjugate.graph.special import LOG_2PI
+from pymc_conjugate.match.affine import Affine, LongSum
+from pymc_conjugate.match.form import AffineForm, stack
+from pymc_conjugate.match.monomials import UNIT, Monomials
+from pymc_conjugate.match.product import ONE, Product, Products
+from pymc_conjugate.read.checks import conditions, refuse, within
+from pymc_conjugate.read.network import Factor, Network, quoted
+from pymc_conjugate.rules.gaussian import Gaussian, Residuals, zero_sum_axes
+
+_DEEPEST_SHIFT = 4
+
+
+class Span(NamedTuple):
+    """The rows of one array of residuals, and the factor by which each was standardised."""
+
+    factor: Factor
+    residuals: Residuals
+    rows: slice
+    shape: Shape
+    weight: Product
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Standardised residuals and the latents themselves, as forms in the same unknowns.
+
+    The forms' monomials are positions in the vector `monomials`. A feature of `form` may also
+    hold one element of a scale latent, its `tag`, raised to its `power`; those are set to 1.
+    """
+
+    form: AffineForm
+    tag: Array
+    power: Array
+    size: int
+    monomials: Expr
+    log_constant: Expr
+    """The factors' normalising constants, with the scale latents set to 1."""
+    scale_powers: Array
+    """The power of each element of the scale latents in those constants."""
+    values: dict[Expr, AffineForm]
+    columns: dict[Expr, slice]
+    log_jacobian: float
+    spans: list[Span]
+    basis: Any
+
+
+def is_matrix(scale: Expr, network: Network) -> bool:
+    """Whether a scale latent is a Wishart precision."""
+    return network.owner[scale].dist.op.ndim_supp == 2
+
+
+def _differences(length: int) -> Any:
+    """A sparse basis of the vectors that sum to zero. Its Gram determinant is `length`."""
+    return scipy.sparse.eye_array(length, length - 1) - scipy.sparse.eye_array(
+        length, length - 1, k=-1
+    )
+
+
+def _embedding(latent: Factor) -> tuple[Any, float]:
+    """The latent's elements in terms of its unknowns, and the log volume of that map."""
+    shape, axes = latent.value.shape, zero_sum_axes(latent.dist)
+    if not axes:
+        return scipy.sparse.eye_array(latent.size, format="csr"), 0.0
+    parts = [scipy.sparse.eye_array(int(np.prod(shape[:-axes]))), *map(_differences, shape[-axes:])]
+    matrix = reduce(scipy.sparse.kron, parts).tocsr()
+    return matrix, sum(matrix.shape[1] / max(n - 1, 1) * np.log(n) / 2 for n in shape[-axes:])
+
+
+class _Builder:
+    def __init__(
+        self, gaussians: Mapping[Factor, Gaussian], latents: Sequence[Factor], scales: Sequence[Expr],
+        products: Products, shift: bool,
+    ) -> None:  # fmt: skip
+        self.gaussians, self.latents, self.scales = gaussians, latents, scales
+        self.products, self.shift = products, shift
+        self.embeddings = [_embedding(latent) for latent in latents]
+        ends = np.cumsum([0, *(matrix.shape[1] for matrix, _ in self.embeddings)])
+        self.columns = {f.value: slice(a, b) for f, a, b in zip(latents, ends, ends[1:])}
+        self.size = int(ends[-1])
+        self.monomials = Monomials(products)
+
+    def forms(self, basis: Any, summable: Array) -> tuple[Affine, list[AffineForm], list[Span]]:
+        affine = Affine(self.monomials, self.columns, summable)
+        depth = dict.fromkeys(self.columns, 0)
+        for latent, (embedding, _) in zip(self.latents, self.embeddings):
+            x, columns = latent.value, self.columns[latent.value]
+            if basis is None:
+                matrix, column = embedding, np.arange(columns.start, columns.stop)
+            else:
+                matrix, column = embedding @ basis[columns], np.arange(self.size)
+            affine.forms[x] = AffineForm(matrix, column, np.full(len(column), UNIT))
+            # Measured from its prior mean, a latent whose scale nears zero loses no digits.
+            mean = self.gaussians[latent].mean if self.shift else None
+            if mean is not None and latent.parents and not mean.deps & set(self.scales):
+                level = 1 + max([depth[v] for v in mean.deps if v in depth], default=0)
+                if level <= _DEEPEST_SHIFT and (mean.deps or mean.value.any()):
+                    depth[x] = level
+                    affine.forms[x] += affine.broadcast(mean, x.shape)
+        forms, spans, start = [], [], 0
+        for factor, gaussian in self.gaussians.items():
+            for residuals in gaussian.residuals:
+                form, weight = self._standardised(factor, residuals, affine)
+                forms.append(form)
+                spans.append(
+                    Span(factor, residuals, slice(start, start + len(form)), weight.shape, weight)
+                )
+                start += len(form)
+        return affine, forms, spans
+
+    def _standardised(
+        self, factor: Factor, residuals: Residuals, affine: Affine
+    ) -> tuple[AffineForm, Product]:
+        deviation, scale, products = residuals.deviation, residuals.scale, self.products
+        matrices = [z for z in self.scales if is_matrix(z, factor.network)]
+        if not residuals.normalised and not (deviation.deps | scale.deps) & set(matrices):
+            matrices = []
+        if residuals.joint and not matrices:
+            whitening = core.inverse(core.cholesky(scale)) * np.tri(scale.shape[-1])
+            whitened = core.matmul(whitening, deviation.reshape(*deviation.shape, 1))
+            weight = products.of(np.diagonal(whitening, axis1=-2, axis2=-1))  # type: ignore[arg-type]
+            return affine.of(whitened), replace(weight, shape=whitened.shape[:-1])
+        if matrices and not (residuals.joint and matrices[0] in scale.deps):
+            raise Declined(f"it is not the precision of '{factor.name}'", matrices)
+        with np.errstate(all="ignore"):
+            weight = (
+                wishart_whitening(products, scale, matrices[0])
+                if matrices
+                else products.of(scale) ** -1
+            )
+        shape = np.broadcast_shapes(deviation.shape, weight.shape)
+        bad = ~((weight.coefficient > 0) & (weight.coefficient < np.inf))
+        if bad.any() and not any(
+            not products.is_positive(s) for _, a in weight.slots for s in products.sources_of(a)
+        ):
+            with np.errstate(all="ignore"):
+                refuse(
+                    factor,
+                    "multiplier of the scale",
+                    "positive and finite",
+                    1 / weight.coefficient,
+                    np.broadcast_to(bad, shape),
+                )
+        return affine.times(deviation, weight, shape), replace(weight, shape=shape)
+
+
+def _running_sums(found: LongSum, size: int) -> Any:
+    """The change of unknowns after which each is a running sum: old = (new - previous) / weight."""
+    scale = np.ones(size)
+    scale[found.columns] = 1 / found.weights
+    later = found.columns[found.follows]
+    earlier = found.columns[np.flatnonzero(found.follows) - 1]
+    previous = scipy.sparse.csr_array((scale[later], (later, earlier)), (size, size))
+    return scipy.sparse.diags_array(scale, format="csr") - previous
+
+
+def _require_plain(products: Products, atoms: Array, scales: Sequence[Expr]) -> None:
+    for source in products.sources_of(atoms) if scales else ():
+        if source not in scales and (involved := source.deps & set(scales)):
+            how = (
+                "is added to other terms"
+                if source.op is ops.ADD
+                else f"passes through {source.description}"
+            )
+            raise Declined(f"it {how}", involved)
+
+
+def without_scales(weight: Product, tag_of: Array) -> tuple[Product, list[tuple[float, Array]]]:
+    """`weight` with the scale latents set to 1, and the power and tags of each slot."""
+    tags = [(power, np.asarray(tag_of[atoms])) for power, atoms in weight.slots]
+    slots = [
+        (p, np.where(t >= 0, ONE, a)) for (p, a), (_, t) in zip(weight.slots, tags) if (t < 0).any()
+    ]
+    return replace(weight, slots=tuple(slots)), tags
+
+
+def tag_table(products: Products, scales: Sequence[Expr]) -> Array:
+    """For each atom, its position among the elements of `scales`, or -1."""
+    return products.lookup(zip(scales, core.positions_in(scales)), -1)
+
+
+def log_weights(products: Products, weight: Product) -> Expr:
+    """Each row's log normalising constant."""
+    if (weight.coefficient < 0).any():
+        return np.log(products.expression(weight)) - LOG_2PI / 2
+    fixed, varying = products.log_terms(weight)
+    return varying + (fixed - LOG_2PI / 2)
+
+
+def _constants(builder: _Builder, spans: list[Span]) -> tuple[Expr, Array]:
+    products, scales = builder.products, builder.scales
+    eliminated = {*builder.columns, *scales}
+    terms, powers = [], np.zeros(sum(z.size for z in scales) + 1)
+    for span in spans:
+        for _, atoms in span.weight.slots:
+            _require_plain(products, atoms, scales)
+        if span.residuals.normalised:
+            weight, tags = without_scales(span.weight, tag_table(products, scales))
+            terms.append(products.total(log_weights(products, weight), span.shape))
+            for power, tag in tags if scales else ():
+                np.add.at(powers, np.broadcast_to(tag, span.shape).ravel(), power)
+    for factor, gaussian in builder.gaussians.items():
+        terms += [
+            products.total(gaussian.extra),
+            *within(factor, conditions(factor, products.is_positive, support=False)),
+        ]
+    constant = core.add_all(terms)
+    if tangled := constant.deps & eliminated:
+        raise Declined(f"a normalising constant depends on {quoted(tangled)}", tangled)
+    return constant, powers[:-1]
+
+
+def _numbered(
+    builder: _Builder, forms: list[AffineForm]
+) -> tuple[list[AffineForm], Expr, Array, Array]:
+    """Number the monomials, after taking the scale latents out of those of the first form."""
+    hashes = np.concatenate([[UNIT], *(form.monomial for form in forms)])
+    which, members = classify(hashes)
+    exponents = builder.monomials.exponents(hashes[members])
+    _require_plain(builder.products, exponents.indices, builder.scales)
+    tags = tag_table(builder.products, builder.scales)[exponents.indices]
+    rows = row_of_entries(exponents)[tags >= 0]
+    if len(np.unique(rows)) < len(rows):
+        raise Declined(
+            "it multiplies another scale, or another of its own elements", builder.scales
+        )
+    tag, power = np.full(len(members), -1), np.zeros(len(members))
+    tag[rows], power[rows] = tags[tags >= 0], exponents.data[tags >= 0]
+    exponents.data[tags >= 0] = 0
+    exponents.eliminate_zeros()
+    number, members = classify(row_hashes(exponents, exponents.data))
+    parts = np.split(which[1:], np.cumsum([len(form.monomial) for form in forms])[:-1])
+    numbered = [replace(form, monomial=number[part]) for form, part in zip(forms, parts)]
+    return numbered, builder.monomials.evaluate(exponents[members]), tag[parts[0]], power[parts[0]]
+
+
+def build_rows(
+    gaussians: Mapping[Factor, Gaussian],
+    latents: Sequence[Factor],
+    scales: Sequence[Expr],
+    products: Products,
+    plain: bool = False,
+    basis: Any = None,
+) -> Rows:
+    """The rows of `gaussians`, in unknowns chosen to keep them sparse and accurate.
+
+    With `plain` the unknowns are the latents' own elements. Given a `basis`, they are those of
+    the earlier rows that it came from.
+    """
+    builder = _Builder(gaussians, latents, scales, products, shift=not plain)
+    matrices = any(is_matrix(z, next(iter(gaussians)).network) for z in scales)
+    summable = np.full(builder.size, basis is None and not plain and not matrices)
+    while True:
+        try:
+            affine, forms, spans = builder.forms(basis, summable)
+            break
+        except LongSum as found:
+            change = _running_sums(found, builder.size)
+            basis = change if basis is None else basis @ change
+            summable[found.columns] = False
+    empty = AffineForm(scipy.sparse.csr_array((0, 0)), np.zeros(0, int), np.zeros(0, np.uint64))
+    form = stack([empty, *forms])
+    form.matrix.sum_duplicates()
+    form.matrix.eliminate_zeros()
+    if not np.isfinite(form.matrix.data).all():
+        raise Declined("its design is not finite", builder.columns)
+    values = [affine.forms[latent.value].pruned() for latent in latents]
+    (form, *values), monomials, tag, power = _numbered(builder, [form.pruned(), *values])
+    log_jacobian = sum(volume for _, volume in builder.embeddings)
+    if basis is not None:  # each change is triangular, and touches unknowns of its own
+        log_jacobian += np.log(np.abs(basis.diagonal())).sum()
+    else:
+        basis = scipy.sparse.eye_array(builder.size, format="csr")
+    return Rows(
+        form, tag, power, builder.size, monomials, *_constants(builder, spans),
+        dict(zip(builder.columns, values)), builder.columns, log_jacobian, spans, basis,
+    )  # fmt: skip

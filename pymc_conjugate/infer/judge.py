@@ -1,0 +1,64 @@
+"""What a NaN or an infinity in a collapsed density means. Only PyMC can say that it is zero."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.errors import Declined
+from pymc_conjugate.graph.core import Expr, Point
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.program import Program, take
+from pymc_conjugate.read.network import Factor
+from pymc_conjugate.workers import batches
+
+
+def _evaluate(expr: Expr, point: Point, rows: Array) -> Array:
+    """The sum of `expr` at some rows. Variables that `point` lacks are at their reference values."""
+    program = Program([expr.sum()])
+    fixed = {v: v.value[None] for v in program.inputs if v not in point}
+    pieces = (rows[some] for some in batches(len(rows), program.width, 0))
+    return np.concatenate([program(take(point, own) | fixed, len(own))[0] for own in pieces])
+
+
+def _pymc_density(factors: Iterable[Factor], point: Point, rows: Array) -> tuple[Array, Array]:
+    """PyMC's log density at some rows, and at which of them only its stabilised graph has one."""
+    total, repaired = np.zeros(len(rows)), np.zeros(len(rows), dtype=bool)
+    for factor in factors:
+        [alive] = np.nonzero(total > -np.inf)
+        if not len(alive):
+            break
+        values = _evaluate(factor.logp, point, rows[alive])
+        if (doubtful := ~np.isfinite(values)).any():
+            values[doubtful] = _evaluate(factor.stable_logp, point, rows[alive[doubtful]])
+            repaired[alive[doubtful]] = True
+        total[alive] += np.where(np.isnan(values), -np.inf, values)
+    return total, repaired
+
+
+def judged(part: Part, closed_form: Expr, point: Point, draws: int) -> Array:
+    """`closed_form` plus the part's other factors: -inf where PyMC's density is zero or NaN too,
+    and NaN where the value cannot be computed.
+
+    Raises `Declined` if the closed form needs PyTensor's stabilising rewrites.
+    """
+    rows = np.arange(draws)
+    rest, _ = _pymc_density((f for f in part.factors if f not in part.consumed), point, rows)
+    ours = _evaluate(closed_form, point, rows)
+    doubtful = rows[(rest > -np.inf) & ~np.isfinite(ours)]
+    ours[doubtful] = np.nan
+    for block in part.blocks if closed_form is part.log_marginal else ():
+        if len(doubtful):
+            doubtful = doubtful[_evaluate(block.unsolved, point, doubtful) == 0]
+    theirs, repaired = _pymc_density(
+        (f for f in part.factors if f in part.consumed), point, doubtful
+    )
+    if (repaired & np.isfinite(theirs)).any():
+        raise Declined(
+            "its closed form overflows where PyTensor's stabilised graph does not", part.eliminated
+        )
+    ours[doubtful[theirs == -np.inf]] = -np.inf
+    with np.errstate(invalid="ignore"):
+        return np.where(rest == -np.inf, -np.inf, np.where(rest < np.inf, ours + rest, np.nan))

@@ -1,0 +1,111 @@
+"""Where a search for modes may begin, and what structure says about where they may be."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+import pymc as pm
+from pytensor.tensor.random.op import RandomVariable
+
+from pymc_conjugate.graph import core, ops
+from pymc_conjugate.graph.core import Expr
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.program import Program
+from pymc_conjugate.infer.target import Target
+from pymc_conjugate.read.density import forward_draw
+from pymc_conjugate.read.distributions import class_of, is_built_in
+from pymc_conjugate.read.network import Factor
+from pymc_conjugate.read.trace import trace
+
+_PERIODIC = {ops.SIN, ops.COS, ops.TAN, ops.REMAINDER}
+_MIXING = {ops.LOG_SUM_EXP, ops.LOG_ADD_EXP}
+_MOST_LANDMARKS = 64
+
+
+def _prior_draw(factor: Factor) -> Expr | None:
+    """A mixture's components are drawn equally often, however little weight they have."""
+    op, scope = factor.dist.op, factor.network.scope
+    if class_of(op) is pm.Mixture:
+        [weights] = trace([factor.rv.owner.inputs[1]], scope)
+        equal = core.as_expr(np.full(weights.shape, 1 / weights.shape[-1]))
+        return forward_draw(factor.rv, scope, {1: equal})
+    plain = isinstance(op, RandomVariable) and is_built_in(op, but_not=(pm.Flat, pm.HalfFlat))
+    return factor.forward_draw if plain and factor.transform is None else None
+
+
+def _dispersed(target: Target, start: Array, rng: np.random.Generator, count: int) -> Array:
+    """Points near and far from `start`. In half of them, variables also range over their priors."""
+    spread = np.exp(rng.uniform(np.log(0.3), np.log(3), (count, 1)))
+    x = start + spread * rng.standard_normal((count, target.dimension))
+    x[0], half = start, count // 2
+    point = target.constrain(x[-half:])
+    for factor, own in zip(target.part.sampled, target.coordinates):
+        if (draw := _prior_draw(factor)) is None:
+            continue
+        program = Program([factor.value, factor.unconstrained.forward], {factor.value: draw})
+        given = {v: point.get(v, v.value[None]) for v in program.inputs}
+        with suppress(ValueError, NotImplementedError):  # no prior to draw from at these points
+            point[factor.value], free = program(given, half, rng)
+            free = free.reshape(half, -1)
+            x[-half:, own] = np.where(np.isfinite(free), free, x[-half:, own])
+    return x
+
+
+def _mixing_nodes(target: Target) -> list[Expr]:
+    """Sums of densities in the priors and Potentials."""
+    part = target.part
+    terms = [f.logp for f in part.factors if f not in part.consumed and (f.free or f.is_potential)]
+    return [node for node in core.nodes(terms, skip=lambda n: not n.deps) if node.op in _MIXING]
+
+
+def _has_thresholds(target: Target) -> bool:
+    """Whether a parameter jumps as a variable passes each of many data."""
+    params = [param for factor in target.part.factors for param in factor.dist.params]
+    return any(
+        node.op in ops.COMPARISONS and node.size > sum(v.size for v in node.deps)
+        for node in core.nodes(params, skip=lambda node: not node.deps)
+    )
+
+
+class Space:
+    """The coordinates `own` of a target, with the others held as they are in `start`."""
+
+    def __init__(self, target: Target, start: Array, own: Array | None = None) -> None:
+        self.target, self._start = target, start
+        self.own = np.arange(target.dimension) if own is None else own
+        self.dimension, self.is_transformed = len(self.own), target.is_transformed[self.own]
+        blocks = (np.flatnonzero(np.isin(self.own, block)) for block in target.coordinates)
+        self.blocks = [block for block in blocks if len(block)]
+        """The coordinates of each variable."""
+
+    def whole(self, x: Array) -> Array:
+        points = np.tile(self._start, (len(x), 1))
+        points[:, self.own] = x
+        return points
+
+    def log_prior(self, x: Array) -> Array:
+        return self.target.log_prior(self.whole(x))
+
+    def dispersed(self, rng: np.random.Generator, count: int) -> Array:
+        return _dispersed(self.target, self._start, rng, count)[:, self.own]
+
+    @cached_property
+    def may_hide_modes(self) -> bool:
+        """Whether structure suggests narrow modes that a few dispersed climbers would all miss."""
+        logps = [
+            self.target.log_density,
+            *(block.rows.monomials for block in self.target.part.blocks),
+        ]
+        periodic = any(node.op in _PERIODIC for node in core.nodes(logps, lambda n: not n.deps))
+        return periodic or bool(_mixing_nodes(self.target)) or _has_thresholds(self.target)
+
+    @cached_property
+    def landmarks(self) -> Array:
+        """The constants in sums of densities, among which are the places of their components."""
+        below = core.nodes(_mixing_nodes(self.target))
+        constants = [node for node in below if not node.deps and node.dtype is not None]
+        found = [np.ravel(n.value) * 1.0 for n in constants if n.size <= _MOST_LANDMARKS]
+        values = np.concatenate([np.zeros(0), *found])
+        return np.unique(np.outer(values[np.isfinite(values)], [-1, 1]))

@@ -1,0 +1,183 @@
+"""A part's collapsed density, over one vector of unconstrained coordinates."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+
+from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.graph.core import Expr, Point, add_all
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.program import Program
+from pymc_conjugate.infer.judge import judged
+from pymc_conjugate.workers import Workers, batches
+
+# A point is remote from the best so far if a scale, or the prior density, differs by these logs.
+_REMOTE_LOGARITHM, _REMOTE_PRIOR = 15.0, 50.0
+_MANY_DIGITS = 25.0  # the log of a ratio that uses up most of a float's digits
+_EXTREME = 1e100
+
+
+class Chains(NamedTuple):
+    """Draws of the sampled variables, chain after chain, and statistics of shape (chain, draw)."""
+
+    point: Point
+    statistics: dict[str, Array]
+
+
+class Unreliable(Exception):
+    """A sampler's own diagnostics are poor. The message says how.
+
+    `modes` are those that it knows of, best first, if it found several.
+    """
+
+    def __init__(self, reason: str, modes: Point | None = None) -> None:
+        super().__init__(reason)
+        self.modes = modes
+
+
+class Target:
+    """The density of the sampled variables, with their transforms' Jacobians.
+
+    `closed_form` stands for the factors that the part consumes, and by default is their marginal.
+    """
+
+    def __init__(self, part: Part, closed_form: Expr | None = None) -> None:
+        self.part = part
+        self.variables = [factor.value for factor in part.sampled]
+        self.maps = [factor.unconstrained for factor in part.sampled]
+        self.define = {v: m.constrained for v, m in zip(self.variables, self.maps)}
+        self.ends = np.cumsum([0, *(m.free.size for m in self.maps)])
+        self.coordinates = [np.arange(a, b) for a, b in itertools.pairwise(self.ends)]
+        self.dimension = int(self.ends[-1])
+        self.is_transformed = self._by_coordinate(f.transform is not None for f in part.sampled)
+        self._closed_form = part.log_marginal if closed_form is None else closed_form
+        self._log_jacobian = add_all([m.log_jacobian for m in self.maps])
+        self.log_density = self._closed_form + part.log_rest + self._log_jacobian
+        self.program = Program([self.log_density], self.define)
+        self.cost = self.program.cost
+        self._best, self._best_height = self.start({}), -np.inf
+
+    def _by_coordinate(self, flags: Iterable[bool]) -> Array:
+        return np.repeat(list(flags), np.diff(self.ends))
+
+    @cached_property
+    def may_be_improper(self) -> Array:
+        """The coordinates that have a flat prior, or that scale a partly flat latent such as
+        an ICAR. Along these, a density may rise again after it has fallen."""
+        scaling = [
+            block.rows.monomials.deps
+            for block in self.part.blocks
+            if any(
+                f.value in block.variables and g.residuals and not g.proper
+                for f, g in block.gaussians.items()
+            )
+        ]
+        return self._by_coordinate(
+            f.dist.key in (pm.Flat, pm.HalfFlat) or any(f.value in deps for deps in scaling)
+            for f in self.part.sampled
+        )
+
+    def start(self, initvals: Mapping[str, Any]) -> Array:
+        parts = []
+        for variable, mapped in zip(self.variables, self.maps):
+            given, free = initvals.get(variable.name), mapped.free.value
+            if isinstance(given, np.ndarray | np.generic | int | float | list):
+                point = {v: v.value[None] for v in mapped.forward.deps}
+                point[variable] = np.broadcast_to(np.asarray(given, float), variable.shape)[None]
+                free = np.nan_to_num(Program([mapped.forward])(point, 1)[0], posinf=0, neginf=0)
+            parts.append(free.ravel())
+        return np.concatenate(parts)
+
+    def split(self, x: Array) -> Point:
+        return {
+            m.free: x[:, a:b].reshape(len(x), *m.free.shape)
+            for m, a, b in zip(self.maps, self.ends, self.ends[1:])
+        }
+
+    def constrain(self, x: Array) -> Point:
+        return dict(
+            zip(self.variables, Program(self.variables, self.define)(self.split(x), len(x)))
+        )
+
+    @cached_property
+    def _prior(self) -> Program:
+        own = [f.logp.sum() for f in self.part.sampled if f not in self.part.consumed]
+        return Program([add_all([*own, self._log_jacobian])], self.define)
+
+    def log_prior(self, x: Array) -> Array:
+        """As far as it is apart from the closed form."""
+        return self._prior(self.split(x), len(x))[0]
+
+    def _is_remote(self, x: Array) -> Array:
+        prior = self.log_prior(np.vstack([self._best, x]))
+        unlikely = (prior[1:] < prior[0] - _REMOTE_PRIOR) & (prior[1:] > -np.inf)
+        far = abs(x - self._best) > np.where(self.is_transformed, _REMOTE_LOGARITHM, _EXTREME)
+        return unlikely | (far | np.isnan(x)).any(axis=1)
+
+    def explained(self, x: Array, values: Array) -> Array:
+        """The program's `values` at `x`, with -inf only where PyMC's density is zero too, and NaN
+        where the density is not known.
+
+        A wide proposal or search always meets some points that are so remote that floats run out.
+        Asking PyTensor about those would take longer than a fit. `require_tails` covers them.
+        """
+        finite = np.isfinite(values)
+        if (heights := np.where(finite, values, -np.inf)).max(initial=-np.inf) > self._best_height:
+            self._best, self._best_height = x[heights.argmax()].copy(), heights.max()
+        if finite.all():
+            return values
+        values = np.where(finite, values, np.nan)
+        near = np.flatnonzero(~finite)[~self._is_remote(x[~finite])]
+        if len(near):
+            [jacobian] = Program([self._log_jacobian], self.define)(self.split(x[near]), len(near))
+            found = judged(self.part, self._closed_form, self.constrain(x[near]), len(near))
+            values[near] = found + jacobian
+        return values
+
+    def __call__(self, x: Array, workers: Workers) -> Array:
+        """The log density at each row of `x`. It is NaN where it is not known."""
+        return self.explained(x, self.as_traced(x, workers))
+
+    def as_traced(self, x: Array, workers: Workers) -> Array:
+
+        def some(rows: slice) -> Array:
+            return self.program(self.split(x[rows]), len(x[rows]))[0]
+
+        if not len(x):
+            return np.zeros(0)
+        tasks = batches(len(x), self.program.width, self.cost)
+        return np.concatenate(list(workers.map(some, tasks, len(x) * self.cost, "Sampling")))
+
+    def has_no_noise(self, x: Array) -> bool:
+        """Whether at this point some noise is as small as the rounding of its data."""
+        lost = Program([block.lost_in_rounding for block in self.part.blocks], self.define)
+        return bool(np.any(lost(self.split(x[None]), 1)))
+
+    def floats_run_out(self, inside: Array, outside: Array, is_known: bool) -> bool:
+        """Whether, between two close points, some number gets too large or small to be held.
+
+        `is_known` says whether PyMC gives the density at the second point as zero.
+        """
+        logged = self.is_transformed & (abs(outside) > _MANY_DIGITS)
+        if abs(outside).max() > _EXTREME or (logged.any() and not is_known):
+            return True
+        # Near a bound, a transform's values stop changing.
+        for values in self.constrain(
+            np.array([inside, inside - logged * np.sign(inside)])
+        ).values():
+            change = abs(values[0] - values[1])
+            if ((change > 0) & (change < 1e-12 * abs(values[0]))).any():
+                return True
+        both = self.split(np.array([inside, outside]))
+        steps = [node for node in self.program.computed if node.dtype.kind == "f"]
+        for before, after in map(np.abs, Program(steps, self.define)(both, 2)):
+            overflows = (before > _EXTREME) & (before < np.inf) & ~(after < np.inf)
+            if (overflows | ((before > 0) & (before < 1 / _EXTREME) & (after == 0))).any():
+                return True
+        return False
