@@ -4,7 +4,11 @@ import multiprocessing
 import os
 import resource
 import time
+import timeit
 from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+from threadpoolctl import threadpool_limits
 
 CHAINS, DRAWS = 4, 1000
 
@@ -18,6 +22,14 @@ def timed(function, *args, **kwargs):
     start = time.perf_counter()
     result = function(*args, **kwargs)
     return result, time.perf_counter() - start
+
+
+def nanoseconds(function, *args):
+    """Of one call that is repeated, on one thread."""
+    timer = timeit.Timer(lambda: function(*args))
+    with threadpool_limits(1), np.errstate(all="ignore"):
+        count = 1 + int(0.03 / timer.timeit(1))
+        return 1e9 * min(timer.repeat(3, count)) / count
 
 
 def peak_megabytes():

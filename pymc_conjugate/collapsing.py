@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pymc.util import RandomGenerator
 
-from pymc_conjugate.errors import NotConjugateError
 from pymc_conjugate.plan.explanation import describe
-from pymc_conjugate.plan.planner import Analysis, analyse, named_to_keep
+from pymc_conjugate.plan.planner import collapsing_plan
 from pymc_conjugate.results.belonging import (
     CHECKSUM,
     data_checksum,
@@ -25,17 +24,7 @@ from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels, as_tree, groups_of
 from pymc_conjugate.workers import Workers, default_cores, stream
 
 
-def analyse_fully(model: Any, keep: str | Iterable[str] = ()) -> Analysis:
-    """The analysis that integrates out all it can. Raises if the model cannot be read."""
-    model = pm.modelcontext(model)
-    analysis = analyse(model, named_to_keep(model, keep), purpose="collapse")
-    if analysis.network is None:
-        reason = next(iter(analysis.reasons.values()), "it cannot be read")
-        raise NotConjugateError(f"Nothing in this model can be integrated out: {reason}.")
-    return analysis
-
-
-def collapse(model: Any = None, *, keep: str | Iterable[str] = ()) -> pm.Model:
+def collapse(model: pm.Model | None = None, *, keep: str | Iterable[str] = ()) -> pm.Model:
     """Integrate out the conjugate variables.
 
     Parameters
@@ -51,19 +40,19 @@ def collapse(model: Any = None, *, keep: str | Iterable[str] = ()) -> pm.Model:
         A model of the other variables, whose log density is their marginal, constants included.
         The data are fixed in it: after ``pm.set_data``, collapse again.
     """
-    analysis = analyse_fully(model, keep)
-    collapsed = collapsed_model(analysis, analysis.parts, deterministics=True)
-    pm.Data(CHECKSUM, np.array(data_checksum(analysis.model)), model=collapsed)
+    plan = collapsing_plan(model, keep)
+    collapsed = collapsed_model(plan, plan.parts, deterministics=True)
+    pm.Data(CHECKSUM, np.array(data_checksum(plan.model)), model=collapsed)
     return collapsed
 
 
 def recover(
     idata: xr.DataTree,
-    model: Any = None,
+    model: pm.Model | None = None,
     *,
     keep: str | Iterable[str] = (),
     var_names: Sequence[str] | None = None,
-    random_seed: Any = None,
+    random_seed: RandomGenerator = None,
     cores: int | None = None,
     progressbar: bool = True,
 ) -> xr.DataTree:
@@ -86,16 +75,16 @@ def recover(
         `idata` with every free variable and Deterministic, and the original model's data.
     """
     require_same_model(idata, pm.modelcontext(model))
-    analysis = analyse_fully(model, keep)
-    require_same_posterior(idata, analysis)
+    plan = collapsing_plan(model, keep)
+    require_same_posterior(idata, plan)
     old = idata["posterior"].to_dataset()
-    given = stored_draws(old, (factor for part in analysis.parts for factor in part.sampled))
-    names, shape = stored_names(analysis.model, var_names), (old.sizes["chain"], old.sizes["draw"])
+    given = stored_draws(old, plan.sampled)
+    names, shape = stored_names(plan.model, var_names), (old.sizes["chain"], old.sizes["draw"])
     with Workers(cores or default_cores(), progressbar) as workers:
-        arrays = complete(analysis, given, names, shape, workers, stream(random_seed, "recover"))
-    labels = Labels(analysis.model)
+        arrays = complete(plan, given, names, shape, workers, stream(random_seed, "recover"))
+    labels = Labels(plan.model)
     posterior = labels.dataset(
-        arrays, attrs=old.attrs | labels.posterior_attrs(describe(analysis).to_json())
+        arrays, attrs=old.attrs | labels.posterior_attrs(describe(plan).to_json())
     )
     posterior = posterior.assign_coords(
         {dim: old[dim].values[: posterior.sizes[dim]] for dim in SAMPLE_DIMS}

@@ -13,17 +13,16 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from pymc_conjugate.eliminate.part import Part
-from pymc_conjugate.eliminate.pointwise import pointwise as pointwise_density
 from pymc_conjugate.errors import InvalidModelError, NotConjugateError
 from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Value
 from pymc_conjugate.graph.program import Program
-from pymc_conjugate.infer.enumeration import log_joint, state_count, states
-from pymc_conjugate.plan.planner import analyse
+from pymc_conjugate.infer.enumeration import Enumeration, States
+from pymc_conjugate.infer.method import Method
+from pymc_conjugate.plan.planner import Request, make_plan
 from pymc_conjugate.read.network import Factor, Network
 from pymc_conjugate.results.belonging import (
     as_fitted,
-    require_not_bambis,
     require_same_model,
     require_same_posterior,
 )
@@ -51,6 +50,15 @@ def _observed(network: Network, name: str | None) -> Factor:
     return network.factors[name]
 
 
+def _pointwise(part: Part, method: Method | None, factor: Factor) -> tuple[Expr, Expr]:
+    """Each observation's log density without and with itself in the data, as collapsed as can be."""
+    if method is None or method.uses_marginal:
+        left_out, replicate = part.pointwise(factor, -1), part.pointwise(factor, 1)
+        if left_out is not None and replicate is not None:
+            return left_out, replicate
+    return factor.logp, factor.logp
+
+
 def _smoothed(logs: Array) -> tuple[float, float]:
     """One point's elpd and Pareto k, from its log density at each draw. Weights with few distinct
     values have no tail to fit, and then k is NaN."""
@@ -65,12 +73,13 @@ def _smoothed(logs: Array) -> tuple[float, float]:
 
 def _by_enumeration(part: Part, left_out: Expr, replicate: Expr) -> Scores | None:
     """Exactly, since 1 / p(y_i | the rest) is the posterior mean of its reciprocal given a state."""
-    if part.method != "enumeration" or state_count(part) * left_out.size > _MOST_TERMS:
+    states = States(part)
+    if states.count * left_out.size > _MOST_TERMS:
         return None
     with Workers() as workers:
-        log_weights = scipy.special.log_softmax(log_joint(part, workers))[:, None]
+        log_weights = scipy.special.log_softmax(states.log_joint(workers))[:, None]
     count = len(log_weights)
-    logs = Program([left_out, replicate])(states(part, np.arange(count)), count)
+    logs = Program([left_out, replicate])(states.numbered(np.arange(count)), count)
     without, within = (x.reshape(count, -1) for x in logs)
     possible = np.isfinite(log_weights[:, 0])
     # A state that one point alone rules out would come back without it.
@@ -93,7 +102,11 @@ def _by_draws(network: Network, posterior: xr.DataTree, left_out: Expr, replicat
 
 
 def loo(
-    idata: Any, model: Any = None, *, var_name: str | None = None, pointwise: bool = True
+    idata: xr.DataTree,
+    model: pm.Model | None = None,
+    *,
+    var_name: str | None = None,
+    pointwise: bool = True,
 ) -> Any:
     """The expected log predictive density by leave-one-out cross-validation.
 
@@ -119,24 +132,23 @@ def loo(
     """
     from arviz_stats.utils import ELPDDataLOO
 
-    require_not_bambis(idata["posterior"])
     model, data, lengths = as_fitted(idata, pm.modelcontext(model))
     require_same_model(idata, model, data)
-    analysis = analyse(model, read=partial(Network, data=data, fixed=lengths))
+    plan = make_plan(model, Request(read=partial(Network, data=data, fixed=lengths)))
     labels = Labels(model)
-    if analysis.network is None:
-        raise NotConjugateError(
-            f"Use az.loo for this model: {next(iter(analysis.reasons.values()))}."
-        )
-    require_same_posterior(idata, analysis)
-    factor, posterior = _observed(analysis.network, var_name), idata["posterior"]
-    part = next(part for part in analysis.parts if factor in part.factors)
-    found = None if part.method == "gibbs" else pointwise_density(part, factor)
-    left_out, replicate = found or [factor.logp] * 2
+    if plan.reading is None:
+        raise NotConjugateError(f"Use az.loo for this model: {next(iter(plan.reasons.values()))}.")
+    require_same_posterior(idata, plan)
+    factor, posterior = _observed(plan.network, var_name), idata.children["posterior"]
+    part = next(part for part in plan.parts if factor in part.factors)
+    method = plan.methods.get(part)
+    left_out, replicate = _pointwise(part, method, factor)
     count = posterior.sizes["chain"] * posterior.sizes["draw"]
     if left_out.deps:
-        scores = _by_enumeration(part, left_out, replicate)
-        elpd, k, lppd = scores or _by_draws(analysis.network, posterior, left_out, replicate)
+        scores = (
+            _by_enumeration(part, left_out, replicate) if isinstance(method, Enumeration) else None
+        )
+        elpd, k, lppd = scores or _by_draws(plan.network, posterior, left_out, replicate)
     else:
         elpd, k, lppd = left_out.value.ravel(), np.zeros(left_out.size), replicate.value.ravel()
     if not np.isfinite(elpd).all():
@@ -154,11 +166,10 @@ def loo(
     dims, coords = labels.of(factor.name, left_out.shape + factor.value.shape[left_out.ndim :])
     dims = dims[: left_out.ndim]
 
-    def labelled(values: Array) -> Any:
+    def labelled(values: Array) -> Value:
+        own = {dim: coords[dim] for dim in dims}
         return (
-            xr.DataArray(
-                values.reshape(left_out.shape), {d: coords[d] for d in dims}, dims, factor.name
-            )
+            xr.DataArray(values.reshape(left_out.shape), own, dims, factor.name)
             if pointwise
             else None
         )

@@ -1,10 +1,13 @@
 """The exceptions and warnings of the package."""
 
+from __future__ import annotations
+
 import traceback
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 
 class NotConjugateError(Exception):
@@ -41,22 +44,41 @@ class InternalErrorWarning(UserWarning):
     """This library failed, and PyMC did the work instead. It is a fault to report."""
 
 
+def warn_caller(message: str, category: type[Warning]) -> None:
+    warnings.warn(message, category, skip_file_prefixes=(str(Path(__file__).parent),))
+
+
 def warn_of_internal_error(error: Exception, consequence: str) -> None:
     where = traceback.extract_tb(error.__traceback__)[-1]
-    warnings.warn(
+    warn_caller(
         f"pymc_conjugate failed with {error!r} in {where.name} ({Path(where.filename).name}, line "
         f"{where.lineno}). {consequence} Please report this, with the model if you can.",
         InternalErrorWarning,
-        skip_file_prefixes=(str(Path(__file__).parent),),
     )
+
+
+class HasName(Protocol):
+    name: str
 
 
 class Declined(Exception):
     """A stage cannot prove a rewrite valid. The message becomes a reason in the plan.
 
-    `variables` are those that the refusal is about, where the stage knows.
+    `reasons` has it for each variable that the refusal is about, where the stage knows.
     """
 
-    def __init__(self, reason: str, variables: Iterable[Any] = ()) -> None:
+    def __init__(self, reason: str, variables: Iterable[HasName] = ()) -> None:
         super().__init__(reason)
-        self.variables = list(variables)
+        self.reasons = {variable.name: reason for variable in variables}
+
+    def about(self, variables: Iterable[HasName]) -> Declined:
+        return Declined(str(self), variables)
+
+
+@contextmanager
+def explained(what: str) -> Iterator[None]:
+    """Tell the user of a refusal, where there is nothing to fall back on."""
+    try:
+        yield
+    except Declined as refusal:
+        raise NotConjugateError(f"{what}: {refusal}.") from None

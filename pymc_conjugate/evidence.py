@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
+import pymc as pm
 import scipy
+from pymc.util import RandomGenerator
 
-from pymc_conjugate.collapsing import analyse_fully
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.errors import Declined, UnreliableEstimateError
-from pymc_conjugate.infer.enumeration import log_joint, state_count
-from pymc_conjugate.infer.independence import importance_weights
+from pymc_conjugate.infer.adaptation import Adaptation
+from pymc_conjugate.infer.driver import guarded
+from pymc_conjugate.infer.enumeration import States
+from pymc_conjugate.infer.method import Unreliable
 from pymc_conjugate.infer.mixture import effective_size
-from pymc_conjugate.infer.target import Target, Unreliable
-from pymc_conjugate.plan.methods import MOST_STATES, has_few_dimensions
+from pymc_conjugate.infer.target import Target, few_dimensions
 from pymc_conjugate.plan.normalising import log_normaliser
-from pymc_conjugate.plan.planner import require_possible_data
+from pymc_conjugate.plan.planner import collapsing_plan
 from pymc_conjugate.read.network import quoted
 from pymc_conjugate.workers import Workers, default_cores, stream
 
@@ -58,14 +58,18 @@ class Evidence(float):
         return f"Evidence({float(self):.6g}, {how})"
 
 
-def _of_part(part: Part, draws: int, workers: Workers, rng: Any) -> Evidence:
+def _of_part(part: Part, draws: int, workers: Workers, rng: np.random.Generator) -> Evidence:
     if not part.sampled:
         return Evidence((part.log_marginal + part.log_rest).value)
-    if state_count(part) <= MOST_STATES:
-        return Evidence(scipy.special.logsumexp(log_joint(part, workers)))
-    if not has_few_dimensions(part):
-        raise Unreliable("they are not a few continuous or finite discrete variables")
-    logs = importance_weights(Target(part), workers, rng, draws)
+    try:
+        states = States(part)
+    except Declined:
+        few_dimensions(part)
+    else:
+        return Evidence(scipy.special.logsumexp(states.log_joint(workers)))
+    with guarded():
+        adaptation = Adaptation(Target(part), workers, rng)
+        logs = adaptation.propose(adaptation.adapt({}, 4000)[0], draws).log_weight
     weights = np.exp(logs - logs.max())
     efficiency = effective_size(weights) / draws
     if efficiency < _LEAST_EFFICIENCY:
@@ -74,7 +78,9 @@ def _of_part(part: Part, draws: int, workers: Workers, rng: Any) -> Evidence:
     return Evidence(logs.max() + np.log(weights.mean()), float(error), efficiency)
 
 
-def log_evidence(model: Any = None, *, draws: int = 20_000, random_seed: Any = None) -> Evidence:
+def log_evidence(
+    model: pm.Model | None = None, *, draws: int = 20_000, random_seed: RandomGenerator = None
+) -> Evidence:
     """The log marginal likelihood of the data.
 
     It is exact if everything is conjugate or can be enumerated. Otherwise the few variables
@@ -101,14 +107,14 @@ def log_evidence(model: Any = None, *, draws: int = 20_000, random_seed: Any = N
     """
     if draws < 1000:
         raise ValueError(f"`draws` must be at least 1000 for the error to be known, not {draws}.")
-    analysis, rng = analyse_fully(model), stream(random_seed, "evidence")
-    found = [Evidence(log_normaliser(f for part in analysis.parts for f in part.factors))]
-    require_possible_data(analysis)
+    plan, rng = collapsing_plan(model), stream(random_seed, "evidence")
+    found = [Evidence(log_normaliser(f for part in plan.parts for f in part.factors))]
+    plan.require_possible_data()
     with Workers(default_cores()) as workers:
-        for part in analysis.parts:
+        for part in plan.parts:
             try:
                 found.append(_of_part(part, draws, workers, rng))
-            except (Unreliable, Declined) as problem:
+            except Declined as problem:
                 names = quoted(factor.value for factor in part.sampled)
                 raise UnreliableEstimateError(
                     f"The evidence needs an integral over {names}, but {problem}."

@@ -12,6 +12,7 @@ import scipy
 from pymc_conjugate.errors import NotConjugateError
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.optional import require
+from pymc_conjugate.results.tree import Labels
 from pymc_conjugate.validation.compare import effective_sizes
 
 
@@ -69,7 +70,7 @@ def _finish(axis: Any, title: str, **legend: Any) -> None:
 
 
 def _panels(
-    post: Any, names: Iterable[str], labels: Any
+    post: Any, names: Iterable[str], labels: Labels
 ) -> Iterator[list[tuple[str, Any, int, str]]]:
     for name in names:
         with suppress(NotConjugateError):
@@ -80,7 +81,7 @@ def _panels(
 
 
 def plot_posterior(
-    post: Any, data: Mapping[str, Array], labels: Any, var_names: Iterable[str] | None, most: int
+    post: Any, data: Mapping[str, Array], labels: Labels, var_names: Iterable[str] | None, most: int
 ) -> Any:
     names = [var_names] if isinstance(var_names, str) else list(var_names or [*post, *data])
     predictives = {}

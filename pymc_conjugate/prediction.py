@@ -16,7 +16,7 @@ from pymc_conjugate.errors import Declined, InvalidModelError, warn_of_internal_
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.predict.decisions import ask_pymc
 from pymc_conjugate.predict.drawing import draw
-from pymc_conjugate.predict.groups import Regrouping, Request
+from pymc_conjugate.predict.groups import Regrouping, Wanted
 from pymc_conjugate.results.belonging import require_not_bambis
 from pymc_conjugate.results.tree import SAMPLE_DIMS, as_tree, groups_of
 from pymc_conjugate.workers import Workers, collector_paused, default_cores, stream
@@ -34,7 +34,7 @@ def _listed(names: str | Iterable[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
 
 
-def _request(groups: Groups, model: pm.Model, options: Keywords) -> Request:
+def _request(groups: Groups, model: pm.Model, options: Keywords) -> Wanted:
     """Its outputs include all that PyMC may return."""
     named = options["var_names"] if options["var_names"] is not None else options["sample_vars"]
     if named is None:
@@ -44,7 +44,7 @@ def _request(groups: Groups, model: pm.Model, options: Keywords) -> Request:
         outputs = [model[name] for name in _listed(named)]
     redrawn, frozen = _listed(options["sample_vars"]), _listed(options["freeze_vars"])
     sample_dims = list(options["sample_dims"] or SAMPLE_DIMS)
-    return Request(outputs, redrawn, frozen, sample_dims, groups.get("constant_data", xr.Dataset()))
+    return Wanted(outputs, redrawn, frozen, sample_dims, groups.get("constant_data", xr.Dataset()))
 
 
 def _quickly(
@@ -122,7 +122,7 @@ def _as_result(
 
 
 @collector_paused()
-def sample_posterior_predictive(trace: Any, model: Any = None, **kwargs: Any) -> Any:
+def sample_posterior_predictive(trace: Any, model: pm.Model | None = None, **kwargs: Any) -> Any:
     """As :func:`pymc.sample_posterior_predictive`, without the wait for a compiler.
 
     PyMC itself decides what is reused, redrawn, warned about and refused. In addition, if a free

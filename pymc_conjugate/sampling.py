@@ -3,67 +3,77 @@
 from __future__ import annotations
 
 import functools
-import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import pymc as pm
+import xarray as xr
 
 from pymc_conjugate.errors import Declined, InvalidModelError, warn_of_internal_error
 from pymc_conjugate.fit.keywords import doubtful_keyword
 from pymc_conjugate.fit.options import Options
-from pymc_conjugate.fit.run import fit, pymc_sample
+from pymc_conjugate.fit.run import Fit, pymc_sample
+from pymc_conjugate.plan.fit_plan import FitPlan
 from pymc_conjugate.plan.methods import Purpose
-from pymc_conjugate.plan.planner import analyse, named_to_keep, require_possible_data
+from pymc_conjugate.plan.planner import Request, follow, named_to_keep
 from pymc_conjugate.results.complete import stored_names
 from pymc_conjugate.results.tree import Labels
-from pymc_conjugate.workers import shared_by_threads
-
-_log = logging.getLogger("pymc.conjugate")
+from pymc_conjugate.workers import log, shared_by_threads
 
 
-def _sample(model: Any, keep: str | Iterable[str], options: Options) -> Any:
+class _LeftToPyMC(NamedTuple):
+    why: str
+    failure: Exception | None = None
+
+
+def _attempt(fit: Fit, plan: FitPlan) -> xr.DataTree | _LeftToPyMC:
+    options, why = fit.options, "`explain` says why"
+    if plan.reading is None:
+        why = next(iter(plan.reasons.values()))
+    if plan.gains:
+        options.validate()
+        stored_names(plan.model, options["var_names"])
+        if keyword := doubtful_keyword(options, plan.network):
+            return _LeftToPyMC(f"only PyMC can judge this `{keyword}`")
+    try:
+        if not options["initvals"]:
+            plan.require_possible_data()
+        return fit.of(plan, Labels(plan.model)) if plan.gains else _LeftToPyMC(why, plan.failure)
+    except (Declined, InvalidModelError, MemoryError, Warning):
+        raise
+    except Exception as error:  # whatever PyMC can fit must still be fitted
+        return _LeftToPyMC(f"the collapsed fit failed with {error!r}", error)
+
+
+def _sample(model: pm.Model | None, keep: str | Iterable[str], options: Options) -> xr.DataTree:
     model = pm.modelcontext(model)
-    kept, failure = named_to_keep(model, keep), None
-    why = f"`{options.needs_whole_model}` needs the whole model"
-    while model.free_RVs and not options.needs_whole_model:
-        purpose: Purpose = "pymc" if options.needs_pymc_sampler else "sample"
-        analysis = analyse(model, kept, purpose, draws_barren=True, warn=False)
-        if analysis.gains:
-            options.validate()
-            stored_names(model, options["var_names"])
-            if keyword := doubtful_keyword(options, analysis.network):
-                why = f"only PyMC can judge this `{keyword}`"
-                break
-        try:
-            if not options["initvals"]:
-                require_possible_data(analysis)
-            if not analysis.gains:
-                why, failure = "`explain` says why", analysis.failure
-                break
-            return fit(analysis, options, Labels(model))
-        except Declined as refusal:
-            new = {x.name: str(refusal) for x in refusal.variables if x.name not in kept}
-            if not new:
-                why = str(refusal)
-                break
-            kept |= new
-        except (InvalidModelError, MemoryError, Warning):
-            raise
-        except Exception as error:  # whatever PyMC can fit must still be fitted
-            why, failure = f"the collapsed fit failed with {error!r}", error
-            break
+    purpose = Purpose.PYMC if options.needs_pymc_sampler else Purpose.SAMPLE
+    request = Request(named_to_keep(model, keep), purpose, draws_barren=True)
+    outcome: xr.DataTree | _LeftToPyMC = _LeftToPyMC(
+        f"`{options.needs_whole_model}` needs the whole model"
+    )
+    if model.free_RVs and not options.needs_whole_model:
+        outcome = follow(model, request, partial(_attempt, Fit(options)))
+    if not isinstance(outcome, _LeftToPyMC):
+        return outcome
     if model.free_RVs and not options["quiet"]:
-        _log.info("Nothing is solved exactly (%s). Sampling with pm.sample.", why)
+        log.info("Nothing is solved exactly (%s). Sampling with pm.sample.", outcome.why)
     result = pymc_sample(options.draws, model=model, **options.given)
-    if failure is not None:  # only now is it clear that the model and the keywords are sound
-        warn_of_internal_error(failure, "The model was fitted by pm.sample instead.")
+    if (
+        outcome.failure is not None
+    ):  # only now is it clear that the model and the keywords are sound
+        warn_of_internal_error(outcome.failure, "The model was fitted by pm.sample instead.")
     return result
 
 
 def sample(
-    draws: int = 1000, *, model: Any = None, keep: str | Iterable[str] = (), **kwargs: Any
+    draws: int = 1000,
+    *,
+    model: pm.Model | None = None,
+    keep: str | Iterable[str] = (),
+    **kwargs: Any,
 ) -> Any:
     """Draw from the posterior, solving in closed form whatever is conjugate.
 
@@ -114,7 +124,7 @@ def accelerate() -> Iterator[None]:
     previous = pm.sample
 
     @functools.wraps(previous)
-    def accelerated(draws: int = 1000, *, model: Any = None, **kwargs: Any) -> Any:
+    def accelerated(draws: int = 1000, *, model: pm.Model | None = None, **kwargs: Any) -> Any:
         return _sample(
             model, (), Options(draws, kwargs, soft_sampler=kwargs.get("nuts_sampler") == "pymc")
         )

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from pymc.util import RandomGenerator
 
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.errors import ConjugacyCheckWarning
@@ -16,7 +17,8 @@ from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.infer import mixture
 from pymc_conjugate.infer.target import Target
-from pymc_conjugate.plan.planner import analyse
+from pymc_conjugate.plan.methods import Purpose
+from pymc_conjugate.plan.planner import Request, make_plan
 from pymc_conjugate.rules import registry
 from pymc_conjugate.rules.base import NORMAL, WISHART, Family, Likelihood
 
@@ -34,7 +36,7 @@ def _require(z: Array, what: str) -> None:
 
 
 def _check_discrete(part: Part, point: Point, draws: int, log_evidence: float) -> None:
-    joint = Program([add_all([f.logp.sum() for f in part.factors if f in part.consumed])])
+    joint = Program([add_all([f.logp.sum() for f in part.consumed])])
     states = np.hstack([point[x].reshape(draws, -1) for x in part.eliminated])
     _, first, counts = np.unique(states, axis=0, return_index=True, return_counts=True)
     expected = draws * np.exp(
@@ -49,13 +51,14 @@ def _check_discrete(part: Part, point: Point, draws: int, log_evidence: float) -
     )
 
 
-def _check_continuous(part: Part, point: Point, draws: int, log_evidence: float, rng: Any) -> None:
+def _check_continuous(
+    part: Part, point: Point, draws: int, log_evidence: float, rng: np.random.Generator
+) -> None:
     """Compare the draws with an importance sample of PyMC's density."""
-    owner = part.factors[0].network.owner
-    target = Target(
-        Part(part.products, sampled=[owner[x] for x in part.eliminated]),
-        add_all([f.logp.sum() for f in part.factors if f in part.consumed]),
-    )
+    held = [
+        f if f.free and f.value in part.eliminated else f.with_value(f.value) for f in part.consumed
+    ]
+    target = Target(Part(part.products, held))
     x = np.hstack(
         [a.reshape(draws, -1) for a in Program([m.forward for m in target.maps])(point, draws)]
     )
@@ -63,8 +66,7 @@ def _check_continuous(part: Part, point: Point, draws: int, log_evidence: float,
     if len(x) < 0.99 * draws:
         raise AssertionError("The draws are outside the support.")
     warp = mixture.fit_warp(x, np.ones(len(x)))
-    fitted = mixture.Mixture(mixture.fit(warp.backward(x)[0], np.ones(len(x)), 4, rng))
-    proposal = mixture.Proposal(np.ones(1), [(warp, fitted)])
+    proposal = mixture.Proposal.of(mixture.fit(warp.backward(x)[0], np.ones(len(x)), 4, rng), warp)
     trial = proposal.draw(rng, draws)[0]
     logs = (
         target.program(point | target.split(trial), draws)[0]
@@ -89,7 +91,9 @@ def _check_continuous(part: Part, point: Point, draws: int, log_evidence: float,
         _require(terms.mean(axis=0) / error, "The draws do not follow their density")
 
 
-def check_model(model: Any = None, *, draws: int = 20_000, random_seed: Any = 0) -> None:
+def check_model(
+    model: pm.Model | None = None, *, draws: int = 20_000, random_seed: RandomGenerator = 0
+) -> None:
     """Assert that something in a small model is integrated out, and rightly.
 
     Bayes' identity must hold against PyMC's log density, and the draws must follow that density.
@@ -101,17 +105,17 @@ def check_model(model: Any = None, *, draws: int = 20_000, random_seed: Any = 0)
     """
     with warnings.catch_warnings(action="error", category=ConjugacyCheckWarning):
         try:
-            analysis = analyse(pm.modelcontext(model), purpose="collapse")
+            plan = make_plan(pm.modelcontext(model), Request(purpose=Purpose.COLLAPSE))
         except ConjugacyCheckWarning as warning:
             raise AssertionError(f"Bayes' identity fails. {warning}") from None
     parts, rng = (
-        [part for part in analysis.parts if part.eliminated],
+        [part for part in plan.parts if part.eliminated],
         np.random.default_rng(random_seed),
     )
     if not parts:
-        raise AssertionError(f"No rule applied: {analysis.reasons}")
+        raise AssertionError(f"No rule applied: {plan.reasons}")
     for part in parts:
-        fixed = analysis.network.nearby([f.value for f in part.sampled], rng, 1)
+        fixed = plan.network.nearby([f.value for f in part.sampled], rng, 1)
         log_evidence = float(Program([part.log_marginal])(fixed, 1)[0][0])
         point = {v: np.repeat(x, draws, axis=0) for v, x in fixed.items()}
         part.recover(point, rng, draws)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 import itertools
+import logging
 import os
 import threading
 import zlib
@@ -18,11 +19,16 @@ from pymc.progress_bar import create_simple_progress, default_progress_theme
 from pymc.util import RandomGenerator, get_random_generator
 from threadpoolctl import threadpool_limits
 
-_BATCH_ELEMENTS = 2**18  # arrays of this size stay in cache, and outweigh Python's overhead
-# Estimated nanoseconds of work past which threads, a limit on BLAS's own threads, and a
-# progress bar are each worth their set-up.
-_THREADS, _BLAS_LIMIT, _PROGRESS = 2e6, 1e8, 1e9
-CHEAP = 6e6  # nanoseconds that are not worth economising on
+from pymc_conjugate import costs
+from pymc_conjugate.graph.core import Point
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.program import Program
+
+log = logging.getLogger("pymc.conjugate")
+
+
+def note_interruption(done: int, draws: int) -> None:
+    log.warning("Interrupted after %d of %d draws per chain.", done, draws)
 
 
 def default_cores() -> int:
@@ -88,11 +94,29 @@ def spawn(rng: np.random.Generator, count: int) -> list[np.random.Generator]:
 
 def batches(count: int, width: int, cost: float) -> list[slice]:
     """Split `count` items that each hold `width` numbers and take `cost` nanoseconds."""
-    pieces = max(-(-count * width // _BATCH_ELEMENTS), 2 if count * cost > _THREADS else 1)
+    pieces = max(
+        -(-count * width // costs.BATCH_ELEMENTS), 2 if count * cost > costs.WORTH_THREADS else 1
+    )
     ends = np.linspace(
         0, count, min(pieces + (pieces % 2 if pieces > 1 else 0), max(count, 1)) + 1
     ).astype(int)
     return [slice(a, b) for a, b in itertools.pairwise(ends)]
+
+
+def evaluate(
+    program: Program, point: Point, draws: int, workers: Workers | None = None
+) -> list[Array]:
+    """`program`, in batches. A value in `point` may be one draw that stands for all."""
+
+    def some(rows: slice) -> list[Array]:
+        own = {v: x if len(x) == 1 else x[rows] for v, x in point.items()}
+        return program(own, rows.stop - rows.start)
+
+    tasks = batches(draws, program.width, program.cost if workers else 0)
+    found = (
+        workers.map(some, tasks, draws * program.cost, "Sampling") if workers else map(some, tasks)
+    )
+    return [np.concatenate(parts) for parts in zip(*found)]
 
 
 class Workers(ExitStack):
@@ -111,10 +135,10 @@ class Workers(ExitStack):
         self, items: Iterator[T], count: int, cost: float, description: str
     ) -> Iterator[T]:
         """Pass on `items`, which take `cost` nanoseconds in all."""
-        if cost > _BLAS_LIMIT and not self._limited:
+        if cost > costs.WORTH_LIMITING_BLAS and not self._limited:
             self._limited = True
             self.enter_context(_one_blas_thread())
-        if not self._shows_progress or cost < _PROGRESS:
+        if not self._shows_progress or cost < costs.WORTH_A_BAR:
             yield from items
             return
         with create_simple_progress(progressbar=True, progressbar_theme=self._theme) as progress:
@@ -127,7 +151,7 @@ class Workers(ExitStack):
         self, function: Callable[[T], R], tasks: Sequence[T], cost: float, description: str
     ) -> Iterator[R]:
         def results() -> Iterator[R]:
-            threaded = self.cores > 1 and len(tasks) > 1 and cost > _THREADS
+            threaded = self.cores > 1 and len(tasks) > 1 and cost > costs.WORTH_THREADS
             yield from (self._pool.map if threaded else map)(function, tasks)
 
         return self.tracked(results(), len(tasks), cost, description)

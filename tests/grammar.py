@@ -17,7 +17,7 @@ from pytensor.scan.utils import until
 import pymc_conjugate as pmc
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.infer.judge import judged
-from pymc_conjugate.plan.planner import analyse
+from pymc_conjugate.plan.planner import collapsing_plan
 from pymc_conjugate.read.network import Network
 from tests.references import COMPILED, joint_logp, long_run
 
@@ -312,9 +312,9 @@ def is_possible(logp, point):
     return np.isfinite(logp({v.name: x[0] for v, x in point.items()}))
 
 
-def check_at(analysis, logp, collapsed, reach, rng):
+def check_at(plan, logp, collapsed, reach, rng):
     """Bayes' identity at one point, with PyMC's compiled graph on one side."""
-    network, parts = analysis.network, analysis.parts
+    network, parts = plan.network, plan.parts
     point = network.nearby([f.value for part in parts for f in part.sampled], rng, 1, reach)
     marginal = sum(judged(part, part.log_marginal, point, 1)[0] for part in parts)
     if not np.isfinite(marginal):
@@ -324,7 +324,7 @@ def check_at(analysis, logp, collapsed, reach, rng):
         return False
     assert np.isclose(collapsed({v.name: x[0] for v, x in point.items()}), marginal, rtol=1e-7)
     ours = sum(np.sum(part.recover(point, rng, 1, density=True)) for part in parts)
-    for factor in analysis.barren:
+    for factor in plan.barren:
         [point[factor.value]] = Program([factor.forward_draw])(point, 1, rng)
         ours += Program([factor.logp])(point, 1)[0].sum()
     assert np.isclose(logp({v.name: x[0] for v, x in point.items()}), marginal + ours, rtol=1e-6)
@@ -348,20 +348,19 @@ def check(seed):
 
 
 def _check(model, rng, seed):
-    analysis = analyse(model, purpose="collapse")
-    assert analysis.network is not None, analysis.reasons
-    if not any(part.eliminated for part in analysis.parts):
+    plan = collapsing_plan(model)
+    if not any(part.eliminated for part in plan.parts):
         return "declined"
     logp, collapsed = joint_logp(model, COMPILED), joint_logp(pmc.collapse(model), COMPILED)
-    network = analysis.network
+    network = plan.network
     if any(f.overflows_as_traced for f in network.observed) and not is_possible(
         logp, network.nearby(network.owner, rng, 1)
     ):
         return "constant that PyMC folds to -inf"  # it cannot start, and we have the true value
-    possible = [check_at(analysis, logp, collapsed, reach, rng) for reach in (0.5, 2, 2)]
+    possible = [check_at(plan, logp, collapsed, reach, rng) for reach in (0.5, 2, 2)]
     if not all(possible):
         return "impossible point"
-    if all(sum(x.size for x in part.eliminated) <= 8 for part in analysis.parts):
+    if all(sum(x.size for x in part.eliminated) <= 8 for part in plan.parts):
         pmc.testing.check_model(model, draws=6000, random_seed=seed)
     if "pymc" in pmc.explain(model).methods.values():
         return "collapsed"

@@ -18,6 +18,7 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from scipy import special
 
 import pymc_conjugate as pmc
+from pymc_conjugate import costs
 
 PYTHON = Mode("py", None)
 # All of PyTensor's rewrites, as PyMC applies them. Set WITH_NUMBA=1 for its backend too, which is slow.
@@ -129,3 +130,10 @@ def long_run(check):
             print(f"seed {seed}: {traceback.format_exc(-2, chain=False)}", flush=True)
     print(dict(outcomes))
     sys.exit(outcomes["FAULT"] > 0)
+
+
+def prefer_gibbs(monkeypatch):
+    """Make a small crossed design seem too slow to factorise whole."""
+    monkeypatch.setattr(costs, "quick_factor", lambda size: 100 * size)
+    monkeypatch.setattr(costs, "dense_factor", lambda size: 300 * size if size > 30 else 100)
+    monkeypatch.setattr(costs, "NUTS_START", 1e12)

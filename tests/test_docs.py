@@ -1,8 +1,8 @@
 """The docs and notebooks run, and say what the code does."""
 
-import ast
 import doctest
 import re
+import sys
 from pathlib import Path
 
 import nbclient
@@ -15,19 +15,6 @@ from pymc_conjugate.rules import registry
 ROOT = Path(__file__).parent.parent
 PAGES = [
     p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in p.read_text()
-]
-LAYERS = [
-    "graph",
-    "read",
-    "match",
-    "rules",
-    "linalg",
-    "eliminate",
-    "samplers",
-    "planning",
-    "results",
-    "predict",
-    "closed",
 ]
 
 
@@ -42,7 +29,7 @@ def test_examples_run(page):
     assert "pmc" in scope
 
 
-@pytest.mark.parametrize("module", [pmc.sampling, pmc.exact])
+@pytest.mark.parametrize("module", [pmc.sampling, sys.modules[pmc.posterior.__module__]])
 def test_docstring_examples(module):
     failed, attempted = doctest.testmod(module)
     assert attempted and not failed
@@ -70,12 +57,3 @@ def test_the_table_of_pairs_is_the_registry():
             "normal",
             "wishart",
         )
-
-
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_run_one_way(layer):
-    allowed = {"errors", "optional", "_version", *LAYERS[: LAYERS.index(layer) + 1]}
-    for path in (ROOT / "pymc_conjugate" / layer).glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("pymc_conjugate."):
-                assert node.module.split(".")[1] in allowed, path

@@ -15,7 +15,7 @@ import xarray as xr
 from scipy import stats
 
 import pymc_conjugate as pmc
-from pymc_conjugate import workers
+from pymc_conjugate import costs, workers
 from pymc_conjugate.eliminate.part import Part
 
 COORDS = {"site": ["north", "south"], "row": [10, 20, 30, 40]}
@@ -68,8 +68,8 @@ def test_other_tools_take_the_result(hierarchical, tmp_path):
 
 @pytest.mark.parametrize("hierarchical", [False, True])
 def test_draws_depend_on_the_seed_but_not_on_cores(hierarchical, monkeypatch):
-    monkeypatch.setattr(workers, "_BATCH_ELEMENTS", 500)
-    monkeypatch.setattr(workers, "_THREADS", 0)
+    monkeypatch.setattr(costs, "BATCH_ELEMENTS", 500)
+    monkeypatch.setattr(costs, "WORTH_THREADS", 0)
     settings = [{"cores": 1}, {"cores": 2}, {"cores": 2, "random_seed": 2}]
     a, b, c = (sample(counts(hierarchical), **s)["posterior"].to_dataset() for s in settings)
     assert a.equals(b) and not a.equals(c)
@@ -197,8 +197,8 @@ def test_an_interruption_keeps_the_finished_draws(monkeypatch):
             raise KeyboardInterrupt
         return recover(self, point, rng, draws, density)
 
-    monkeypatch.setattr(workers, "_BATCH_ELEMENTS", 100)
-    monkeypatch.setattr(workers, "_PROGRESS", 0)
+    monkeypatch.setattr(costs, "BATCH_ELEMENTS", 100)
+    monkeypatch.setattr(costs, "WORTH_A_BAR", 0)
     bars, create = [], workers.create_simple_progress
     monkeypatch.setattr(
         workers, "create_simple_progress", lambda **kw: bars.append(create(**kw)) or bars[-1]

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_conjugate.closed.alignment import Alignment
@@ -17,7 +19,7 @@ from pymc_conjugate.closed.separate import (
     require_no_potentials,
     require_separate_rows,
 )
-from pymc_conjugate.errors import InvalidModelError
+from pymc_conjugate.errors import InvalidModelError, NotConjugateError
 from pymc_conjugate.graph import core
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.read.checks import check_inputs, first_position
@@ -52,7 +54,7 @@ def _as_type(name: str, values: Array, dtype: str) -> Array:
     return values.astype(bool if dtype == "bool" else "int64", copy=False)
 
 
-def containers(model: Any, var: Any) -> set[str]:
+def containers(model: pm.Model, var: Variable) -> set[str]:
     """The `pm.Data` that `var` is computed from, not counting other random variables'."""
     above = set(ancestors([var], blockers=set(model.basic_RVs) - {var}))
     return {data.name for data in model.data_vars if data in above}
@@ -77,7 +79,7 @@ def _without_rows(factor: Factor, missing: Array) -> Factor:
 
 
 def _check_shape(factor: Factor) -> None:
-    event, shape = getattr(factor.dist.op, "ndim_supp", 0), factor.value.shape
+    event, shape = factor.dist.event_ndim, factor.value.shape
     for i, (param, ndim) in enumerate(zip(factor.dist.params, parameter_ndims(factor.dist))):
         batch, rows = param.shape[: param.ndim - ndim], shape[: len(shape) - event]
         fits = all(n in (1, m) for n, m in zip(batch[::-1], (*rows[::-1], *(1,) * len(batch))))
@@ -96,14 +98,13 @@ class Reader:
 
     def __init__(self, network: Network, names: Collection[str], labels: Labels) -> None:
         model = self.model = network.model
-        self.names, dims, coords = set(names), labels.dims, labels.coords
+        self.names, self.variables = set(names), {f.rv: f.value for f in network.free}
         self.fixed = {var: as_array(x) for var, x in shared_values(model).items()}
         for var, values in self.fixed.items():  # for whatever the first network has yet to read
             network.scope.setdefault(var, core.constant(values, var.name or ""))
         self.defaults = {data.name: network.expression(data.name).value for data in model.data_vars}
         self.first = self.fixed | {factor.rv: factor.value.value for factor in network.observed}
-        latent_dims = {dim for rv in model.free_RVs for dim in dims.get(rv.name, ()) if dim}
-        self.alignment = Alignment(coords, dims, sorted(latent_dims))
+        self.alignment = Alignment(labels.coords, labels.dims, sorted(labels.latent_dims))
 
     def check_names(self, names: Iterable[str]) -> None:
         known = [*(rv.name for rv in self.model.observed_RVs), *self.defaults]
@@ -146,11 +147,7 @@ class Reader:
     ) -> tuple[Network, dict[str, Array]]:
         """The network for `data`, and where its observations are missing."""
         given, missing = self._given(data)
-        changed = {
-            n
-            for n in given
-            if n in self.defaults and not np.array_equal(given[n], self.defaults[n])
-        }
+        changed = {n for n, x in given.items() if not np.array_equal(x, self.defaults.get(n, x))}
         names = {name for name in self.names if self.model.named_vars[name] in self.model.free_RVs}
         for name in names:
             if inputs := containers(self.model, self.model.named_vars[name]) & changed:
@@ -158,8 +155,9 @@ class Reader:
                     f"'{min(inputs)}' sets the prior of '{name}', so a batch cannot change it."
                 )
         try:
+            data = self.defaults | given
             return Network(
-                self.model, self.defaults | given, names | set(also), fixed=self.fixed
+                self.model, data, names | set(also), fixed=self.fixed, like=self.variables
             ), missing
         except InvalidModelError:
             raise
@@ -169,7 +167,7 @@ class Reader:
                 f"The shapes of the batch ({shapes}) do not fit the model: {error}"
             ) from None
 
-    def observed_in(self, data: Mapping[str, Any]) -> list[str]:
+    def _observed_in(self, data: Mapping[str, Any]) -> list[str]:
         model = self.model
         return [
             rv.name
@@ -179,7 +177,9 @@ class Reader:
 
     def factors(self, data: Mapping[str, Any]) -> tuple[Network, dict[str, Factor]]:
         """The network for a batch, and the observed factors that the batch holds."""
-        names = self.observed_in(data)
+        names = self._observed_in(data)
+        for name in set(names) - self.names:
+            raise NotConjugateError(f"'{name}' is in a part of the model that has no closed form.")
         require_no_potentials(self.model, [name for name in data if name in self.model.named_vars])
         network, missing = self.read(data, names)
         if not names and data:

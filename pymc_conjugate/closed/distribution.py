@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pymc.util import RandomGenerator
 
 from pymc_conjugate.closed.laws import Law, law_of
 from pymc_conjugate.errors import NotConjugateError
 from pymc_conjugate.graph.core import as_expr, variable
 from pymc_conjugate.graph.kernels import Array, Shape
 from pymc_conjugate.graph.program import to_pytensor
+from pymc_conjugate.results.tree import Labels
 from pymc_conjugate.workers import stream
 
 # Trailing axes of a parameter beyond the batch, where that is not the variable's own number.
@@ -39,7 +41,7 @@ class ClosedForm:
         name: str,
         named: tuple[str, Mapping[str, Any]],
         shape: Shape,
-        labels: Any,
+        labels: Labels,
         event_ndim: int = 0,
         formulas: Law | None = None,
         dtype: str = "float64",
@@ -115,7 +117,7 @@ class ClosedForm:
         with np.errstate(all="ignore"):
             return np.asarray(self._known("logp", "density")(np.asarray(x, float)))[()]
 
-    def draw(self, n: int = 1, random_seed: Any = None) -> Array:
+    def draw(self, n: int = 1, random_seed: RandomGenerator = None) -> Array:
         """`n` independent draws, along a new first axis."""
         with np.errstate(all="ignore"):
             draws = self._known("draw", "sampler")(
@@ -139,7 +141,7 @@ class ClosedForm:
             x = variable("value", np.zeros(shape))
             return to_pytensor([as_expr(formula(x))], {x: value.astype("float64")})[0]
 
-        def random(_: Any, rng: Any = None, size: Any = None) -> Array:
+        def random(_: Any, rng: np.random.Generator | None = None, size: Any = None) -> Array:
             size = batch if size is None else tuple(size)
             count = int(np.prod(size[: len(size) - len(batch)]))
             return self.draw(count, rng).reshape(*size, *self.shape[len(batch) :])

@@ -1,94 +1,85 @@
-"""Closed forms of a Gaussian block: of its latents, of affine functions, and of new observations."""
+"""Closed forms of a Gaussian block: of its latents, of affine functions, and of new observations.
+
+At scale 1, an affine function of the unknowns is Normal with some `mean` and `covariance`. If its
+precision is in proportion to a scale latent that is Gamma(a, b), it is Student-t with 2a degrees of
+freedom and the squared scale b / a times that covariance. A Wishart gives the multivariate kind.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.closed.recipe import Step, block_of, fixed_rows
-from pymc_conjugate.closed.state import State
 from pymc_conjugate.eliminate.block import BlockTerm
+from pymc_conjugate.eliminate.update import Update, Updates, end_to_end
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.gaussian.least_squares import at_setting
+from pymc_conjugate.gaussian.fixed import FixedRows
 from pymc_conjugate.gaussian.rows import Rows
+from pymc_conjugate.gaussian.scales import find_groups, offset_powers
 from pymc_conjugate.graph import core
-from pymc_conjugate.graph.core import Expr
+from pymc_conjugate.graph.core import Expr, as_expr
 from pymc_conjugate.graph.kernels import Array, Shape
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.match.form import OFFSET
 from pymc_conjugate.match.linearity import linearity
-from pymc_conjugate.plan.structure import new_products
 from pymc_conjugate.read.distributions import Dist
 from pymc_conjugate.read.network import Factor, Network
 from pymc_conjugate.rules.base import Named
 from pymc_conjugate.rules.gaussian import Gaussian, Residuals
 
 _LARGEST_COVARIANCE = 2000
+_NO_NAME = "its marginal is a mixture over a scale with no name"
 
 
-def _rows(step: Step, network: Network, residuals: Residuals) -> Rows:
-    found = linearity([residuals.deviation])
-    latents = {network.factors[name].value for name in step.gaussians}
-    if latents & (set(found.nonlinear) | residuals.scale.deps) or any(
-        a & latents and b & latents for a, b in found.products
-    ):
+def _rows(block: BlockTerm, network: Network, residuals: Residuals) -> Rows:
+    """Other rows in the block's unknowns."""
+    found, latents = linearity([residuals.deviation]), set(block.variables)
+    multiplied = any(a & latents and b & latents for a, b in found.products)
+    if multiplied or latents & {*found.nonlinear, *residuals.scale.deps}:
         raise Declined("it is not an affine function of the Gaussian variables")
-    carrier = Factor("", None, Dist(None, ""), residuals.deviation, network)
-    rows = step.rows(network, new_products(network), {carrier: Gaussian([residuals])})
+    unnamed = Factor("", None, Dist(None, ""), residuals.deviation, network)
+    rows = block.layout.rows({unnamed: Gaussian([residuals])}, network)
     if rows.monomials.deps:
         raise Declined("it also depends on variables outside its Gaussian block")
     return rows
 
 
-def _moments(block: BlockTerm | None, rows: Rows, width: int) -> tuple[Array, Array]:
+def _values(block: BlockTerm, network: Network, x: Expr) -> Rows:
+    return _rows(block, network, Residuals(x, as_expr(1.0), normalised=False))
+
+
+def _moments(block: BlockTerm, rows: Rows, width: int) -> tuple[Array, Array]:
     """At scale 1: the mean of each row, and the covariance within each `width` rows."""
-    matrix = at_setting(rows.form, np.ones(1), rows.size)
-    count = matrix.shape[0]
-    if block is None:
-        return matrix.toarray().reshape(-1, width), np.zeros((count // width, width, width))
     block.require_identified()
-    solver, solution = block.solver(), block.solve(np.ones((1, 1)))
-    covariance = solver.covariances(solution, rows.form, width)[0]
-    return (matrix @ solver.draw(solution, None, 1)).reshape(-1, width), covariance
+    solution = block.gaussian.given({}, 1).solution
+    mean = rows.form.evaluate(solution.monomials, solution.mean)
+    return mean.reshape(-1, width), solution.covariances(rows.form, width)[0]
 
 
-def _spread(
-    state: State, step: Step, group: Array, mean: Array, covariance: Array, shape: Shape
+def _over_scales(
+    scales: Sequence[Update], group: Array, mean: Array, covariance: Array, shape: Shape
 ) -> Named:
-    """Integrate over the scale. `group` is that of each vector of `mean`."""
+    """`group` is that of each vector of `mean`."""
     width = mean.shape[-1]
     batch = shape[:-1] if width > 1 else shape
     mu, covariance = mean.reshape(shape), covariance.reshape(*batch, width, width)
+    if not group.any() and width > 1:
+        return "MvNormal", {"mu": mu, "cov": covariance}
     if not group.any():
-        return (
-            ("MvNormal", {"mu": mu, "cov": covariance})
-            if width > 1
-            else ("Normal", {"mu": mu, "sigma": np.sqrt(covariance[..., 0, 0])})
-        )
-    updates = [state.updates[name] for name in step.latents]
-    if not group.all() or not all(u.family.natural or u.family.event_ndim for u in updates):
-        raise Declined("its marginal is a mixture over a scale with no name")
-    if updates[0].family.event_ndim:
-        nu, inverse_scale = (p.value for p in updates[0].posterior)
-        size = inverse_scale.shape[-1]
-        if width != size:
+        return "Normal", {"mu": mu, "sigma": np.sqrt(covariance[..., 0, 0])}
+    if not group.all() or not all(u.family.natural or u.family.event_ndim for u in scales):
+        raise Declined(_NO_NAME)
+    if scales[0].family.event_ndim:
+        if width != scales[0].variable.shape[-1]:
             raise Declined("it is not a whole vector under the Wishart precision")
-        which = ((group - 1) // size**2).reshape(batch)
-        nu = np.broadcast_to(nu, inverse_scale.shape[:-2]).ravel()[which] - size + 1
-        scale = (
-            covariance[..., :1, :1]
-            * inverse_scale.reshape(-1, size, size)[which]
-            / nu[..., None, None]
-        )
+        which = ((group - 1) // width**2).reshape(batch)
+        nu, inverse_scale = (p.value for p in scales[0].gathered(scales[0].posterior, which))
+        nu = nu - width + 1
+        scale = covariance[..., :1, :1] * inverse_scale / nu[..., None, None]
     else:
-        a, b = (
-            np.concatenate(
-                [np.broadcast_to(u.posterior[i].value, u.variable.shape).ravel() for u in updates]
-            )[group - 1].reshape(batch)
-            for i in (0, 1)
-        )
+        a, b = (p[group - 1].reshape(batch) for p in end_to_end(scales))
         nu, scale = 2 * a, covariance * (b / a)[..., None, None]
     if width > 1:
         return "MvStudentT", {"nu": nu, "mu": mu, "scale": scale}
@@ -97,12 +88,9 @@ def _spread(
 
 def _groups_of(block: BlockTerm, rows: Rows) -> Array:
     """Each row's group, if each is a fixed mean plus noise in proportion to that group's scale."""
-    groups, entries = block.groups, rows.form.matrix.tocoo()
+    groups, entries = block.gaussian.groups, rows.form.matrix.tocoo()
     column, power = rows.form.column[entries.col], rows.power[entries.col]
-    unknown = column != OFFSET
-    k = np.concatenate(
-        [[0.0], *(np.full(z.size, block.groups.offset_power.get(z, np.nan)) for z in block.latents)]
-    )
+    unknown, k = column != OFFSET, offset_powers(block.rows, groups, np.nan)
     own, group = groups.of_column[column[unknown]], np.zeros(len(rows.form), np.intp)
     group[entries.row[unknown]] = own
     excess = groups.column_power[column[unknown]] - power[unknown] - k[own]
@@ -113,90 +101,56 @@ def _groups_of(block: BlockTerm, rows: Rows) -> Array:
         or power[~unknown].any()
         or ((tags >= 0) & (tags != own - 1)).any()
     ):
-        raise Declined("its marginal is a mixture over a scale with no name")
+        raise Declined(_NO_NAME)
     return group
 
 
-def marginal(state: State, step: Step, expr: Expr, vector: bool) -> tuple[Named, int]:
+def marginal(block: BlockTerm, updates: Updates, x: Expr, vector: bool) -> tuple[Named, int]:
     """The distribution of an affine function of the block's latents, and its event axes.
 
     Vectors along the last axis are kept whole if they are correlated, or if `vector`.
     """
-    block = state.blocks[step.gaussians[0]]
-    rows = _rows(step, state.network, Residuals(expr, core.as_expr(1.0), normalised=False))
+    rows, wishart = _values(block, block.network, x), block.rows.wishart is not None
     group = _groups_of(block, rows)
-    width = (
-        expr.shape[-1]
-        if expr.ndim and (vector or expr.ndim == 1 or block.wishart is not None)
-        else 1
-    )
+    width = x.shape[-1] if x.ndim and (vector or x.ndim == 1 or wishart) else 1
     if width > _LARGEST_COVARIANCE or not width or np.ptp(group.reshape(-1, width), axis=1).any():
         width = 1
     mean, covariance = _moments(block, rows, width)
-    if width > 1 and block.wishart is None:
+    if width > 1 and not wishart:
         sd = np.sqrt(np.einsum("kii->ki", covariance))
         with np.errstate(all="ignore"):
             correlation = np.nan_to_num(covariance / sd[:, :, None] / sd[:, None])
-        independent = (
-            np.abs(correlation - np.eye(width)).max() < 1e-12 and not vector and not group.any()
-        )
-        if (
-            independent or np.linalg.eigvalsh(correlation).min() < 1e-13
-        ):  # singular: no joint density
+        independent = np.abs(correlation - np.eye(width)).max() < 1e-12
+        singular = np.linalg.eigvalsh(correlation).min() < 1e-13  # and so has no joint density
+        if singular or (independent and not vector and not group.any()):
             mean, covariance, width = mean.reshape(-1, 1), sd.reshape(-1, 1, 1) ** 2, 1
-    return _spread(state, step, group[::width], mean, covariance, expr.shape), int(width > 1)
+    scales = [updates[z] for z in block.conjugates]
+    return _over_scales(scales, group[::width], mean, covariance, x.shape), int(width > 1)
 
 
-def predictive(state: State, step: Step, factor: Factor, shape: Shape) -> Named:
+def predictive(block: BlockTerm, updates: Updates, factor: Factor, shape: Shape) -> Named:
     """The distribution of one new observation of a Normal, LogNormal or MvNormal factor."""
-    network, joint = factor.network, factor.dist.key is pm.MvNormal
     if factor.dist.key not in (pm.Normal, pm.LogNormal, pm.MvNormal):
         raise Declined(f"one more observation of a {factor.dist.name} is a whole new series")
-    mu, scale = (
-        core.broadcast(
-            factor.dist.params[0], (1,) * (factor.dist.params[0].ndim - len(shape)) + shape
-        ),
-        factor.dist.params[1],
-    )
-    scales, width = step.scales(network), shape[-1] if joint else 1
+    (mu, scale), network, joint = factor.dist.params, factor.network, factor.dist.key is pm.MvNormal
+    mu, width = core.broadcast(mu, (1,) * (mu.ndim - len(shape)) + shape), shape[-1] if joint else 1
     # A made-up observation shows whether the new rows share the scale of the old.
-    trial = _rows(step, network, Residuals(mu - np.pi, scale, joint))
-    extra = fixed_rows(trial, scales, network)
-    joined = (
-        state.block(step, extra)
-        if step.gaussians
-        else block_of({factor: Gaussian([])}, trial, scales, extra)
-    )
-    if (
-        any(
-            abs(
-                (joined.exponent(z) or state.recipe.families[z.name].q)
-                - state.recipe.families[z.name].q
-            )
-            > 1e-9
-            for z in joined.latents
-        )
-        and joined.wishart is None
-    ):
-        raise Declined("it has another power of the scale than the data")
-    group = joined.groups.of_row[len(joined.rows.form) - len(trial.form) :: width]
-    block = state.blocks[step.gaussians[0]] if step.gaussians else None
-    mean, covariance = _moments(
-        block, _rows(step, network, Residuals(mu, core.as_expr(1.0), normalised=False)), width
-    )
-    unit: Any = {
-        z: np.broadcast_to(np.eye(z.shape[-1]) if joined.wishart is not None else 1.0, z.shape)[
-            None
-        ]
-        for z in scales
+    trial = FixedRows.of(_rows(block, network, Residuals(mu - np.pi, scale, joint)))
+    groups, scales = find_groups(trial.after(block.rows)), [updates[z] for z in block.conjugates]
+    wishart = block.rows.wishart is not None
+    for z, power in groups.offset_power.items():
+        if abs(2 * power - updates[z].family.q) > 1e-9 and not wishart:
+            raise Declined("it has another power of the scale than the data")
+    mean, covariance = _moments(block, _values(block, network, mu), width)
+    unit = {
+        z: np.broadcast_to(np.eye(width) if wishart else 1.0, (1, *z.shape))
+        for z in block.conjugates
     }
-    noise = Program([scale])(unit, 1)[0][0]
-    noise = (
-        np.broadcast_to(noise, (*mu.shape, width))
-        if joint
-        else np.broadcast_to(noise, mu.shape) ** 2
+    noise = Program([scale if joint else scale**2])(unit, 1)[0][0]
+    covariance += np.broadcast_to(noise, (*mu.shape, width) if joint else mu.shape).reshape(
+        covariance.shape
     )
-    name, params = _spread(
-        state, step, group, mean, covariance + noise.reshape(covariance.shape), shape
+    name, params = _over_scales(
+        scales, groups.of_row[len(block.rows.form) :: width], mean, covariance, shape
     )
     return (f"Log{name}" if factor.dist.key is pm.LogNormal else name), params

@@ -12,8 +12,8 @@ import pymc as pm
 import pytensor.tensor as pt
 import scipy
 
-from pymc_conjugate.graph.kernels import Array, Shape
-from pymc_conjugate.graph.special import log_det
+from pymc_conjugate.graph.kernels import Array, Shape, solve_lower
+from pymc_conjugate.graph.special import LOG_2PI, log_det, log_student
 from pymc_conjugate.rules import beta, dirichlet, gamma, truncation, wishart
 
 
@@ -81,7 +81,7 @@ def _categorical(p: Array) -> Law:
 
 
 def _dirichlet_multinomial(n: Array, a: Array) -> Law:
-    def draw(rng: Any, size: Shape) -> Array:
+    def draw(rng: np.random.Generator, size: Shape) -> Array:
         return rng.multinomial(n.astype(int), dirichlet.Dirichlet().draw(rng, size, a))
 
     marginals = _marginals(scipy.stats.betabinom(n[..., None], a, a.sum(-1, keepdims=True) - a))
@@ -96,17 +96,12 @@ def _elliptical(mu: Array, scale: Array, nu: Any = None) -> Law:
     spread = np.sqrt(np.diagonal(scale, axis1=-2, axis2=-1))
 
     def logp(x: Array) -> Array:
-        squares = (np.linalg.solve(root, (x - mu)[..., None]) ** 2).sum((-2, -1))
+        squares = (solve_lower(root, (x - mu)[..., None]) ** 2).sum((-2, -1))
         if nu is None:
-            return -(squares + log_det(scale) + size * np.log(2 * np.pi)) / 2
-        constant = scipy.special.gammaln((nu + size) / 2) - scipy.special.gammaln(nu / 2)
-        return (
-            constant
-            - (log_det(scale) + size * np.log(nu * np.pi) + (nu + size) * np.log1p(squares / nu))
-            / 2
-        )
+            return -(squares + log_det(scale) + size * LOG_2PI) / 2
+        return log_student(squares, log_det(scale), nu, size)
 
-    def draw(rng: Any, shape: Shape) -> Array:
+    def draw(rng: np.random.Generator, shape: Shape) -> Array:
         noise = np.einsum("...ij,...j->...i", root, rng.standard_normal(shape))
         return mu + (
             noise if nu is None else noise * np.sqrt(nu / rng.chisquare(nu, shape[:-1]))[..., None]

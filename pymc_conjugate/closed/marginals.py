@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,47 +12,45 @@ from pymc_conjugate.closed import gaussian
 from pymc_conjugate.closed.distribution import ClosedForm
 from pymc_conjugate.closed.laws import Law
 from pymc_conjugate.closed.predictive import predictive
-from pymc_conjugate.closed.state import State
+from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.eliminate.update import prior_of
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph import ops
+from pymc_conjugate.graph.core import Expr
 from pymc_conjugate.graph.kernels import Value
 from pymc_conjugate.read.checks import in_support
-from pymc_conjugate.read.network import Factor
+from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.results.tree import Labels
 from pymc_conjugate.rules import registry
 from pymc_conjugate.rules.base import WISHART, Family, Params
 
 
-def _of_family(factor: Factor, family: Family, params: Params, labels: Any) -> ClosedForm:
+def _of_family(factor: Factor, family: Family, params: Params, labels: Labels) -> ClosedForm:
     arrays = [param.value for param in params]
 
     def logp(z: Value) -> Value:
         density = family.log_density(z, *arrays)
-        if family.event_ndim or factor.dist.spec is None:
+        if family.event_ndim or not factor.dist.is_known:
             return density
         inside: Any = in_support(factor.with_value(z), [False] * len(factor.dist.params))
         return np.where(inside if inside.deps else inside.value, density, -np.inf)
 
     law = Law(logp, lambda rng, size: family.draw(rng, size, *arrays))
-    named = family.closed_form(*arrays)
-    return ClosedForm(
-        factor.name,
-        named,
-        factor.value.shape,
-        labels,
-        family.event_ndim,
-        law,
-        str(factor.value.dtype),
-    )
+    named, x = family.closed_form(*arrays), factor.value
+    return ClosedForm(factor.name, named, x.shape, labels, family.event_ndim, law, str(x.dtype))
 
 
-def _without_data(factor: Factor, labels: Any) -> ClosedForm:
+def _without_data(factor: Factor, labels: Labels) -> ClosedForm:
     """The prior of a variable that has no parents."""
     dist = factor.dist
     if dist.key in (pm.Normal, pm.LogNormal, pm.MvNormal):
-        params = dict(zip(dist.spec.parameters, (p.value for p in dist.params)))  # type: ignore[union-attr]
+        params = dict(zip(dist.facts.parameters, (p.value for p in dist.params)))
         return ClosedForm(
-            factor.name, (dist.key.__name__, params), factor.value.shape, labels, dist.op.ndim_supp
+            factor.name,
+            (dist.name.replace("Multivariate", "Mv"), params),
+            factor.value.shape,
+            labels,
+            dist.op.ndim_supp,
         )
     for kind in registry.FAMILIES:
         prior = (
@@ -62,31 +61,27 @@ def _without_data(factor: Factor, labels: Any) -> ClosedForm:
     raise Declined(f"its {dist.name} prior is in no family")
 
 
-def marginal(state: State, name: str, labels: Any) -> ClosedForm:
+def marginal(parts: Mapping[Expr, Part], network: Network, name: str, labels: Labels) -> ClosedForm:
     """Raises `Declined` if there is no closed form."""
-    network, expr = state.network, state.network.expression(name)
-    factor = network.factors.get(name)
-    inverted = expr.op is ops.INVERSE and expr.args[0].op is ops.VARIABLE
-    update = state.updates.get(expr.args[0].name if inverted else name)
-    if update is not None:
-        if not np.isfinite(update.log_ratio.value):
+    x, factor = network.expression(name), network.factors.get(name)
+    latent = x.args[0] if x.op is ops.INVERSE else x
+    for part in {parts[v] for v in x.deps if v in parts}:
+        if (update := part.updates.get(latent)) and not np.isfinite(update.log_ratio.value):
             raise Declined("it is improper without more data")
-        if not inverted:
+        if update and factor:
             return _of_family(update.factor, update.family, update.posterior, labels)
-        if update.family.kernel == WISHART:
+        if update and latent is not x and update.family.kernel == WISHART:
             params = dict(zip(("nu", "psi"), (p.value for p in update.posterior)))
-            return ClosedForm(name, ("InverseWishart", params), expr.shape, labels, 2)
-    involved = {v.name for v in expr.deps}
-    for step in state.recipe.steps:
-        if involved & set(step.gaussians) and involved <= {*step.gaussians, *step.latents}:
-            named, event_ndim = gaussian.marginal(
-                state, step, expr, factor is not None and factor.dist.key is pm.MvNormal
-            )
-            return ClosedForm(name, named, expr.shape, labels, event_ndim)
+            return ClosedForm(name, ("InverseWishart", params), x.shape, labels, 2)
+        for block in part.blocks:
+            if x.deps & set(block.variables) and x.deps <= {*block.variables, *block.conjugates}:
+                vector = factor is not None and factor.dist.key is pm.MvNormal
+                named, event_ndim = gaussian.marginal(block, part.updates, x, vector)
+                return ClosedForm(name, named, x.shape, labels, event_ndim)
     if factor is None:
         raise Declined("it is not an affine function of Gaussian variables")
     return (
-        predictive(state, factor, labels, factor.value.shape)
+        predictive(parts, factor, labels, x.shape)
         if factor.parents
         else _without_data(factor, labels)
     )

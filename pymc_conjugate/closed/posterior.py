@@ -5,9 +5,9 @@ from __future__ import annotations
 import html
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -18,30 +18,23 @@ import xarray as xr
 from pymc_conjugate.closed import marginals
 from pymc_conjugate.closed.distribution import ClosedForm
 from pymc_conjugate.closed.predictive import predictive
-from pymc_conjugate.closed.state import State
-from pymc_conjugate.closed.streams import summaries
-from pymc_conjugate.closed.summary import Summary
-from pymc_conjugate.collapsing import analyse_fully
-from pymc_conjugate.errors import Declined, NotConjugateError
+from pymc_conjugate.closed.streams import Summaries, Summariser, added, holding
+from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.eliminate.term import Statistics
+from pymc_conjugate.errors import NotConjugateError, explained
 from pymc_conjugate.fit.options import Options
-from pymc_conjugate.fit.run import fit
+from pymc_conjugate.fit.run import Fit
+from pymc_conjugate.graph.core import Expr
 from pymc_conjugate.pictures import plot_posterior
 from pymc_conjugate.plan.explanation import describe
+from pymc_conjugate.plan.fit_plan import FitPlan
 from pymc_conjugate.plan.normalising import log_normaliser
-from pymc_conjugate.plan.planner import Analysis, require_defined
+from pymc_conjugate.plan.planner import collapsing_plan
 from pymc_conjugate.read.clone import snapshot
 from pymc_conjugate.results.tree import CHECKSUMS, Labels, as_tree, groups_of
 
 _LEVELS = {"eti89_lb": 0.055, "median": 0.5, "eti89_ub": 0.945}
 type Origin = Literal["model", "update", "prior"]  # which data a Posterior has seen
-
-
-@contextmanager
-def _explained(what: str) -> Iterator[None]:
-    try:
-        yield
-    except Declined as refusal:
-        raise NotConjugateError(f"{what} has no closed form: {refusal}.") from None
 
 
 class Posterior:
@@ -56,27 +49,34 @@ class Posterior:
     """
 
     def __init__(
-        self, analysis: Analysis, state: State, labels: Labels, origin: Origin = "model"
+        self, plan: FitPlan, summariser: Summariser, seen: Summaries, labels: Labels, origin: Origin
     ) -> None:
-        self._analysis, self._state, self._labels, self._origin = analysis, state, labels, origin
-        self.plan = describe(analysis)
+        self._fit_plan, self._summariser, self._seen = plan, summariser, seen
+        self._labels, self._origin, self._network = labels, origin, plan.network
+        self.plan = describe(plan)
 
-    def _given(self, summary: Summary, origin: Origin) -> Posterior:
-        return Posterior(self._analysis, self._state.given(summary), self._labels, origin)
+    @cached_property
+    def _parts(self) -> list[Part]:
+        return holding(self._fit_plan.exact_parts, self._seen)
+
+    @cached_property
+    def _part_of(self) -> dict[Expr, Part]:
+        return {x: part for part in self._parts for x in part.eliminated}
+
+    def _given(self, seen: Summaries, origin: Origin) -> Posterior:
+        return Posterior(self._fit_plan, self._summariser, seen, self._labels, origin)
 
     def __getitem__(self, name: Any) -> ClosedForm:
-        name, network = getattr(name, "name", name), self._analysis.network
+        name, network = getattr(name, "name", name), self._network
         if name in self.plan.reasons and name not in self.plan.exact:
             raise NotConjugateError(f"'{name}' has no closed form. {self.plan.reasons[name]}")
-        if name not in self.plan.reasons and name not in [
-            d.name for d in network.model.deterministics
-        ]:
+        if name not in {*self.plan.reasons, *(d.name for d in network.model.deterministics)}:
             raise KeyError(
                 f"'{name}' is not a free variable or a Deterministic. "
                 f"The exact ones are {list(self.plan.exact)}."
             )
-        with _explained(f"The marginal of '{name}'"):
-            return marginals.marginal(self._state, name, self._labels)
+        with explained(f"The marginal of '{name}' has no closed form"):
+            return marginals.marginal(self._part_of, network, name, self._labels)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.plan.exact)
@@ -84,7 +84,7 @@ class Posterior:
     @cached_property
     def prior(self) -> Posterior:
         """The same closed forms before any data: the priors, and the prior predictives."""
-        return self._given(self._state.zeros, "prior")
+        return self._given({i: summary.emptied() for i, summary in self._seen.items()}, "prior")
 
     def predictive(self, name: Any, data: Mapping[str, Any] | None = None) -> ClosedForm:
         """The distribution of one new observation, for each setting of its parameters.
@@ -99,31 +99,21 @@ class Posterior:
         data : dict, optional
             New values of ``pm.Data`` containers, such as covariates.
         """
-        name, network, reader = (
-            getattr(name, "name", name),
-            self._analysis.network,
-            self._state.recipe.reader,
-        )
+        name, network, reader = getattr(name, "name", name), self._network, self._summariser.reader
         observed = [factor.name for factor in network.observed]
         if f"{name}_observed" in observed:  # PyMC splits a variable whose data have NaNs
             name += "_observed"
         if name not in observed:
             raise KeyError(f"'{name}' is not an observed variable. Those are {observed}.")
         if name not in reader.names:
-            why = " ".join(
-                self.plan.reasons[v.name]
-                for v in network.factors[name].parents
-                if v.name not in self.plan.exact
-            )
+            parents = (v.name for v in network.factors[name].parents)
+            why = " ".join(self.plan.reasons[p] for p in parents if p not in self.plan.exact)
             raise NotConjugateError(f"The predictive of '{name}' has no closed form. {why}")
         if data is not None:
             network = reader.read(dict(data.items()), [name])[0]
-        with _explained(f"The predictive of '{name}'"):
-            return predictive(
-                self._state,
-                network.factors[name],
-                self._labels if data is None else self._labels.for_new_rows(),
-            )
+        with explained(f"The predictive of '{name}' has no closed form"):
+            labels = self._labels if data is None else self._labels.for_new_rows()
+            return predictive(self._part_of, network.factors[name], labels)
 
     def _require_exact(self, what: str) -> None:
         if self.plan.sampled:
@@ -136,9 +126,10 @@ class Posterior:
     def log_evidence(self) -> float:
         """The log marginal likelihood of all the data so far."""
         self._require_exact("The evidence")
-        part = self._state.part
-        counted = (f for f in part.factors if f.free or self._origin != "prior")
-        return float(log_normaliser(counted) + part.log_marginal.value)
+        counted = (f for p in self._parts for f in p.factors if f.free or self._origin != "prior")
+        marginals, rest = (part.log_marginal.value for part in self._parts), self._seen[-1]
+        assert isinstance(rest, Statistics)
+        return float(log_normaliser(counted) + sum(marginals) + rest.log_base)
 
     def summary(self) -> pd.DataFrame:
         """Each element's mean, standard deviation, median and 89% equal-tailed interval.
@@ -147,22 +138,15 @@ class Posterior:
         """
         tables = []
         for name in self:
+            shape = self._network.factors[name].value.shape
             table = pd.DataFrame(
-                np.nan,
-                self._labels.elements(name, self._analysis.network.factors[name].value.shape),
-                ["mean", "sd", *_LEVELS],
+                np.nan, self._labels.elements(name, shape), ["mean", "sd", *_LEVELS]
             )
             with suppress(NotConjugateError):
                 form = self[name]
-                for column, values in (("mean", form.mean), ("sd", form.std)):
-                    table[column] = np.broadcast_to(
-                        values().values, self._analysis.network.factors[name].value.shape
-                    ).ravel()
-                for column, level in _LEVELS.items():
-                    table[column] = np.broadcast_to(
-                        form.quantile(level).values,
-                        self._analysis.network.factors[name].value.shape,
-                    ).ravel()
+                quantiles = {column: partial(form.quantile, q) for column, q in _LEVELS.items()}
+                for column, values in ({"mean": form.mean, "sd": form.std} | quantiles).items():
+                    table[column] = np.broadcast_to(values().values, shape).ravel()
             tables.append(table)
         return pd.concat(tables)
 
@@ -185,17 +169,19 @@ class Posterior:
         NotConjugateError
             If the result would not be that of one fit on all the data.
         """
-        summary, from_prior = self._state.summary, self._origin == "prior"
-        for potential in (f for f in self._state.part.factors if f.is_potential and from_prior):
+        seen, from_prior = self._seen, self._origin == "prior"
+        factors = (f for part in self._fit_plan.exact_parts for f in part.factors if from_prior)
+        for potential in (f for f in factors if f.is_potential):
             raise NotConjugateError(
                 f"`prior` leaves out the Potential '{potential.name}', which no batch can put back. "
                 "Update the posterior of a model with no observations instead."
             )
-        for more in summaries(self._state.recipe, data):
-            summary += more
-        updated = self._given(summary, "prior" if from_prior else "update")
-        with _explained("The updated posterior"):
-            require_defined(updated._state.part)
+        for more in self._summariser.of(data):
+            seen = added([seen, more])
+        updated = self._given(seen, "prior" if from_prior else "update")
+        with explained("The updated posterior has no closed form"):
+            for part in updated._parts:
+                part.require_defined()
         return updated
 
     def sample(self, draws: int = 1000, **kwargs: Any) -> xr.DataTree:
@@ -206,8 +192,8 @@ class Posterior:
         self._require_exact("The joint posterior")
         options = Options(draws, kwargs)
         options.validate()
-        with _explained("The joint posterior"):
-            idata = fit(replace(self._analysis, parts=[self._state.part]), options, self._labels)
+        with explained("The joint posterior has no closed form"):
+            idata = Fit(options).of(replace(self._fit_plan, parts=self._parts), self._labels)
         groups = groups_of(idata)
         data = {name: groups.pop(name) for name in list(groups) if name.endswith("_data")}
         if self._origin == "model":
@@ -223,11 +209,8 @@ class Posterior:
         -------
         matplotlib.figure.Figure
         """
-        data = {
-            f.name: f.value.value
-            for f in self._analysis.network.observed
-            if f.name in self._state.recipe.reader.names
-        }
+        exact = self._summariser.reader.names
+        data = {f.name: f.value.value for f in self._network.observed if f.name in exact}
         return plot_posterior(self, data, self._labels, var_names, max_panels)
 
     def _lines(self) -> list[tuple[str, str]]:
@@ -246,7 +229,7 @@ class Posterior:
         return f"<pre>{html.escape(repr(self))}</pre>"
 
 
-def posterior(model: Any = None) -> Posterior:
+def posterior(model: pm.Model | None = None) -> Posterior:
     """The closed-form posterior of every variable that has one.
 
     Parameters
@@ -273,11 +256,10 @@ def posterior(model: Any = None) -> Posterior:
     >>> post["p"]
     Beta(alpha=16., beta=8.)
     """
-    analysis = analyse_fully(snapshot(pm.modelcontext(model)))
-    plan = describe(analysis)
-    if not plan.exact:
-        reasons = "\n".join(f"'{name}': {why}" for name, why in list(plan.reasons.items())[:10])
+    plan = collapsing_plan(snapshot(pm.modelcontext(model)))
+    if not (shown := describe(plan)).exact:
+        reasons = "\n".join(f"'{name}': {why}" for name, why in list(shown.reasons.items())[:10])
         raise NotConjugateError(f"No variable has a closed-form posterior.\n{reasons}")
-    exact = [part for part in analysis.parts if not part.sampled]
-    labels = Labels(analysis.model)
-    return Posterior(analysis, State.first(analysis.network, exact, labels), labels)
+    labels = Labels(plan.model)
+    summariser = Summariser(plan.network, plan.exact_parts, labels)
+    return Posterior(plan, summariser, summariser.of_model(plan.exact_parts), labels, "model")

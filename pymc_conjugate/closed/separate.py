@@ -93,7 +93,7 @@ def _require_own_data(factor: Factor, first: Data, given: Data, axis: int) -> No
     if not all(length in x.shape for x in given.values()):  # then rows are not numbered alike
         axes.pop(factor.rv, None)
     rows = {scope[var]: along(scope[var].shape, own) for var, own in axes.items()}
-    found, event = origins(exprs, rows), getattr(factor.dist.op, "ndim_supp", 0)
+    found, event = origins(exprs, rows), factor.dist.event_ndim
     by_row = []
     for x, ndim in zip(exprs, [event, *parameter_ndims(factor.dist)]):
         inner = tuple(range(x.ndim - ndim, x.ndim))
@@ -165,12 +165,12 @@ def require_complete(
 def require_separate_rows(factor: Factor, first: Data, names: Collection[str]) -> None:
     """`factor` has been read for a batch that has `names`. `first` holds the model's own data."""
     dist, batch, rv = factor.dist, factor.network.data, factor.rv
-    if dist.inner or dist.key in (pm.CAR, pm.ICAR):
+    if dist.inner or dist.facts.is_map:
         raise _not_separate(factor, "it is a series or a field, whose parts depend on each other")
     inputs = _inputs(factor.network.model, rv)
     given = {var: batch[var.name] for var in first if var in inputs and var.name in names}
     given = {var: values for var, values in given.items() if values.ndim}
-    if factor.value.ndim > getattr(dist.op, "ndim_supp", 0):
+    if factor.value.ndim > dist.event_ndim:
         axis = _changed_axis(first[rv], factor.value) or 0
         if set(given) - {rv}:
             _require_own_data(factor, first, given, axis)

@@ -2,35 +2,88 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import pandas as pd
 
-from pymc_conjugate.closed.recipe import Recipe
-from pymc_conjugate.closed.summary import Summary, total
+from pymc_conjugate.closed.alignment import Values
+from pymc_conjugate.closed.batch import Reader
+from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.eliminate.term import Statistics, Summary
+from pymc_conjugate.errors import explained
 from pymc_conjugate.optional import require
+from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.results.tree import Labels
+
+type NewData = Mapping[str, Values] | pd.DataFrame
+type Summaries = dict[int, Summary]
+"""By the position of each term. Observations that are in none have a constant, under -1."""
 
 _FAN_IN = 8
 
 
-def _by_dask(recipe: Recipe, frame: Any) -> Summary:
-    dask = require("dask", "dask")
-    recipe.reader.check_names(frame.columns)
-    shared = dask.delayed(recipe, traverse=False)
-    level = [dask.delayed(Recipe.summarise)(shared, partition) for partition in frame.to_delayed()]
-    while len(level) > 1:
-        level = [dask.delayed(total)(level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
-    return level[0].compute()
+def added(batches: Sequence[Summaries]) -> Summaries:
+    """The sum, taken in pairs so that many small summaries cost no more than their number."""
+    if len(batches) <= 1:
+        return batches[0] if batches else {}
+    first, second = added(batches[: len(batches) // 2]), added(batches[len(batches) // 2 :])
+    return first | {i: first[i] + more if i in first else more for i, more in second.items()}
 
 
-def summaries(recipe: Recipe, data: Any) -> Iterator[Summary]:
-    if hasattr(data, "to_delayed"):
-        yield _by_dask(recipe, data)
-        return
-    for batch in [data] if isinstance(data, Mapping | pd.DataFrame) else data:
-        if not isinstance(batch, Mapping | pd.DataFrame):
-            raise TypeError(
-                f"A batch must map names to values, such as {{'y': values}}, but is a {type(batch).__name__}."
-            )
-        yield recipe.summarise(batch)
+def _constant(factors: Iterable[Factor]) -> Statistics:
+    return Statistics(sum(float(factor.safe_logp.value.sum()) for factor in factors))
+
+
+class Summariser:
+    """For the exact `parts` of a model. It holds none of their graphs, so that it can be pickled."""
+
+    def __init__(self, network: Network, parts: Sequence[Part], labels: Labels) -> None:
+        self.reader = Reader(network, [f.name for part in parts for f in part.factors], labels)
+        self._families = {z: family for part in parts for z, family in part.families.items()}
+        terms = [term for part in parts for term in part.terms]
+        self._recipes = [(t.recipe, [f.name for f in t.factors if not f.free]) for t in terms]
+
+    def of_model(self, parts: Sequence[Part]) -> Summaries:
+        terms = (term for part in parts for term in part.terms)
+        found = dict(enumerate(term.summary(self._families) for term in terms))
+        return found | {-1: _constant(f for part in parts for f in part.rest)}
+
+    def of_batch(self, batch: NewData) -> Summaries:
+        found: Summaries = {}
+        with explained("The model is not conjugate for this batch"):
+            network, factors = self.reader.factors(dict(batch.items()))
+            for i, (recipe, names) in enumerate(self._recipes):
+                if recipe and (own := [factors.pop(name) for name in names if name in factors]):
+                    found[i] = recipe(own, network).summary(self._families)
+        return found | {-1: _constant(factors.values())}
+
+    def _by_dask(self, frame: pd.DataFrame) -> Summaries:
+        delayed = require("dask", "dask").delayed
+        self.reader.check_names(frame.columns)
+        shared = delayed(self, traverse=False)
+        level = [delayed(Summariser.of_batch)(shared, piece) for piece in frame.to_delayed()]
+        while len(level) > 1:
+            level = [delayed(added)(level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
+        return level[0].compute()
+
+    def of(self, data: NewData | Iterable[NewData]) -> Iterator[Summaries]:
+        if hasattr(data, "to_delayed"):
+            yield self._by_dask(data)
+            return
+        for batch in [data] if isinstance(data, Mapping | pd.DataFrame) else data:
+            if not isinstance(batch, Mapping | pd.DataFrame):
+                raise TypeError(
+                    "A batch must map names to values, such as {'y': values}, "
+                    f"but is a {type(batch).__name__}."
+                )
+            yield self.of_batch(batch)
+
+
+def holding(parts: Sequence[Part], summaries: Summaries) -> list[Part]:
+    """`parts`, with the summarised data in place of their own."""
+    position = itertools.count()
+    return [
+        replace(p, terms=[t.holding(summaries[next(position)]) for t in p.terms]) for p in parts
+    ]

@@ -1,89 +1,93 @@
-"""What Gaussian factors say about a mean whose prior is bounded."""
+"""What Gaussian factors say about a mean whose prior is bounded.
+
+If no row a z + o holds two elements of z, each element has the kernel exp(-H (z - m)² / 2), with
+the precision H = Σa² and the mean m = -Σa·o / H. What is left of the sum of squares is Σo² - H m².
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import scipy
 
+from pymc_conjugate.eliminate.term import Term
+from pymc_conjugate.eliminate.update import Sign, Updates
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.gram import Gram
-from pymc_conjugate.gaussian.least_squares import at_setting
-from pymc_conjugate.gaussian.rows import build_rows
+from pymc_conjugate.gaussian.rows import build_rows, log_weights, readings
 from pymc_conjugate.graph import core
 from pymc_conjugate.graph.classes import row_of_entries
-from pymc_conjugate.graph.core import Expr
+from pymc_conjugate.graph.core import Expr, as_expr
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.graph.op import Routine
-from pymc_conjugate.match.form import OFFSET, AffineForm
-from pymc_conjugate.match.product import Products
-from pymc_conjugate.read.network import Factor
-from pymc_conjugate.rules.base import Family
+from pymc_conjugate.match.form import OFFSET, AffineForm, shifted_by
+from pymc_conjugate.match.products import Products
+from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.rules.base import Family, Params
 from pymc_conjugate.rules.gaussian import Gaussian
 
 
 def _sums(form: AffineForm, monomials: Expr, size: int) -> tuple[Expr, Expr, Expr]:
-    """For rows a z + o: Σa² and Σa·o for each element of z, and Σo²."""
-    gram = Gram(
-        form.matrix,
-        np.where(form.column == OFFSET, size, form.column),
-        form.monomial,
-        monomials.size,
-        size,
-    )
-    i, j, weights, terms, count = gram.terms
+    """Σa² and Σa·o for each element, and Σo²."""
+    gram = Gram(form.matrix, form.column % (size + 1), form.monomial, monomials.size, size)
+    i, j, weight, position, count = gram.summands
     routine = Routine(
         "products", lambda m: gram.basis(m.T).T, lambda m: gram.basis(m[:, None])[:, 0], gram.cost
     )
-    basis = core.call(routine, [monomials], (count,))
     wanted = (i == j) | (i == size)
-    entry = np.where(i == size, size + j, j)[wanted]
-    sums = basis.mapped_by(
-        scipy.sparse.csr_array((weights[wanted], (entry, terms[wanted])), (2 * size + 1, count))
-    )
+    at = np.where(i == size, size + j, j)[wanted], position[wanted]
+    matrix = scipy.sparse.csr_array((weight[wanted], at), (2 * size + 1, count))
+    sums = core.call(routine, [monomials], (count,)).mapped_by(matrix)
     return sums[:size], sums[size:-1], sums[-1]
 
 
-class BoundedMeanTerm:
-    """The factors as exp(-H (z - m)² / 2) for each element z, which needs no row to hold two."""
+def elements_of(form: AffineForm) -> Array:
+    """The element that each row holds, or 0 if none."""
+    elements = np.zeros(len(form), np.intp)
+    np.maximum.at(elements, row_of_entries(form.matrix), form.column[form.matrix.indices])
+    return elements
 
+
+def _of_data(latent: Expr, factors: Sequence[Factor], network: Network) -> Term:
+    return BoundedMeanTerm(readings(factors), network.owner[latent], Products(network.ranges))
+
+
+class BoundedMeanTerm(Term):
     def __init__(
         self, gaussians: Mapping[Factor, Gaussian], latent: Factor, products: Products
     ) -> None:
-        self.factors, self.latents = list(gaussians), [latent.value]
-        self.gaussians = gaussians
+        self.factors, self.conjugates, size = list(gaussians), [latent.value], latent.size
+        self.products, self.recipe = products, partial(_of_data, latent.value)
         self.rows = rows = build_rows(gaussians, [latent], [], products, plain=True)
-        size = latent.size
-        pattern = AffineForm(abs(rows.form.matrix), rows.form.column, rows.form.monomial)
-        if (
-            np.diff(at_setting(pattern, np.ones(rows.monomials.size), size)[:, :-1].indptr) > 1
-        ).any():
-            raise Declined("its prior is bounded, and the data couple its elements", self.latents)
+        if (np.diff(rows.form.pattern(size).indptr) > 1).any():
+            raise Declined(
+                "its prior is bounded, and the data couple its elements", self.conjugates
+            )
         # Measure z from a typical solution, so that data far from zero lose no digits.
-        precision, moment, _ = _sums(
-            rows.form, core.as_expr(np.nan_to_num(rows.monomials.value)), size
-        )
+        precision, moment, _ = _sums(rows.form, as_expr(np.nan_to_num(rows.monomials.value)), size)
         centre = -moment.value / np.where(precision.value > 0, precision.value, 1)
-        shift = scipy.sparse.csr_array(
-            (centre, (np.arange(size), np.full(size, size))), (size + 1,) * 2
+        precision, moment, squares = _sums(
+            rows.form.substituted(shifted_by(centre)), rows.monomials, size
         )
-        centred = rows.form.substituted(shift + scipy.sparse.eye_array(size + 1))
-        precision, moment, squares = _sums(centred, rows.monomials, size)
         step = -moment / core.where(precision > 0, precision, 1.0)
         self.log_base = rows.log_constant - (squares + (moment * step).sum()) / 2
         self._statistics = tuple(x.reshape(*latent.value.shape) for x in (precision, centre + step))
 
-    def by_row(self, rows: slice = slice(None)) -> tuple[Array, Expr, Expr]:
-        """Each standardised residual as slope * z[element] + offset."""
-        form = self.rows.form.take(np.arange(len(self.rows.form))[rows])
-        elements = np.zeros(len(form), np.intp)
-        np.maximum.at(elements, row_of_entries(form.matrix), form.column[form.matrix.indices])
+    def statistics(self, latent: Expr, family: Family) -> Params:
+        return self._statistics
+
+    def pointwise(self, factor: Factor, updates: Updates, sign: Sign) -> Expr | None:
+        if (span := self.rows.only_span(factor)) is None or span.residuals.joint:
+            return None
+        form = self.rows.form.take(np.r_[span.rows])
         slope, offset = (
             self.rows.monomials[form.monomial[own]].mapped_by(form.matrix[:, own])
             for own in (form.column != OFFSET, form.column == OFFSET)
         )
-        return elements, slope, offset
-
-    def statistics(self, latent: Expr, family: Family) -> tuple[Expr, ...]:
-        return self._statistics
+        flat = slope.equals(0)
+        statistics = slope**2, -offset / core.where(flat, 1.0, slope)
+        change = updates[self.conjugates[0]].change(elements_of(form), statistics, sign)
+        constant = log_weights(self.products, span.weight) + span.extra
+        return constant + (change - core.where(flat, offset**2 / 2, 0.0)).reshape(*span.shape)

@@ -1,27 +1,35 @@
-"""What one factor tells the latents in its parameter, by a row of the table of likelihoods."""
+"""What one factor tells the latents in its parameter, by a row of the table of likelihoods.
+
+The row gives each observation's statistics for the parameter u. A placement says which element z
+of which latent u is. Under a scale link u = c z^q, the kernel u^h exp(-t u) is c^h times the same
+kernel in z^q, with statistics h and c t. The statistics are then summed by element.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
-import pymc as pm
 
 from pymc_conjugate.eliminate.placement import Occurrence, place
+from pymc_conjugate.eliminate.term import Term
+from pymc_conjugate.eliminate.update import Sign, Update, Updates
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph import core, ops
+from pymc_conjugate.graph.classes import classify
 from pymc_conjugate.graph.core import Expr, as_expr, cast
 from pymc_conjugate.graph.kernels import Array, Shape, Value
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.graph.special import xlogy
-from pymc_conjugate.match.product import Product, Products
+from pymc_conjugate.match.product import Product
+from pymc_conjugate.match.products import Products
+from pymc_conjugate.match.sums import sum_by, total
 from pymc_conjugate.read.checks import conditions, refuse, within
-from pymc_conjugate.read.network import Factor
-from pymc_conjugate.rules.base import BINOMIAL, Family, Kernel, Likelihood
-
-SIMPLEX_PRIORS = (pm.Dirichlet, pm.StickBreakingWeights)
+from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.rules.base import BINOMIAL, Family, Kernel, Likelihood, Params
 
 
 class Reading(NamedTuple):
@@ -55,11 +63,27 @@ def read(factor: Factor, row: Likelihood) -> Reading | None:
     return Reading(factor, row, as_expr(params[row.parameter]), others)
 
 
-class LikelihoodTerm:
+class Pieces(NamedTuple):
+    """For each observation: the terms of its log density that involve no latent, each with the
+    shape that it spans, and the statistics that each occurrence of a latent receives."""
+
+    base: list[tuple[Value, Shape]]
+    statistics: list[tuple[Occurrence, Params]]
+
+
+def _of_data(
+    row: Likelihood, latents: Sequence[Expr], factors: Sequence[Factor], network: Network
+) -> Term:
+    if (reading := read(factors[0], row)) is None:
+        raise Declined("its parameters no longer fit the rule")
+    return LikelihoodTerm(reading, latents, Products(network.ranges))
+
+
+class LikelihoodTerm(Term):
     """Raises `Declined` unless the factor is conjugate to all of `latents` at once."""
 
     def __init__(self, reading: Reading, latents: Sequence[Expr], products: Products) -> None:
-        self.reading, self.latents, self.products = reading, list(latents), products
+        self.reading, self.conjugates, self.products = reading, list(latents), products
         self.factor, self.kernel = reading.factor, reading.row.kernel
         self.factors = [self.factor]
         self._totals: dict[Kernel, list[Expr]] = {}
@@ -69,7 +93,7 @@ class LikelihoodTerm:
         if self.kernel.link == "product":
             self._require_simplex(form)
         self._one_hot = reading.row.selects and bool(y.deps)
-        event = getattr(self.factor.dist.op, "ndim_supp", 0)
+        event = self.factor.dist.event_ndim
         if self._one_hot:  # the outcome is sampled, so every cell may be the one
             y, event = y.reshape(*y.shape, 1), 1
         elif reading.row.selects:
@@ -79,6 +103,7 @@ class LikelihoodTerm:
         self.batch: Shape = self.shape[: len(self.shape) - event]
         self.placement = place(products, form, latents)
         self._require_link()
+        self.recipe = partial(_of_data, reading.row, self.conjugates)
 
     def _selected(self, form: Product, y: Array) -> Product:
         shape = np.broadcast_shapes(y.shape, form.shape[:-1])
@@ -94,8 +119,8 @@ class LikelihoodTerm:
         Polynomials that agree at a random point are equal, with probability one.
         """
         u, owner = self.reading.u, self.factor.network.owner
-        sources = [s for _, atoms in form.slots for s in self.products.sources_of(atoms)]
-        place(self.products, form, self.latents)  # for its more telling refusals
+        sources = self.products.atoms.sources_in(form)
+        place(self.products, form, self.conjugates)  # for its more telling refusals
         plain = all(
             s.op in (ops.VARIABLE, ops.SUBTRACT) and self.products.is_positive(s) for s in sources
         )
@@ -111,11 +136,11 @@ class LikelihoodTerm:
                 for v in sorted(u.deps, key=lambda v: v.order)
             }
             for v in point:
-                if owner[v].dist.key in SIMPLEX_PRIORS:
+                if owner[v].dist.facts.simplex:
                     point[v] /= point[v].sum(-1, keepdims=True)
             if np.allclose(Program([u.sum(-1)])(point, 1)[0], 1, rtol=0, atol=1e-7):
                 return
-        raise Declined("its probabilities are not plain products that sum to 1", self.latents)
+        raise Declined("its probabilities are not plain products that sum to 1", self.conjugates)
 
     def _require_link(self) -> None:
         found, link = self.placement, self.kernel.link
@@ -123,34 +148,30 @@ class LikelihoodTerm:
             return
         if found.overlapping:
             raise Declined(
-                "it multiplies another latent, or another of its own elements", self.latents
+                "it multiplies another latent, or another of its own elements", self.conjugates
             )
         if found.any_flipped and link != "probability":
-            raise Declined("it is subtracted from 1", self.latents)
+            raise Declined("it is subtracted from 1", self.conjugates)
         if link == "scale":
             if any(len(powers) > 1 for powers in found.exponents.values()):
-                raise Declined("it appears with different powers", self.latents)
+                raise Declined("it appears with different powers", self.conjugates)
             self._check_multiplier(found.multiplier)
         elif found.scaled:
-            raise Declined("it is multiplied by something else", self.latents)
+            raise Declined("it is multiplied by something else", self.conjugates)
         elif any(powers - {1.0} for powers in found.exponents.values()):
-            raise Declined("it is raised to a power", self.latents)
+            raise Declined("it is raised to a power", self.conjugates)
         if np.maximum in (self.kernel.combine or ()) and (
-            self.factor.value.deps or self._index.deps
+            self.factor.free or found.occurrences[0].index.deps
         ):
-            raise Declined("its largest observation is not fixed", self.latents)
-
-    @property
-    def _index(self) -> Expr:
-        return self.placement.occurrences[0].index
+            raise Declined("its largest observation is not fixed", self.conjugates)
 
     def _check_multiplier(self, multiplier: Product) -> None:
         bad = ~((multiplier.coefficient >= 0) & (multiplier.coefficient < np.inf))
         if not bad.any():
             return
-        sources = [s for _, atoms in multiplier.slots for s in self.products.sources_of(atoms)]
-        if not all(map(self.products.is_positive, [*sources, *self.latents])):
-            raise Declined("its multiplier may be negative", self.latents)
+        sources = self.products.atoms.sources_in(multiplier)
+        if not all(map(self.products.is_positive, [*sources, *self.conjugates])):
+            raise Declined("its multiplier may be negative", self.conjugates)
         self._refuse(
             "exposure or multiplier", "finite and not negative", multiplier.coefficient, bad
         )
@@ -166,20 +187,17 @@ class LikelihoodTerm:
             else 1.0
         )
 
-    def terms(
-        self, y: Expr
-    ) -> tuple[list[tuple[Value, Shape]], list[tuple[Occurrence, tuple[Value, ...]]]]:
-        """For observations `y`: the terms of the log density that involve no latent, each with
-        the shape that it spans, and the statistics that each occurrence of a latent receives."""
+    @cached_property
+    def pieces(self) -> Pieces:
         row, others, found = self.reading.row, self.reading.others, self.placement
-        y = cast(y, "float64")
+        y = cast(self.factor.value, "float64")
         statistics = tuple(map(as_expr, row.statistics(y, *others)))
         if self._one_hot:
             chosen = y.reshape(*y.shape, 1).equals(np.arange(self.shape[-1]))
             statistics = tuple(s * cast(chosen, "float64") for s in statistics)
         base: list[tuple[Value, Shape]] = [(row.log_base(y, *others), self.batch)]
         if self.kernel.link in ("scale", "product"):
-            fixed, varying = self.products.log_terms(found.multiplier)
+            fixed, varying = self.products.atoms.log_terms(found.multiplier)
             h, coefficient = statistics[0], found.multiplier.coefficient
             base.append((h * varying, self.shape))
             if (coefficient != 1).any():
@@ -187,9 +205,9 @@ class LikelihoodTerm:
                     (h * fixed if coefficient.all() else xlogy(h, as_expr(coefficient)), self.shape)
                 )
         if self.kernel.link == "product":
-            return base, [(o, (statistics[0] * o.power,)) for o in found.occurrences]
+            return Pieces(base, [(o, (statistics[0] * o.power,)) for o in found.occurrences])
         [occurrence] = found.occurrences
-        multiplier = self.products.expression(found.multiplier)
+        multiplier = self.products.atoms.expression(found.multiplier)
         without = occurrence.index.equals(self.count) if found.any_without else None
         if self.kernel.link == "scale":
             statistics = statistics[0], multiplier * statistics[1]
@@ -199,47 +217,38 @@ class LikelihoodTerm:
             base.append(
                 (core.where(without, self.kernel.log(multiplier, *statistics), 0.0), self.shape)
             )
-        return base, [(occurrence, statistics)]
+        return Pieces(base, [(occurrence, statistics)])
 
-    @cached_property
-    def own_terms(
-        self,
-    ) -> tuple[list[tuple[Value, Shape]], list[tuple[Occurrence, tuple[Value, ...]]]]:
-        base, entries = self.terms(self.factor.value)
-        h, coefficient = entries[0][1][0], self.placement.multiplier.coefficient
+    def release(self) -> None:
+        vars(self).pop("pieces", None)
+
+    def _require_exposure(self) -> None:
+        h, coefficient = self.pieces.statistics[0][1][0], self.placement.multiplier.coefficient
         if self.kernel.link in ("scale", "product") and not h.deps and not coefficient.all():
-            text = "positive, since something was observed there"
-            self._refuse(
-                "exposure or probability", text, coefficient, (coefficient == 0) & (h.value > 0)
+            text, bad = (
+                "positive, since something was observed there",
+                (coefficient == 0) & (h.value > 0),
             )
-        return base, entries
+            self._refuse("exposure or probability", text, coefficient, bad)
 
     def _conditions(self) -> list[Expr]:
         found, products = self.placement, self.products
         holds = conditions(self.factor, products.is_positive, self.reading.row.parameter)
-        holds = [condition for condition in holds if not condition.deps & set(self.latents)]
-        multiplier = products.expression(found.multiplier)
+        holds = [condition for condition in holds if not condition.deps & set(self.conjugates)]
+        multiplier = products.atoms.expression(found.multiplier)
         if self.kernel.link == "scale" and found.multiplier.slots:
-            values = products.evaluate(found.multiplier.classes()[1])
+            values = products.atoms.evaluate(found.multiplier.classes()[1])
             holds += [] if products.is_positive(values) else [values >= 0]
-        elif self.kernel.link != "product" and found.any_without and self.factor.dist.spec:
-            domain = list(self.factor.dist.spec.parameters.values())[self.reading.row.parameter]
+        elif self.kernel.link != "product" and found.any_without and self.factor.dist.is_known:
+            domain = list(self.factor.dist.facts.parameters.values())[self.reading.row.parameter]
             holds.append(domain.contains(multiplier))
         return holds
 
     @cached_property
-    def log_base(self) -> Expr:
-        totals = [self.products.total(term, shape) for term, shape in self.own_terms[0]]
+    def log_base(self) -> Expr:  # type: ignore[override]
+        self._require_exposure()
+        totals = [total(self.products, term, shape) for term, shape in self.pieces.base]
         return core.add_all([*totals, *within(self.factor, self._conditions())])
-
-    def oriented(
-        self, occurrence: Occurrence, statistics: tuple[Value, ...], kernel: Kernel
-    ) -> tuple[Value, ...]:
-        """The statistics as a family with `kernel` takes them."""
-        if kernel != BINOMIAL:
-            return statistics
-        s, f = statistics if len(statistics) == 2 else (statistics[0], as_expr(0.0))
-        return core.where(occurrence.flipped, f, s), core.where(occurrence.flipped, s, f)
 
     def _sum(self, statistic: Value, index: Expr, merger: np.ufunc) -> Expr:
         if index.deps:
@@ -247,24 +256,69 @@ class LikelihoodTerm:
             return values.summed_into(bins, self.count + 1)
         fixed = np.broadcast_to(index.value, self.shape)
         if merger is np.add:
-            return self.products.sum_by(statistic, fixed, self.count + 1)
+            return sum_by(self.products, statistic, fixed, self.count + 1)
         merged = np.full(self.count + 1, -np.inf)
         merger.at(merged, fixed, as_expr(statistic).value)
         return as_expr(merged)
 
-    def statistics(self, latent: Expr, family: Family) -> tuple[Expr, ...]:
-        """The factor's statistics for each element of `latent`."""
+    def statistics(self, latent: Expr, family: Family) -> Params:
         kernel = family.kernel
         if kernel not in self._totals:
             sums = [
                 [
                     self._sum(s, o.index, kernel.merger(i))
-                    for i, s in enumerate(self.oriented(o, stats, kernel))
+                    for i, s in enumerate(o.oriented(own, kernel))
                 ]
-                for o, stats in self.own_terms[1]
+                for o, own in self.pieces.statistics
             ]
             self._totals[kernel] = [core.add_all(column) for column in zip(*sums)]
-        start = sum(z.size for z in self.latents[: self.latents.index(latent)])
-        return tuple(
-            x[start : start + latent.size].reshape(*latent.shape) for x in self._totals[kernel]
+        at = self.elements(latent)
+        return tuple(x[at].reshape(*latent.shape) for x in self._totals[kernel])
+
+    def elements(self, latent: Expr) -> slice:
+        """Where a latent is, when all are laid end to end."""
+        start = sum(z.size for z in self.conjugates[: self.conjugates.index(latent)])
+        return slice(start, start + latent.size)
+
+    def pointwise(self, factor: Factor, updates: Updates, sign: Sign) -> Expr | None:
+        if any(occurrence.index.deps for occurrence in self.placement.occurrences):
+            return None
+        count, extra = math.prod(self.batch), (1,) * (len(self.shape) - len(self.batch))
+        numbers = np.arange(count).reshape(self.batch)
+        row = np.broadcast_to(numbers.reshape(self.batch + extra), self.shape)
+        terms = [
+            sum_by(self.products, term, row if shape == self.shape else numbers, count)
+            for term, shape in self.pieces.base
+        ]
+        terms += [self._change(updates[z], row, sign) for z in self.conjugates]
+        return core.add_all(terms).reshape(*self.batch)
+
+    def _change(self, update: Update, row: Array, sign: Sign) -> Expr:
+        """What one latent adds to each observation's density. `row` says whose each cell is."""
+        indices = np.stack(
+            [np.broadcast_to(o.index.value, self.shape) for o in self.placement.occurrences]
         )
+        at, event = self.elements(update.variable), update.variable.shape[len(update.batch) :]
+        cells, own = math.prod(event), (indices >= at.start) & (indices < at.stop)
+        which, cell = np.divmod(indices[own] - at.start, cells)
+        rows = np.broadcast_to(row, indices.shape)[own]
+        # Statistics are summed for each pair of an observation and an independent element.
+        pair, members = classify(rows, which)
+        bins, kernel = np.full(indices.shape, len(members) * cells), update.family.kernel
+        bins[own], which = pair * cells + cell, which[members]
+        sums = [
+            [
+                sum_by(self.products, s, b, len(members) * cells + 1)
+                for s in o.oriented(statistics, kernel)
+            ]
+            for (o, statistics), b in zip(self.pieces.statistics, bins)
+        ]
+        statistics = tuple(core.add_all(x)[:-1].reshape(len(members), *event) for x in zip(*sums))
+        without = tuple(
+            update.largest_without(self, i, which, s.value)
+            if sign < 0 and kernel.merger(i) is np.maximum
+            else None
+            for i, s in enumerate(statistics)
+        )
+        change = core.broadcast(update.change(which, statistics, sign, without), members.shape)
+        return change.summed_into(as_expr(rows[members]), math.prod(self.batch))

@@ -2,95 +2,128 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
+import numpy as np
+
+from pymc_conjugate import costs
 from pymc_conjugate.eliminate.block import BlockTerm
 from pymc_conjugate.eliminate.masked import masked_terms
-from pymc_conjugate.eliminate.update import Term, Update, merged
+from pymc_conjugate.eliminate.term import Families, Term
+from pymc_conjugate.eliminate.update import Sign, Update, Updates
+from pymc_conjugate.errors import Declined, InvalidModelError
 from pymc_conjugate.graph.core import Expr, Point, add_all
-from pymc_conjugate.match.product import Products
-from pymc_conjugate.read.network import Factor
-from pymc_conjugate.rules.base import Family
+from pymc_conjugate.graph.kernels import Value
+from pymc_conjugate.graph.program import Program
+from pymc_conjugate.match.products import Products
+from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.rules.base import Params
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Part:
-    """`factors` are all of the part's terms. `messages` and `families` account for some of them."""
+    """`terms` and `families` account for some of the `factors`."""
 
     products: Products
-    factors: list[Factor] = field(default_factory=list)
-    sampled: list[Factor] = field(default_factory=list)
-    families: dict[Factor, Family] = field(default_factory=dict)
-    messages: list[Term] = field(default_factory=list)
-    method: str = "exact"
+    factors: Sequence[Factor]
+    families: Families = field(default_factory=dict)
+    terms: Sequence[Term] = ()
+
+    @property
+    def network(self) -> Network:
+        return self.factors[0].network
 
     @property
     def blocks(self) -> list[BlockTerm]:
-        return [message for message in self.messages if isinstance(message, BlockTerm)]
+        return [term for term in self.terms if isinstance(term, BlockTerm)]
 
     @cached_property
     def eliminated(self) -> list[Expr]:
-        return [f.value for f in self.families] + [
-            x for block in self.blocks for x in block.variables
-        ]
+        return [*self.families, *(x for term in self.terms for x in term.variables)]
 
     @cached_property
-    def consumed(self) -> set[Factor]:
+    def sampled(self) -> list[Factor]:
+        gone = set(self.eliminated)
+        return [factor for factor in self.factors if factor.free and factor.value not in gone]
+
+    @cached_property
+    def consumed(self) -> list[Factor]:
         """The factors that `log_marginal` replaces."""
-        return {*self.families, *(f for message in self.messages for f in message.factors)}
+        used = {factor for term in self.terms for factor in term.factors}
+        return [f for f in self.factors if f in used or (f.free and f.value in self.families)]
 
     @cached_property
-    def updates(self) -> list[Update]:
-        heard: dict[Expr, list[Term]] = {}
-        for message in self.messages:
-            for latent in message.latents:
-                heard.setdefault(latent, []).append(message)
-        return [
-            Update(
-                factor,
-                family,
-                merged(
-                    family.kernel, [m.statistics(factor.value, family) for m in heard[factor.value]]
-                ),
-                self.products,
-            )
-            for factor, family in self.families.items()
-        ]
+    def rest(self) -> list[Factor]:
+        consumed = set(self.consumed)
+        return [factor for factor in self.factors if factor not in consumed]
+
+    @cached_property
+    def updates(self) -> Updates:
+        heard: dict[Expr, dict[object, Params]] = {z: {} for z in self.families}
+        for term in self.terms:
+            for z in term.conjugates:
+                heard[z][term] = term.statistics(z, self.families[z])
+        owner = self.network.owner
+        return {z: Update(owner[z], self.families[z], heard[z], self.products) for z in heard}
 
     @cached_property
     def log_marginal(self) -> Expr:
         """The consumed factors, with the eliminated variables integrated out."""
-        terms = [m.log_base for m in self.messages] + [u.log_ratio for u in self.updates]
-        for factor in (f for f in self.factors if f in self.consumed):
+        terms = [t.log_base for t in self.terms] + [u.log_ratio for u in self.updates.values()]
+        for factor in self.consumed:
             terms += masked_terms(factor, self.eliminated, self.products.ranges)
         return add_all(terms)
 
     @cached_property
     def log_rest(self) -> Expr:
-        """The other factors."""
-        rest = (f for f in self.factors if f not in self.consumed)
-        return add_all([f.safe_logp.sum() for f in rest])
+        return add_all([factor.safe_logp.sum() for factor in self.rest])
+
+    def marginal_cost(self, budget: float) -> float:
+        """Of one evaluation of the whole density. Raises `TooExpensive` before it would plan a
+        solver that takes over `budget`."""
+        for block in self.blocks:
+            block.gaussian.plan(
+                min(budget if block.gaussian.varies else np.inf, costs.LONGEST_FACTORISATION)
+            )
+        return Program([self.log_marginal + self.log_rest]).cost
 
     def release(self) -> None:
         """Drop what holds a number for each row of data and can be rebuilt."""
         self.products.forget_forms()
         for factor in self.consumed:
             vars(factor).pop("logp", None)
-        for message in self.messages:
-            vars(message).pop("own_terms", None)
+        for term in self.terms:
+            term.release()
 
-    def recover(self, point: Point, rng: Any, draws: int, density: bool = False) -> Any:
+    def recover(
+        self, point: Point, rng: np.random.Generator, draws: int, density: bool = False
+    ) -> Value:
         """Add a joint draw of the eliminated variables to `point`. Returns its density if asked."""
-        log_density = 0.0
-        for update in self.updates:
-            point[update.variable] = update.draw(point, rng, draws)
+        log_density: Value = 0.0
+        for z, update in self.updates.items():
+            point[z] = update.draw(point, rng, draws)
             if density:
                 log_density += update.log_density(point, draws)
+        return log_density + sum(term.draw(point, rng, draws, density) for term in self.terms)
+
+    def pointwise(self, factor: Factor, sign: Sign) -> Expr | None:
+        """As `Term.pointwise`."""
+        own = (term for term in self.terms if factor in term.factors)
+        return next((term.pointwise(factor, self.updates, sign) for term in own), None)
+
+    def require_defined(self) -> None:
+        """Each closed form must exist: surely if it is fixed, and else at some typical point."""
         for block in self.blocks:
-            values, block_density = block.draw(point, rng, draws, density)
-            point.update(values)
-            if density:
-                log_density += block_density
-        return log_density
+            block.require_identified()
+        for z, update in self.updates.items():
+            fixed = [p.value for p in update.posterior if not p.deps]
+            if update.family.natural and any((p <= 0).any() for p in fixed):
+                raise InvalidModelError(
+                    f"The posterior of '{z.name}' is improper: the data are too few, or "
+                    f"vary too little, for its {update.factor.dist.name} prior."
+                )
+            ratio = update.log_ratio
+            if np.isnan(ratio.value) or (np.isinf(ratio.value) and not ratio.deps):
+                raise Declined("its closed form does not hold for these data", [z])

@@ -11,8 +11,11 @@ from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph import core, ops
 from pymc_conjugate.graph.core import Expr, as_expr
 from pymc_conjugate.graph.kernels import Array
-from pymc_conjugate.match.product import ONE, Product, Products, join
+from pymc_conjugate.match.atoms import obstacle
+from pymc_conjugate.match.product import ONE, Product, join
+from pymc_conjugate.match.products import Products
 from pymc_conjugate.read.network import quoted
+from pymc_conjugate.rules.base import BINOMIAL, Kernel, Params
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,13 @@ class Occurrence:
     index: Expr
     flipped: Expr
     power: Expr
+
+    def oriented(self, statistics: Params, kernel: Kernel) -> Params:
+        """The statistics as a family with `kernel` takes them."""
+        if kernel != BINOMIAL:
+            return statistics
+        s, f = statistics if len(statistics) == 2 else (statistics[0], as_expr(0.0))
+        return core.where(self.flipped, f, s), core.where(self.flipped, s, f)
 
 
 @dataclass(frozen=True)
@@ -44,31 +54,24 @@ def _is_choice(node: Expr) -> bool:
     return node.op is ops.SELECT or (node.op is ops.WHERE and bool(node.args[0].deps))
 
 
-def _obstacle(source: Expr, latents: frozenset[Expr]) -> Declined:
-    involved = source.deps & latents
-    shifted = source.op in (ops.ADD, ops.SUBTRACT, ops.SUM, ops.MATMUL, ops.LINEAR)
-    how = "is added to other terms" if shifted else f"passes through {source.description}"
-    return Declined(f"it {how}", involved)
-
-
 def place(products: Products, form: Product, latents: Sequence[Expr]) -> Placement:
     """Raises `Declined` unless the latents appear in `form` as themselves or as one minus that."""
     wanted, count = frozenset(latents), sum(z.size for z in latents)
-    complements = {products.complement(z): z for z in latents}
-    present = [products.sources_of(atoms) for _, atoms in form.slots]
+    complements = {products.atoms.complement(z): z for z in latents}
+    present = [products.atoms.sources_of(atoms) for _, atoms in form.slots]
     for slot, sources in enumerate(present):
         for source in sources:
             if source.deps & wanted and source not in wanted and source not in complements:
                 if _is_choice(source) and len(sources) == 1:
                     return _place_choice(products, form, slot, source, latents)
-                raise _obstacle(source, wanted)
+                raise obstacle(source, source.deps & wanted)
     elements = dict(zip(latents, core.positions_in(latents)))
     used = {source for sources in present for source in sources}
     flips = [c for c in complements if c in used]
-    index_of = products.lookup(
+    index_of = products.atoms.lookup(
         [*elements.items(), *((c, elements[complements[c]]) for c in flips)], count
     )
-    is_flip = products.lookup([(c, True) for c in flips], False)
+    is_flip = products.atoms.lookup([(c, True) for c in flips], False)
     occurrences, rest = [], []
     exponents: dict[Expr, set[float]] = {z: set() for z in latents}
     hits = np.zeros((), dtype=np.int16)
@@ -137,7 +140,7 @@ def _place_choice(
     power, atoms = form.slots[slot]
     wanted = frozenset(latents)
     others = form.slots[:slot] + form.slots[slot + 1 :]
-    tangled = any(s.deps & wanted for _, a in others for s in products.sources_of(a))
+    tangled = any(s.deps & wanted for _, a in others for s in products.atoms.sources_of(a))
     leaves: list[Expr] = []
     picks: Expr = _options(source, leaves, wanted)
     options = join(
@@ -149,7 +152,7 @@ def _place_choice(
     menu = place(products, raised, latents)
     if menu.overlapping:
         raise Declined("it multiplies another latent", wanted)
-    rows: Array = atoms - products.atoms(source).flat[0]
+    rows: Array = atoms - products.atoms.of(source).flat[0]
     pick = picks.ravel()[rows]
 
     def picked(entries: Expr) -> Expr:
@@ -165,6 +168,6 @@ def _place_choice(
     return replace(
         menu,
         occurrences=[Occurrence(picked(entry.index), picked(entry.flipped), picked(entry.power))],
-        multiplier=outer * products.of(picked(products.expression(menu.multiplier))),
+        multiplier=outer * products.of(picked(products.atoms.expression(menu.multiplier))),
         scaled=menu.scaled or bool(others) or bool((form.coefficient != 1).any()),
     )

@@ -8,6 +8,7 @@ from __future__ import annotations
 import numpy as np
 import scipy
 
+from pymc_conjugate.eliminate.term import Term
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph import core, ops
 from pymc_conjugate.graph.core import Expr, as_expr
@@ -15,7 +16,8 @@ from pymc_conjugate.match.affine import Affine
 from pymc_conjugate.match.form import OFFSET, AffineForm
 from pymc_conjugate.match.linearity import linearity
 from pymc_conjugate.match.monomials import UNIT, Monomials
-from pymc_conjugate.match.product import ONE, Product, Products
+from pymc_conjugate.match.product import ONE, Product
+from pymc_conjugate.match.products import Products
 from pymc_conjugate.read.network import Factor
 from pymc_conjugate.rules.base import BINOMIAL, COUNTS, GAMMA, Family
 
@@ -27,7 +29,7 @@ class _Rewriter:
     """Restates an expression in `leaves`, which stand for log z, log(1 - z) and z."""
 
     def __init__(self, z: Expr, products: Products) -> None:
-        self.z, self.products, self.complement = z, products, products.complement(z)
+        self.z, self.products, self.complement = z, products, products.atoms.complement(z)
         self.leaves = [core.variable(name, np.zeros(z.shape)) for name in ("log z", "log(1 - z)")]
         self.leaves.append(z)
 
@@ -43,9 +45,9 @@ class _Rewriter:
             inside, clear = 0.0, np.isinf(bound.value)
         elif self._is_positive(form := self.products.of(x)):
             below_one = (form.coefficient <= 1).all() and all(
-                power > 0 and self.products.is_positive(self.products.complement(source))
+                power > 0 and self.products.is_positive(self.products.atoms.complement(source))
                 for power, atoms in form.slots
-                for source in self.products.sources_of(atoms)
+                for source in self.products.atoms.sources_of(atoms)
             )
             inside, clear = 0.5, (bound.value <= 0) | (bound.value >= (1 if below_one else np.inf))
         else:
@@ -58,13 +60,13 @@ class _Rewriter:
         if not self._is_positive(form):
             return None
         own = [self.z, self.complement]
-        table = products.lookup(zip(own, core.positions_in(own)), count)
+        table = products.atoms.lookup(zip(own, core.positions_in(own)), count)
         terms = [
             power * core.move([*self.leaves[:2], as_expr(0.0)], np.asarray(table[atoms]))
             for power, atoms in form.slots
         ]
         rest = tuple((p, np.where(table[a] < count, ONE, a)) for p, a in form.slots)
-        constant = np.log(products.expression(Product(x.shape, form.coefficient, rest)))
+        constant = np.log(products.atoms.expression(Product(x.shape, form.coefficient, rest)))
         return core.broadcast(core.add_all([*terms, constant]), x.shape)
 
     def _node(self, node: Expr, args: list[Expr]) -> Expr | None:
@@ -95,11 +97,11 @@ class _Rewriter:
         return new[expr]
 
 
-class PotentialTerm:
+class PotentialTerm(Term):
     """Raises `Declined` unless the Potential has the shape of the family's kernel in `z`."""
 
     def __init__(self, factor: Factor, z: Expr, family: type[Family], products: Products) -> None:
-        self.factors, self.latents = [factor], [z]
+        self.factors, self.conjugates = [factor], [z]
         refusal = Declined(f"the Potential '{factor.name}' depends on it")
         signs = _STATISTICS.get(family.kernel)
         if signs is None or family.exponent != 1:

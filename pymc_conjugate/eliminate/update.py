@@ -1,10 +1,17 @@
-"""One latent of a conjugate family, given the statistics of all its children."""
+"""One latent of a conjugate family, given the statistics of all its children.
+
+Write R(s) for the mean under the prior of the kernel with statistics s. Then log R(s) is what the
+latent leaves in the marginal, and an observation with statistics t has the density
+R(s + t) / R(s) if it is new, or R(s) / R(s - t) if it is among s and is left out.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, reduce
-from typing import Any, Protocol
+from typing import Literal
 
 import numpy as np
 import scipy
@@ -14,25 +21,17 @@ from pymc_conjugate.graph.classes import classify
 from pymc_conjugate.graph.core import Expr, Point, as_expr, cast
 from pymc_conjugate.graph.kernels import Array, Value
 from pymc_conjugate.graph.program import Program
-from pymc_conjugate.match.product import Products
+from pymc_conjugate.match.products import Products
 from pymc_conjugate.read.checks import conditions, within
 from pymc_conjugate.read.network import Factor
-from pymc_conjugate.rules.base import Family, Kernel, Params
+from pymc_conjugate.rules.base import Family, Params
+
+type Sign = Literal[-1, 1]
+"""Whether an observation is left out of the data, or is a new one."""
+type Updates = Mapping[Expr, Update]
 
 
-class Term(Protocol):
-    """Some factors, as ``exp(log_base)`` times a kernel of each latent that they involve."""
-
-    factors: list[Factor]
-    latents: list[Expr]
-
-    @property
-    def log_base(self) -> Expr: ...
-
-    def statistics(self, latent: Expr, family: Family) -> tuple[Expr, ...]: ...
-
-
-def total(
+def _total(
     function: Callable[..., Value], params: Params, statistics: Params = (), weights: Params = ()
 ) -> Expr:
     """A `Total` that computes each distinct combination of parameters and statistics once."""
@@ -64,23 +63,22 @@ def prior_of(factor: Factor, family: Family) -> tuple[Expr, ...] | None:
     return None if params is None else tuple(map(as_expr, params))
 
 
-def merged(kernel: Kernel, parts: Sequence[Params]) -> Params:
-    return tuple(reduce(kernel.merger(i), column) for i, column in enumerate(zip(*parts)))
-
-
 class Update:
-    """The prior of `factor`, times a kernel with the given `statistics`."""
+    """The prior of `factor`, times a kernel with the statistics that it has `heard` from each term."""
 
     def __init__(
-        self, factor: Factor, family: Family, statistics: Params, products: Products
+        self, factor: Factor, family: Family, heard: Mapping[object, Params], products: Products
     ) -> None:
         self.factor, self.family, self.variable = factor, family, factor.value
         self.prior = prior_of(factor, family) or ()
-        self.statistics = tuple(map(as_expr, statistics))
+        self.heard, columns = heard, enumerate(zip(*heard.values()))
+        self.statistics = tuple(as_expr(reduce(family.kernel.merger(i), x)) for i, x in columns)
+        self.batch = self.variable.shape[: self.variable.ndim - family.event_ndim]
+        """The shape of the latent's independent elements, vectors or matrices."""
         self.posterior = tuple(map(as_expr, family.update(self.prior, self.statistics)))
         valid = within(factor, conditions(factor, products.is_positive, support=False))
         self.log_ratio = core.add_all(
-            [family.log_ratio(self.prior, self.statistics, total), *valid]
+            [family.log_ratio(self.prior, self.statistics, _total), *valid]
         )
 
     @cached_property
@@ -92,7 +90,7 @@ class Update:
         values = self.program(point, draws)
         return [v if p.deps else p.value for v, p in zip(values, self.posterior)]
 
-    def draw(self, point: Point, rng: Any, draws: int) -> Array:
+    def draw(self, point: Point, rng: np.random.Generator, draws: int) -> Array:
         with np.errstate(all="ignore"):
             values = self.family.draw(
                 rng, (draws, *self.variable.shape), *self.parameters(point, draws)
@@ -103,3 +101,62 @@ class Update:
         with np.errstate(all="ignore"):
             values = self.family.log_density(point[self.variable], *self.parameters(point, draws))
         return values.reshape(draws, -1).sum(axis=1)
+
+    def gathered(self, values: Params, which: Array, ndims: Sequence[int] = ()) -> Params:
+        """Parameters for the independent elements `which`."""
+        found = []
+        for value, ndim in zip(
+            map(as_expr, values), ndims or self.family.parameter_ndims(len(values))
+        ):
+            own = value.shape[max(value.ndim - ndim, 0) :]
+            found.append(
+                core.broadcast(value, self.batch + own).reshape(math.prod(self.batch), *own)[which]
+            )
+        return tuple(found)
+
+    def change(self, which: Array, statistics: Params, sign: Sign, without: Params = ()) -> Expr:
+        """The log of the ratio above, for an observation of each of the elements `which`.
+
+        `without` gives those of s - t that subtraction cannot.
+        """
+        family, prior = self.family, self.gathered(self.prior, which)
+        now = self.gathered(
+            self.statistics, which, [s.ndim - len(self.batch) for s in self.statistics]
+        )
+
+        def each(
+            function: Callable[..., Value],
+            params: Params,
+            statistics: Params = (),
+            weights: Params = (),
+        ) -> Expr:
+            value = as_expr(function(*params, *statistics, *weights))
+            return value.sum(tuple(range(which.ndim, value.ndim))) if family.event_ndim else value
+
+        other, correction = family.kernel.merge(now, statistics, sign)
+        other = tuple(
+            old if new is None else new for new, old in itertools.zip_longest(without, other)
+        )
+        return sign * (
+            family.log_ratio(prior, other, each) + correction - family.log_ratio(prior, now, each)
+        )
+
+    def largest_without(self, term: object, position: int, which: Array, own: Array) -> Array:
+        """For a statistic that is a maximum, its value without each of a term's `own`."""
+        others = [heard[position].value.ravel() for t, heard in self.heard.items() if t is not term]
+        second, order = (
+            np.max([np.zeros(self.variable.size), *others], axis=0),
+            np.lexsort((own, which)),
+        )
+        trailing = np.ones(len(own), dtype=bool)
+        trailing[order[np.append(np.diff(which[order]) != 0, True)]] = False
+        np.maximum.at(second, which[trailing], own[trailing])
+        return np.where(trailing, self.statistics[position].value.ravel()[which], second[which])
+
+
+def end_to_end(updates: Sequence[Update]) -> list[Array]:
+    """Each fixed parameter of the posteriors, for all the elements of their latents."""
+    flat = (
+        [np.broadcast_to(p.value, u.variable.shape).ravel() for p in u.posterior] for u in updates
+    )
+    return [np.concatenate(parts) for parts in zip(*flat)]

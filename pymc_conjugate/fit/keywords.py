@@ -19,7 +19,6 @@ from pytensor.graph.basic import Variable
 
 from pymc_conjugate.fit.options import STEP_KEYWORDS, STEP_NAMES, Options
 from pymc_conjugate.graph.program import Program
-from pymc_conjugate.plan.structure import variables_of
 from pymc_conjugate.read.network import Network
 from pymc_conjugate.read.trace import trace
 from pymc_conjugate.results.complete import stored_names
@@ -118,7 +117,7 @@ def doubtful_keyword(options: Options, network: Network) -> str | None:
         if names and names is not True and not set(names) <= {factor.name for factor in factors}:
             return "idata_kwargs"
         wanted = [f for f in factors if names is True or f.name in (names or ())]
-        needed = {v.name for f in wanted for v in variables_of(f)}
+        needed = {v.name for f in wanted for v in f.variables}
         if lacking := needed - set(stored_names(network.model, options["var_names"])):
             raise KeyError(f"`{group}` needs {sorted(lacking)}, which `var_names` leaves out.")
     starts = given.get("initvals", {})

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import operator
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +13,7 @@ from pymc.sampling.parallel import _cpu_count
 from pymc.step_methods import STEP_METHODS
 from pymc.util import get_random_generator
 
+from pymc_conjugate.errors import warn_caller
 from pymc_conjugate.workers import Workers, default_cores
 
 _DEFAULTS = {name: p.default for name, p in inspect.signature(mcmc.sample).parameters.items()}
@@ -88,7 +88,7 @@ class Options:
         self.rng = get_random_generator(self["random_seed"]).spawn(1)[0]
         if "log_likelihood" in self.idata_kwargs:
             message = "`log_likelihood` in `idata_kwargs` is deprecated. Call `pm.compute_log_likelihood`."
-            warnings.warn(message, FutureWarning, stacklevel=4)
+            warn_caller(message, FutureWarning)
 
     @property
     def idata_kwargs(self) -> dict[str, Any]:
@@ -105,7 +105,7 @@ class Options:
         first = initvals[0] if isinstance(initvals, list | tuple) else initvals
         return {getattr(key, "name", key): value for key, value in (first or {}).items()}
 
-    def for_collapsed(self, model: Any) -> dict[str, Any]:
+    def for_collapsed(self, model: pm.Model) -> dict[str, Any]:
         """The keywords for `pm.sample` on a model of some of the variables."""
         names = {var.name for var in (*model.free_RVs, *model.value_vars)}
 

@@ -1,27 +1,96 @@
-"""The Gram matrix of a form, as fixed combinations of a few products of its monomials."""
+"""The Gram matrix of [A, o], as fixed combinations of a few products of monomials.
+
+With A[r, i] = Σ matrix[r, f] monomial[f] over the features f of unknown i,
+
+    AᵀA[i, j] = Σ (matrixᵀ matrix)[f, g] monomial[f] monomial[g].
+
+The first factor is constant, and sums over the rows once. The distinct values of the second are
+the *basis*, which is all that a new setting changes.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 
-from pymc_conjugate.gaussian.rounds import Terms, namespace, with_entries
+from pymc_conjugate import costs
+from pymc_conjugate.gaussian.solver import TooExpensive
 from pymc_conjugate.graph.classes import classify, row_of_entries
-from pymc_conjugate.graph.kernels import Array, multiply_by
+from pymc_conjugate.graph.kernels import Array, Sparse, Value, as_operator, multiply_by, namespace
+
+_MOST_PRODUCTS = 3e7  # each takes about 100 bytes while a solver is planned
 
 
-def cross_products(matrix: Any) -> Any:
-    """MᵀM in COO form, with BLAS for the columns that are mostly filled."""
+class Entries(NamedTuple):
+    """A lower triangle: entry (i[e], j[e]) is ``coefficients[e] @ basis``."""
+
+    i: Array
+    j: Array
+    coefficients: Sparse
+
+
+class Summands(NamedTuple):
+    """A lower triangle: each adds ``weight * basis[position]`` to entry (i, j)."""
+
+    i: Array
+    j: Array
+    weight: Array
+    position: Array
+    basis_size: int
+
+    def _joined(self, more: Sequence[Array], basis_size: int) -> Summands:
+        i, j, weight, position = map(np.append, self[:4], more)
+        return Summands(i, j, weight, position, basis_size)
+
+    def with_entries(self, i: Array, j: Array) -> Summands:
+        """With entries whose values are appended to the basis."""
+        new = self.basis_size + np.arange(len(i))
+        return self._joined([i, j, np.ones(len(i)), new], self.basis_size + len(i))
+
+    def with_offsets(self, size: int) -> Summands:
+        """With Aᵀo and then oᵀo appended to the basis."""
+        return self.with_entries(np.full(size + 1, size), np.arange(size + 1))
+
+    def collected(self, diagonal: Array) -> Entries:
+        """Added up, with an entry at each of `diagonal` even if that is zero."""
+        zeros = np.zeros_like(diagonal)
+        i, j, weight, position, size = self._joined(
+            [diagonal, diagonal, zeros, zeros], self.basis_size
+        )
+        entry, members = classify(i * (int(i.max(initial=0)) + 1) + j)
+        matrix = scipy.sparse.csr_array((weight, (entry, position)), (len(members), size))
+        return Entries(i[members], j[members], matrix)
+
+
+class Magnitudes:
+    """For some rows of coefficients, the sums of the absolute values of their summands."""
+
+    def __init__(self, rows: Sparse) -> None:
+        self._used = np.unique(rows.indices)
+        self._operator = as_operator(abs(rows[:, self._used]))
+
+    def __call__(self, basis: Value) -> Value:
+        return multiply_by(self._operator, abs(basis[self._used]))
+
+
+def cross_products(matrix: Sparse, most: float = _MOST_PRODUCTS) -> scipy.sparse.coo_array:
+    """MᵀM, with BLAS for the columns that are mostly filled. Raises `TooExpensive` at once if it
+    may have over `most` entries."""
     rows, columns = matrix.shape
     if rows * columns <= max(4 * matrix.nnz, 20_000) and columns < 3000:
         dense = matrix.toarray()
         return scipy.sparse.coo_array(dense.T @ dense)
     filled = np.bincount(matrix.indices, minlength=columns) > rows / 4
-    if filled.sum() < 4:
+    sparse = matrix[:, ~filled] if filled.sum() >= 4 else matrix
+    lengths = np.diff(sparse.indptr) * 1.0  # short rows give a few products for each entry at most
+    if min((lengths[lengths > 30] ** 2).sum() + filled.sum() * columns, columns**2) > most:
+        raise TooExpensive
+    if sparse is matrix:
         return (matrix.T @ matrix).tocoo()
-    dense, sparse = matrix[:, filled].toarray(), matrix[:, ~filled]
+    dense = matrix[:, filled].toarray()
     across = sparse.T @ dense
     blocks = [[dense.T @ dense, across.T], [across, sparse.T @ sparse]]
     gram = scipy.sparse.block_array(blocks, format="coo")
@@ -29,7 +98,7 @@ def cross_products(matrix: Any) -> Any:
     return scipy.sparse.coo_array((gram.data, (order[gram.row], order[gram.col])), gram.shape)
 
 
-def _varying_rows(matrix: Any, vertex: Array) -> Array:
+def _varying_rows(matrix: Sparse, vertex: Array) -> Array:
     """Long rows with monomials of their own, if it is cheaper to multiply them out each time."""
     lengths = np.diff(matrix.indptr)
     none = np.zeros(len(lengths), dtype=bool)
@@ -42,13 +111,10 @@ def _varying_rows(matrix: Any, vertex: Array) -> Array:
 
 
 class Gram:
-    """`terms` lists the lower triangle as (i, j, weight, position in the basis, basis size).
-
-    Feature f of `matrix` belongs to unknown or offset `vertex[f]`, with monomial `monomial[f]`.
-    """
+    """Feature f of `matrix` belongs to unknown or offset `vertex[f]`, with monomial `monomial[f]`."""
 
     def __init__(
-        self, matrix: Any, vertex: Array, monomial: Array, monomials: int, size: int
+        self, matrix: Sparse, vertex: Array, monomial: Array, monomials: int, size: int
     ) -> None:
         varying = _varying_rows(matrix, vertex)
         if len(np.unique(vertex[vertex >= size])) > 1:
@@ -61,23 +127,25 @@ class Gram:
         b = np.append(0, np.maximum(monomial[f], monomial[g]))
         pair, members = classify(a * monomials + b)
         self._left, self._right = a[members], b[members]
-        self.terms: Terms = vertex[f], vertex[g], weights, pair[1:], len(members)
-        self.cost, self.width = 3.0 * len(members), len(members)
+        self.summands = Summands(vertex[f], vertex[g], weights, pair[1:], len(members))
+        self.cost, self.width = 3 * costs.PASS * len(members), len(members)
         self._dense = None
         if varying.any():
             self._plan_dense(matrix[varying], vertex, monomial, monomials)
 
-    def _plan_dense(self, matrix: Any, vertex: Array, monomial: Array, monomials: int) -> None:
+    def _plan_dense(self, matrix: Sparse, vertex: Array, monomial: Array, monomials: int) -> None:
         vertices, column = np.unique(vertex[matrix.indices], return_inverse=True)
         self._shape = rows, width = matrix.shape[0], len(vertices)
+        if width**2 > _MOST_PRODUCTS or rows * width > _MOST_PRODUCTS:
+            raise TooExpensive
         at = row_of_entries(matrix) * width + column, monomial[matrix.indices]
         self._dense = scipy.sparse.csr_array((matrix.data, at), (rows * width, monomials))
         self._triangle = i, j = np.tril_indices(width)
-        self.terms = with_entries(self.terms, vertices[i], vertices[j])
-        self.cost += rows * width * (5 + width / 20)
+        self.summands = self.summands.with_entries(vertices[i], vertices[j])
+        self.cost += rows * width * (4 * costs.PASS + costs.PRODUCT * width)
         self.width = max(self.width, rows * width)
 
-    def basis(self, monomials: Any) -> Any:
+    def basis(self, monomials: Value) -> Value:
         pairs = monomials[self._left] * monomials[self._right]
         if self._dense is None:
             return pairs

@@ -15,43 +15,43 @@ The arithmetic runs unchanged on NumPy arrays and on PyTensor tensors.
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
 import scipy
 
+from pymc_conjugate import costs
+from pymc_conjugate.gaussian.dense import substitute_in
 from pymc_conjugate.gaussian.packing import packed
-from pymc_conjugate.gaussian.rounds import (
+from pymc_conjugate.gaussian.rounds import independent_set
+from pymc_conjugate.gaussian.solver import (
+    Factorisation,
+    Problem,
     TooExpensive,
-    back_substitute,
-    independent_set,
-    namespace,
+    diagonal_blocks,
+    pieces,
 )
-from pymc_conjugate.graph.classes import classify, rank_in_group, row_hashes, row_of_entries
-from pymc_conjugate.graph.kernels import Array, Sparse, Value, multiply_by
+from pymc_conjugate.graph.classes import (
+    classify,
+    rank_in_group,
+    row_hashes,
+    row_of_entries,
+    summing,
+)
+from pymc_conjugate.graph.kernels import Array, Sparse, Value, multiply_by, namespace, solve_lower
 from pymc_conjugate.match.form import AffineForm
 
 _MOST_LOSS = 1e26  # of a squared pivot, which then has three good digits
 _MOST_ENTRIES = 1e8
-_ROUND, _ENTRY = 5e3, 8.0  # rough nanoseconds
-
-
-def _summing(bins: Array, count: int) -> Sparse:
-    """The matrix that adds up elements by bin."""
-    at = bins, np.arange(len(bins))
-    return scipy.sparse.csr_array((np.ones(len(bins)), at), (count, len(bins)))
-
-
-def _dense_cost(rows: int, columns: int) -> float:
-    return rows * columns * (5 + columns / 4)
 
 
 def _with_fewer_rows(form: AffineForm, row_group: Array) -> tuple[Sparse, Array]:
     """Rotate together the rows that differ only in features that most rows have."""
     matrix = form.matrix
     rare = matrix[:, np.bincount(matrix.indices, minlength=matrix.shape[1]) <= len(form) / 20]
-    scales = abs(matrix) @ _summing(form.monomial, form.monomial.max(initial=0) + 1).T
+    scales = abs(matrix) @ summing(form.monomial, form.monomial.max(initial=0) + 1).T
     kinds, members = classify(*(row_hashes(m, np.ones(m.nnz)) for m in (rare, scales)), row_group)
     matrix, kinds = packed(matrix, kinds)
     return matrix, row_group[members[kinds]]
@@ -66,7 +66,7 @@ class _Round:
     def __init__(self, row: Array, column: Array, is_pivot: Array, rows: int) -> None:
         self.pivots, self.own = np.flatnonzero(is_pivot), np.flatnonzero(is_pivot[column])
         self.rows, self.owner = row[self.own], np.searchsorted(self.pivots, column[self.own])
-        self.by_pivot = _summing(self.owner, len(self.pivots))
+        self.by_pivot = summing(self.owner, len(self.pivots))
         place = np.full(rows, -1)
         place[self.rows] = np.arange(len(self.rows))
         self.untouched = np.flatnonzero(place[row] < 0)
@@ -75,14 +75,14 @@ class _Round:
         keys = self.owner[self.place] * len(is_pivot) + column[self.beside]
         slots, slot = np.unique(keys, return_inverse=True)
         self.slot_owner, self.slot_column = np.divmod(slots, len(is_pivot))
-        self.by_slot = _summing(slot, len(slots))
-        self.slots_by_pivot = _summing(self.slot_owner, len(self.pivots))
+        self.by_slot = summing(slot, len(slots))
+        self.slots_by_pivot = summing(self.slot_owner, len(self.pivots))
 
         # Each of a pivot's rows gets an entry for each of its slots.
         widths = np.bincount(self.slot_owner, minlength=len(self.pivots))
         first, filled = (np.cumsum(widths) - widths)[self.owner], widths[self.owner]
         if filled.sum() > _MOST_ENTRIES:
-            raise TooExpensive(_ENTRY * filled.sum())
+            raise TooExpensive
         self.new_place = np.repeat(np.arange(len(filled)), filled)
         self.new_slot = first[self.new_place] + rank_in_group(filled)
         position = (np.cumsum(filled) - filled - first)[self.place] + slot
@@ -90,7 +90,7 @@ class _Round:
         self.old[position] = self.beside
         self.row = np.concatenate([row[self.untouched], self.rows[self.new_place]])
         self.column = np.concatenate([column[self.untouched], self.slot_column[self.new_slot]])
-        self.cost = _ROUND + _ENTRY * len(self.row)
+        self.cost = costs.PYTENSOR_STEP + 8 * costs.PASS * len(self.row)
 
 
 class Projection(NamedTuple):
@@ -102,13 +102,8 @@ class Projection(NamedTuple):
 
 
 class Orthogonalised(NamedTuple):
-    """The result for a batch, which is along the last axis except in the tail's `q` and `r`.
+    """Settings are along the last axis, except in the tail's `q`, `r` and `tail_offsets`."""
 
-    `log_det` is NaN where even this method has run out of digits.
-    """
-
-    log_det: Value
-    squares: Value
     residuals: Value
     rounds: list[Projection]
     q: Value
@@ -127,52 +122,55 @@ def _padded(values: Value) -> Value:
 
 
 class Orthogonal:
-    """The plan for `form`, which has `size` unknowns and whose rows fall into `groups`.
+    """A `Solver` whose `log_det` is NaN where even it has run out of digits.
 
     Unless `keep_rows`, the residuals are those of fewer rows with the same cross-products.
-    Raises `TooExpensive` if the fill would not fit in memory.
     """
 
-    def __init__(
-        self,
-        form: AffineForm,
-        size: int,
-        row_group: Array,
-        groups: int,
-        monomials: int,
-        keep_rows: bool,
-    ) -> None:
-        matrix = form.matrix
+    def __init__(self, problem: Problem, budget: float, keep_rows: bool) -> None:
+        form, size, row_group, groups = (
+            problem.form,
+            problem.size,
+            problem.row_group,
+            problem.groups,
+        )
+        matrix, self.noise_size = form.matrix, size
         if not keep_rows:
             matrix, row_group = _with_fewer_rows(form, row_group)
         self.size, rows = size, matrix.shape[0]
         row, column = row_of_entries(matrix), form.column[matrix.indices] % (size + 1)
         entry, members = classify(row * (size + 1) + column)
         at = entry, form.monomial[matrix.indices]
-        self._values = scipy.sparse.csr_array((matrix.data, at), (len(members), monomials))
+        self._values = scipy.sparse.csr_array(
+            (matrix.data, at), (len(members), len(problem.reference))
+        )
         row, column = row[members], column[members]
-        self._by_column, self._by_group = _summing(column, size + 1), _summing(row_group, groups)
+        self._by_column, self._by_group = summing(column, size + 1), summing(row_group, groups)
         self.rounds: list[_Round] = []
         alive = np.ones(size, dtype=bool)
         while step := self._next_round(row, column, alive, rows):
             self.rounds.append(step)
+            if sum(step.cost for step in self.rounds) > budget:
+                raise TooExpensive
             row, column, alive[step.pivots] = step.row, step.column, False
         self.tail = np.flatnonzero(alive)
         self._plan_tail(row, column, rows)
-        self.cost = sum(step.cost for step in self.rounds) + _dense_cost(*self._layout.shape)
-        self.cost += _ENTRY * self._values.nnz
+        self.cost = sum(step.cost for step in self.rounds) + costs.dense_qr(*self._layout.shape)
+        self.cost += 8 * costs.PASS * self._values.nnz
+        if self.cost > budget:
+            raise TooExpensive
         self.width = max(self._layout.size, len(members), *(len(s.row) for s in self.rounds))
 
     def _next_round(self, row: Array, column: Array, alive: Array, rows: int) -> _Round | None:
         left, unknown = int(alive.sum()), column < self.size
-        if _dense_cost(rows, left) < 4 * _ROUND or unknown.sum() > rows * left / 5:
+        if costs.dense_qr(rows, left) < 6 * costs.PYTENSOR_STEP or unknown.sum() > rows * left / 5:
             return None
         at = row[unknown], column[unknown]
         pattern = scipy.sparse.csr_array((np.ones(unknown.sum()), at), (rows, self.size))
         shared = scipy.sparse.tril(pattern.T @ pattern, format="coo")
         chosen, _ = independent_set(shared.row, shared.col, alive)
         step = _Round(row, column, np.append(chosen, False), rows)
-        saving = _dense_cost(rows, left) - _dense_cost(rows, left - len(step.pivots))
+        saving = costs.dense_qr(rows, left) - costs.dense_qr(rows, left - len(step.pivots))
         return step if saving > 2 * step.cost else None
 
     def _plan_tail(self, row: Array, column: Array, rows: int) -> None:
@@ -180,7 +178,7 @@ class Orthogonal:
         self._tail_rows, dense_row = np.unique(row[unknown], return_inverse=True)
         shape = max(len(self._tail_rows), len(self.tail)), len(self.tail)
         if shape[0] * shape[1] > _MOST_ENTRIES:
-            raise TooExpensive(_dense_cost(*shape))
+            raise TooExpensive
         self._layout = np.full(shape, len(row))
         self._layout[dense_row, np.searchsorted(self.tail, column[unknown])] = unknown
         self._offsets = np.full(rows, len(row))
@@ -189,8 +187,7 @@ class Orthogonal:
         at = self._tail_rows, np.arange(len(self._tail_rows))
         self._spread = scipy.sparse.csr_array((np.ones(len(at[0])), at), (rows, shape[0]))
 
-    def factorise(self, monomials: Value) -> Orthogonalised:
-        """For monomials with the batch along the last axis. A tensor holds a batch of one."""
+    def factorise(self, monomials: Value) -> Factorisation[Orthogonalised]:
         xp, values = namespace(monomials), multiply_by(self._values, monomials)
         norms, rounds = multiply_by(self._by_column, values**2), []
         for step in self.rounds:
@@ -216,41 +213,52 @@ class Orthogonal:
         known = (norms[order] < _MOST_LOSS * pivot).all(axis=0)
         log_det = xp.where(known, xp.log(pivot).sum(axis=0), np.nan)
         squares = multiply_by(self._by_group, residuals**2)
-        return Orthogonalised(log_det, squares, residuals, rounds, q, r, along)
+        return Factorisation(
+            log_det, squares, 1 + 0 * log_det, Orthogonalised(residuals, rounds, q, r, along)
+        )
 
-    def solve(self, factor: Orthogonalised, noise: Array, offset: float) -> Array:
-        """`offset` times the solution, plus `noise` given covariance (AᵀA)⁻¹."""
+    def solve(self, parts: Orthogonalised, noise: Array, offset: float) -> Array:
         x = np.vstack([noise[: self.size], np.full(noise.shape[1], offset)])
         if len(self.tail):
-            right = x[self.tail] - offset * factor.tail_offsets.T
-            x[self.tail] = back_substitute(factor.r.mT, right)
-        for step, found in zip(self.rounds[::-1], factor.rounds[::-1]):
+            right = x[self.tail] - offset * parts.tail_offsets.T
+            x[self.tail] = substitute_in(parts.r.mT, right)
+        for step, found in zip(self.rounds[::-1], parts.rounds[::-1]):
             below = step.slots_by_pivot @ (found.multipliers * x[step.slot_column])
             x[step.pivots] = x[step.pivots] / np.sqrt(found.squares) - below
         return x
 
-    def whiten(self, factor: Orthogonalised, member: int, rows: Sparse) -> Array:
-        """A matrix W with W Wᵀ = rows (AᵀA)⁻¹ rowsᵀ."""
-        x = np.vstack([rows.T.toarray(), np.zeros(rows.shape[0])])
-        for step, found in zip(self.rounds, factor.rounds):
-            own = x[step.pivots]
-            x -= _summing(step.slot_column, len(x)) @ (
-                found.multipliers[:, [member]] * own[step.slot_owner]
-            )
-            x[step.pivots] = own / np.sqrt(found.squares[:, [member]])
-        if len(self.tail):
-            x[self.tail] = scipy.linalg.solve_triangular(
-                factor.r[member], x[self.tail], trans=1, check_finite=False
-            )
-        return x[:-1].T
+    def covariances(self, parts: Orthogonalised, setting: int, rows: Sparse, width: int) -> Array:
+        return diagonal_blocks(partial(self._whiten, parts, setting), rows, width)
 
-    def unexplained(self, factor: Orthogonalised, rows: Array) -> Array:
-        """For one setting, the columns `rows` of I - A (AᵀA)⁻¹ Aᵀ. Needs `keep_rows`."""
+    def _whiten(self, parts: Orthogonalised, setting: int, columns: Array) -> Array:
+        x = np.vstack([columns, np.zeros(columns.shape[1])])
+        for step, found in zip(self.rounds, parts.rounds):
+            own = x[step.pivots]
+            x -= summing(step.slot_column, len(x)) @ (
+                found.multipliers[:, [setting]] * own[step.slot_owner]
+            )
+            x[step.pivots] = own / np.sqrt(found.squares[:, [setting]])
+        if len(self.tail):
+            x[self.tail] = solve_lower(parts.r[setting].T, x[self.tail])
+        return x[:-1]
+
+    def left_out(self, monomials: Array, rows: Array) -> tuple[Array, Array]:
+        """For one setting and each vector of `rows`: its residuals, and its block of
+        I - A (AᵀA)⁻¹ Aᵀ. Both are sums of products, and so accurate however small. Needs `keep_rows`."""
+        parts, residuals, blocks = self.factorise(monomials[:, None]).parts, [], []
+        for some in pieces(rows, rows.shape[1] * len(self._offsets)):
+            columns = self._unexplained(parts, some.ravel()).T.reshape(*some.shape, -1)
+            residuals.append(columns @ parts.residuals)
+            blocks.append(columns @ columns.mT)
+        return np.concatenate(residuals), np.concatenate(blocks)
+
+    def _unexplained(self, parts: Orthogonalised, rows: Array) -> Array:
+        """The columns `rows` of I - A (AᵀA)⁻¹ Aᵀ."""
         x = np.zeros((len(self._offsets), len(rows)))
         x[rows, np.arange(len(rows))] = 1
-        for step, found in zip(self.rounds, factor.rounds):
+        for step, found in zip(self.rounds, parts.rounds):
             along = step.by_pivot @ (found.entries * x[step.rows]) / found.squares
             x[step.rows] -= found.entries * along[step.owner]
         if len(self.tail):
-            x -= self._spread @ (factor.q[0] @ (factor.q[0].T @ (self._spread.T @ x)))
+            x -= self._spread @ (parts.q[0] @ (parts.q[0].T @ (self._spread.T @ x)))
         return x

@@ -8,10 +8,10 @@ import numpy as np
 import scipy
 
 from pymc_conjugate.graph.classes import classify, rank_in_group, row_of_entries
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Sparse
 
 
-def packed(matrix: Any, kinds: Array) -> tuple[Any, Array]:
+def packed(matrix: Sparse, kinds: Array) -> tuple[Any, Array]:
     """Rows with the same cross-products: each kind's, if they outnumber their columns, by QR.
 
     Also returns the kind of each new row.

@@ -1,29 +1,43 @@
-"""Gaussian factors as the rows of one least-squares problem."""
+"""Gaussian factors as the rows of one least-squares problem.
+
+Each factor is a set of residuals with a `deviation` that is affine in the latents and a `weight`,
+which is one over its standard deviation. Its log density is
+
+    Σ (log weight - log(2π) / 2) - Σ (weight × deviation)² / 2.
+
+The first sum goes into `log_constant`, and each product in the second is a row A u + o of `form`.
+The unknowns u need not be the latents' own elements: a centred latent is measured from its prior
+mean, a zero-sum one has a dimension fewer, and a long sum is written in its running sums. `values`
+maps them back, and multiplies volumes by exp(`log_jacobian`).
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from typing import Any, NamedTuple
+from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.wishart import wishart_whitening
-from pymc_conjugate.graph import core, ops
+from pymc_conjugate.graph import core
 from pymc_conjugate.graph.classes import classify, row_hashes, row_of_entries
-from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.graph.kernels import Array, Shape
+from pymc_conjugate.graph.core import Expr, Point
+from pymc_conjugate.graph.kernels import Array, Shape, Sparse, Value
 from pymc_conjugate.graph.special import LOG_2PI
 from pymc_conjugate.match.affine import Affine, LongSum
+from pymc_conjugate.match.atoms import obstacle
 from pymc_conjugate.match.form import AffineForm, stack
 from pymc_conjugate.match.monomials import UNIT, Monomials
-from pymc_conjugate.match.product import ONE, Product, Products
+from pymc_conjugate.match.product import ONE, Product
+from pymc_conjugate.match.products import Products
+from pymc_conjugate.match.sums import total
 from pymc_conjugate.read.checks import conditions, refuse, within
-from pymc_conjugate.read.network import Factor, Network, quoted
-from pymc_conjugate.rules.gaussian import Gaussian, Residuals, zero_sum_axes
+from pymc_conjugate.read.network import Factor, quoted
+from pymc_conjugate.rules.gaussian import Gaussian, Residuals, as_gaussian, zero_sum_axes
 
 _DEEPEST_SHIFT = 4
 
@@ -36,6 +50,7 @@ class Span(NamedTuple):
     rows: slice
     shape: Shape
     weight: Product
+    extra: Value
 
 
 @dataclass(frozen=True)
@@ -59,22 +74,53 @@ class Rows:
     columns: dict[Expr, slice]
     log_jacobian: float
     spans: list[Span]
-    basis: Any
+    basis: Sparse
+    scales: Sequence[Expr]
+    wishart: Expr | None
+    """The scale latent, if it is a precision matrix."""
+
+    def only_span(self, factor: Factor) -> Span | None:
+        """That of a factor whose observations are its rows."""
+        spans = [span for span in self.spans if span.factor is factor]
+        return spans[0] if len(spans) == 1 and not factor.dist.inner else None
+
+    def latents_at(self, monomials: Array, unknowns: Array) -> Point:
+        """For unknowns with draws last, and a last row of ones."""
+        point = {}
+        for x, form in self.values.items():
+            flat = (
+                unknowns[self.columns[x]]
+                if x in self._plain
+                else form.evaluate(monomials, unknowns)
+            )
+            point[x] = flat.T.reshape(unknowns.shape[1], *x.shape)
+        return point
+
+    @cached_property
+    def _plain(self) -> set[Expr]:
+        """The latents that are their own unknowns."""
+        return {
+            x
+            for x, form in self.values.items()
+            if np.array_equal(form.column[form.matrix.indices], np.r_[self.columns[x]])
+            and form.matrix.nnz == len(form)
+            and (form.matrix.data == 1).all()
+            and not form.monomial.any()
+        }
 
 
-def is_matrix(scale: Expr, network: Network) -> bool:
-    """Whether a scale latent is a Wishart precision."""
-    return network.owner[scale].dist.op.ndim_supp == 2
+def readings(factors: Iterable[Factor]) -> dict[Factor, Gaussian]:
+    return {f: gaussian for f in factors if (gaussian := as_gaussian(f.value, f.dist))}
 
 
-def _differences(length: int) -> Any:
+def _differences(length: int) -> Sparse:
     """A sparse basis of the vectors that sum to zero. Its Gram determinant is `length`."""
     return scipy.sparse.eye_array(length, length - 1) - scipy.sparse.eye_array(
         length, length - 1, k=-1
     )
 
 
-def _embedding(latent: Factor) -> tuple[Any, float]:
+def _embedding(latent: Factor) -> tuple[Sparse, float]:
     """The latent's elements in terms of its unknowns, and the log volume of that map."""
     shape, axes = latent.value.shape, zero_sum_axes(latent.dist)
     if not axes:
@@ -86,10 +132,11 @@ def _embedding(latent: Factor) -> tuple[Any, float]:
 
 class _Builder:
     def __init__(
-        self, gaussians: Mapping[Factor, Gaussian], latents: Sequence[Factor], scales: Sequence[Expr],
+        self, gaussians: Mapping[Factor, Gaussian], latents: Sequence[Factor], scales: Sequence[Factor],
         products: Products, shift: bool,
     ) -> None:  # fmt: skip
-        self.gaussians, self.latents, self.scales = gaussians, latents, scales
+        self.gaussians, self.latents, self.scales = gaussians, latents, [f.value for f in scales]
+        self.matrices = [f.value for f in scales if f.dist.event_ndim == 2]
         self.products, self.shift = products, shift
         self.embeddings = [_embedding(latent) for latent in latents]
         ends = np.cumsum([0, *(matrix.shape[1] for matrix, _ in self.embeddings)])
@@ -97,7 +144,9 @@ class _Builder:
         self.size = int(ends[-1])
         self.monomials = Monomials(products)
 
-    def forms(self, basis: Any, summable: Array) -> tuple[Affine, list[AffineForm], list[Span]]:
+    def forms(
+        self, basis: Sparse | None, summable: Array
+    ) -> tuple[Affine, list[AffineForm], list[Span]]:
         affine = Affine(self.monomials, self.columns, summable)
         depth = dict.fromkeys(self.columns, 0)
         for latent, (embedding, _) in zip(self.latents, self.embeddings):
@@ -119,9 +168,8 @@ class _Builder:
             for residuals in gaussian.residuals:
                 form, weight = self._standardised(factor, residuals, affine)
                 forms.append(form)
-                spans.append(
-                    Span(factor, residuals, slice(start, start + len(form)), weight.shape, weight)
-                )
+                at = slice(start, start + len(form))
+                spans.append(Span(factor, residuals, at, weight.shape, weight, gaussian.extra))
                 start += len(form)
         return affine, forms, spans
 
@@ -129,7 +177,7 @@ class _Builder:
         self, factor: Factor, residuals: Residuals, affine: Affine
     ) -> tuple[AffineForm, Product]:
         deviation, scale, products = residuals.deviation, residuals.scale, self.products
-        matrices = [z for z in self.scales if is_matrix(z, factor.network)]
+        matrices = self.matrices
         if not residuals.normalised and not (deviation.deps | scale.deps) & set(matrices):
             matrices = []
         if residuals.joint and not matrices:
@@ -147,21 +195,14 @@ class _Builder:
             )
         shape = np.broadcast_shapes(deviation.shape, weight.shape)
         bad = ~((weight.coefficient > 0) & (weight.coefficient < np.inf))
-        if bad.any() and not any(
-            not products.is_positive(s) for _, a in weight.slots for s in products.sources_of(a)
-        ):
+        if bad.any() and products.has_positive_atoms(weight):
             with np.errstate(all="ignore"):
-                refuse(
-                    factor,
-                    "multiplier of the scale",
-                    "positive and finite",
-                    1 / weight.coefficient,
-                    np.broadcast_to(bad, shape),
-                )
+                values, bad = 1 / weight.coefficient, np.broadcast_to(bad, shape)
+            refuse(factor, "multiplier of the scale", "positive and finite", values, bad)
         return affine.times(deviation, weight, shape), replace(weight, shape=shape)
 
 
-def _running_sums(found: LongSum, size: int) -> Any:
+def _running_sums(found: LongSum, size: int) -> Sparse:
     """The change of unknowns after which each is a running sum: old = (new - previous) / weight."""
     scale = np.ones(size)
     scale[found.columns] = 1 / found.weights
@@ -172,14 +213,9 @@ def _running_sums(found: LongSum, size: int) -> Any:
 
 
 def _require_plain(products: Products, atoms: Array, scales: Sequence[Expr]) -> None:
-    for source in products.sources_of(atoms) if scales else ():
-        if source not in scales and (involved := source.deps & set(scales)):
-            how = (
-                "is added to other terms"
-                if source.op is ops.ADD
-                else f"passes through {source.description}"
-            )
-            raise Declined(f"it {how}", involved)
+    for source in products.atoms.sources_of(atoms) if scales else ():
+        if source not in scales and source.deps & set(scales):
+            raise obstacle(source, source.deps & set(scales))
 
 
 def without_scales(weight: Product, tag_of: Array) -> tuple[Product, list[tuple[float, Array]]]:
@@ -193,14 +229,14 @@ def without_scales(weight: Product, tag_of: Array) -> tuple[Product, list[tuple[
 
 def tag_table(products: Products, scales: Sequence[Expr]) -> Array:
     """For each atom, its position among the elements of `scales`, or -1."""
-    return products.lookup(zip(scales, core.positions_in(scales)), -1)
+    return products.atoms.lookup(zip(scales, core.positions_in(scales)), -1)
 
 
 def log_weights(products: Products, weight: Product) -> Expr:
     """Each row's log normalising constant."""
     if (weight.coefficient < 0).any():
-        return np.log(products.expression(weight)) - LOG_2PI / 2
-    fixed, varying = products.log_terms(weight)
+        return np.log(products.atoms.expression(weight)) - LOG_2PI / 2
+    fixed, varying = products.atoms.log_terms(weight)
     return varying + (fixed - LOG_2PI / 2)
 
 
@@ -213,12 +249,12 @@ def _constants(builder: _Builder, spans: list[Span]) -> tuple[Expr, Array]:
             _require_plain(products, atoms, scales)
         if span.residuals.normalised:
             weight, tags = without_scales(span.weight, tag_table(products, scales))
-            terms.append(products.total(log_weights(products, weight), span.shape))
+            terms.append(total(products, log_weights(products, weight), span.shape))
             for power, tag in tags if scales else ():
                 np.add.at(powers, np.broadcast_to(tag, span.shape).ravel(), power)
     for factor, gaussian in builder.gaussians.items():
         terms += [
-            products.total(gaussian.extra),
+            total(products, gaussian.extra),
             *within(factor, conditions(factor, products.is_positive, support=False)),
         ]
     constant = core.add_all(terms)
@@ -254,10 +290,10 @@ def _numbered(
 def build_rows(
     gaussians: Mapping[Factor, Gaussian],
     latents: Sequence[Factor],
-    scales: Sequence[Expr],
+    scales: Sequence[Factor],
     products: Products,
     plain: bool = False,
-    basis: Any = None,
+    basis: Sparse | None = None,
 ) -> Rows:
     """The rows of `gaussians`, in unknowns chosen to keep them sparse and accurate.
 
@@ -265,8 +301,9 @@ def build_rows(
     the earlier rows that it came from.
     """
     builder = _Builder(gaussians, latents, scales, products, shift=not plain)
-    matrices = any(is_matrix(z, next(iter(gaussians)).network) for z in scales)
-    summable = np.full(builder.size, basis is None and not plain and not matrices)
+    if builder.matrices and len(scales) > 1:
+        raise Declined("it shares its Gaussian terms with another scale", builder.scales)
+    summable = np.full(builder.size, basis is None and not plain and not builder.matrices)
     while True:
         try:
             affine, forms, spans = builder.forms(basis, summable)
@@ -291,4 +328,5 @@ def build_rows(
     return Rows(
         form, tag, power, builder.size, monomials, *_constants(builder, spans),
         dict(zip(builder.columns, values)), builder.columns, log_jacobian, spans, basis,
+        builder.scales, next(iter(builder.matrices), None),
     )  # fmt: skip

@@ -1,70 +1,64 @@
-"""Conditional least-squares problems, for designs too large to factorise whole."""
+"""Conditional least-squares problems, for designs too large to factorise whole.
+
+Given the other unknowns, the rows are A₁ u₁ + o₁ with o₁ = A₂ u₂ + o. A solver needs only A₁ᵀo₁
+and o₁ᵀo₁, which come from the cross-products of the features with no pass over the rows.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import scipy
 
+from pymc_conjugate import costs
 from pymc_conjugate.gaussian.gram import Gram, cross_products
-from pymc_conjugate.gaussian.least_squares import PIVOT_LOSS, LeastSquares
-from pymc_conjugate.gaussian.rounds import Cholesky, Factorisation, with_entries
-from pymc_conjugate.graph.classes import classify
+from pymc_conjugate.gaussian.normal_equations import NormalEquations
+from pymc_conjugate.gaussian.rounds import Eliminated, Rounds
+from pymc_conjugate.gaussian.rows import Rows
+from pymc_conjugate.gaussian.solver import PIVOT_LOSS, Problem, TooExpensive
+from pymc_conjugate.graph.classes import classify, summing
 from pymc_conjugate.graph.kernels import Array, Sparse
-from pymc_conjugate.match.form import OFFSET, AffineForm
 
 _SMALL = 40  # unknowns that cost little in every subset
 
 
-def restricted(form: AffineForm, columns: Array, with_offset: bool) -> AffineForm:
-    """`form` with the other unknowns at zero, and `columns` renumbered from zero."""
-    features = np.flatnonzero(
-        np.isin(form.column, columns) | (with_offset & (form.column == OFFSET))
-    )
-    column = form.column[features]
-    column = np.where(column == OFFSET, OFFSET, np.searchsorted(columns, column))
-    return AffineForm(form.matrix[:, features], column, form.monomial[features])
-
-
 class Subset:
-    """Some of the unknowns, given the rest."""
+    """The unknowns `columns` of a problem, given the rest. `gram` is that of its features."""
 
-    def __init__(
-        self, form: AffineForm, gram: Any, columns: Array, monomials: int, budget: float
-    ) -> None:
-        self.columns, size = columns, len(columns)
+    def __init__(self, problem: Problem, gram: Sparse, columns: Array, budget: float) -> None:
+        self.columns, form, size = columns, problem.form, len(columns)
         own = np.isin(form.column, columns)
         self._own_monomial, self._rest_monomial = form.monomial[own], form.monomial[~own]
         self._rest_column = form.column[~own]
         self._across, self._among = gram[own][:, ~own], gram[~own][:, ~own]
-        inner = restricted(form, columns, with_offset=False)
-        features = np.arange(len(inner.column))
-        self._by_unknown = scipy.sparse.csr_array(
-            (np.ones(len(features)), (inner.column, features)), (size, len(features))
+        inner = form.restricted(columns, with_offset=False)
+        self._by_unknown = summing(inner.column, size)
+        self._gram = Gram(inner.matrix, inner.column, inner.monomial, len(problem.reference), size)
+        alone = Problem.whole(inner, problem.reference, size, problem.evaluations)
+        self._solver = Rounds(self._gram.summands.with_offsets(size), alone, budget)
+        self.cost = (
+            self._solver.cost
+            + self._gram.cost
+            + costs.SPARSE_ENTRY * (self._across.nnz + self._among.nnz)
         )
-        self._gram = Gram(inner.matrix, inner.column, inner.monomial, monomials, size)
-        # The rest enter as offsets, whose products with everything are appended to the basis.
-        joined = with_entries(self._gram.terms, np.full(size + 1, size), np.arange(size + 1))
-        self.cholesky = Cholesky(joined, np.zeros(size, np.intp), 1, 10_000, budget)
-        self.cost = self.cholesky.cost + self._gram.cost + self._across.nnz + self._among.nnz
 
-    def integrate(self, monomials: Array, unknowns: Array) -> tuple[Array, Factorisation]:
+    def integrate(self, monomials: Array, unknowns: Array) -> tuple[Array, Eliminated]:
         """The log of the integral over the subset, up to a constant, for each column of both."""
         rest = unknowns.take(self._rest_column, 0) * monomials.take(self._rest_monomial, 0)
         moments = self._by_unknown @ (monomials.take(self._own_monomial, 0) * (self._across @ rest))
         squares = np.einsum("fb,fb->b", rest, self._among @ rest)
-        factor = self.cholesky.factorise(
-            np.concatenate([self._gram.basis(monomials), moments, squares[None]])
-        )
-        return np.where(
-            factor.loss < PIVOT_LOSS, -(factor.log_det + factor.squares[0]) / 2, np.nan
-        ), factor
+        factor = self._solver.factorise(np.vstack([self._gram.basis(monomials), moments, squares]))
+        log_integral = -(factor.log_det + factor.squares[0]) / 2
+        return np.where(factor.loss < PIVOT_LOSS, log_integral, np.nan), factor.parts
 
-    def redraw(self, factor: Factorisation, unknowns: Array, rng: Any) -> None:
-        noise = rng.standard_normal((len(self.columns) + 1, unknowns.shape[1]))
-        unknowns[self.columns] = self.cholesky.solve(factor, noise)[:-1]
+    def redrawn(self, parts: Eliminated, unknowns: Array, rng: np.random.Generator) -> Array:
+        noise, unknowns = (
+            rng.standard_normal((len(self.columns) + 1, unknowns.shape[1])),
+            unknowns.copy(),
+        )
+        unknowns[self.columns] = self._solver.solve(parts, noise, 1.0)[:-1]
+        return unknowns
 
 
 def _islands(pattern: Sparse, variables: Sequence[Array], size: int) -> Sparse:
@@ -85,90 +79,67 @@ def _islands(pattern: Sparse, variables: Sequence[Array], size: int) -> Sparse:
     )
 
 
-class Sweeps:
-    """Overlapping subsets that cover the unknowns, each cheap to factorise.
+def small_and_large(rows: Rows) -> tuple[Array, list[Array]]:
+    """The unknowns of the small latents, such as the intercept, and those of each other latent."""
+    by_size = sorted((np.r_[columns] for columns in rows.columns.values()), key=len)
+    count = sum(np.cumsum([len(v) if len(v) <= 8 else np.inf for v in by_size]) <= _SMALL)
+    return np.sort(np.concatenate([np.zeros(0, int), *by_size[:count]])), by_size[count:][::-1]
 
-    `variables` lists the unknowns of each latent. Small latents, such as the intercept, are in
-    every subset, and a large one shares its subset with those that it is nested in.
+
+def _nested(pattern: Sparse, large: Sequence[Array]) -> list[Array]:
+    """Sets of latents that cover `large`. Each has one, and those that it is nested in."""
+    found: list[Array] = []
+    for seed in large:
+        if not any(seed[0] in columns for columns in found):
+            members = [seed]
+            for other in (other for other in large if other is not seed):
+                if all(pattern[m][:, other].nnz <= 2 * max(len(m), len(other)) for m in members):
+                    members.append(other)
+            found.append(np.concatenate(members))
+    return found
+
+
+def _conditioning(problem: Problem, small: Array) -> Sparse:
+    """Decorrelate and centre the small latents, as the whole problem's solver would."""
+    alone = Problem.whole(problem.form.restricted(small, True), problem.reference, len(small), 1)
+    change = scipy.sparse.eye_array(problem.size + 1, format="lil")
+    if (inner := NormalEquations(alone, np.inf).change) is not None:
+        at = np.append(small, problem.size)
+        change[np.ix_(at, at)] = inner.toarray()
+    return change.tocsr()
+
+
+class Sweeps:
+    """Subsets that cover the unknowns, and that each hold the small latents.
+
+    Raises `TooExpensive` unless there are several, and all are cheap to factorise.
     """
 
-    def __init__(
-        self, form: AffineForm, reference: Array, variables: Sequence[Array], budget: float
-    ) -> None:
-        size = sum(map(len, variables))
-        by_size = sorted(variables, key=len)
-        count = int(
-            np.searchsorted(
-                np.cumsum([len(v) * (1 + 100 * (len(v) > 8)) for v in by_size]), _SMALL, "right"
-            )
+    def __init__(self, rows: Rows, problem: Problem) -> None:
+        small, large = small_and_large(rows)
+        size, budget = problem.size, 10 * costs.quick_factor(problem.size)
+        self.change = _conditioning(problem, small)
+        """From the unknowns of the subsets to those of the rows."""
+        form = problem.form.substituted(self.change)
+        problem, gram = (
+            problem._replace(form=form),
+            cross_products(form.matrix, 20 * form.matrix.nnz).tocsr(),
         )
-        small, large = (
-            np.sort(np.concatenate([np.zeros(0, int), *by_size[:count]])),
-            by_size[count:][::-1],
-        )
-        self.change = self._conditioning(form, reference, small, size)
-        form = form.substituted(self.change)
-        gram = cross_products(form.matrix).tocsr()
-        features = np.arange(len(form.column))
-        merge = scipy.sparse.csr_array(
-            (np.ones(len(features)), (form.column % (size + 1), features)),
-            (size + 1, len(features)),
-        )
+        merge = summing(form.column % (size + 1), size + 1)
         pattern = merge @ abs(gram) @ merge.T
-        self.subsets: list[Subset] = []
-        covered = np.zeros(size, dtype=bool)
-        for seed in large:
-            if not covered[seed].all():
-                members = [seed]
-                for other in large:
-                    sparse = (
-                        pattern[m][:, other].nnz <= 2 * max(len(m), len(other)) for m in members
-                    )
-                    if other is not seed and all(sparse):
-                        members.append(other)
-                columns = np.sort(np.concatenate([small, *members]))
-                covered[columns] = True
-                self.subsets.append(Subset(form, gram, columns, len(reference), budget))
+        if len(sets := _nested(pattern, large)) < 2:
+            raise TooExpensive
+        self.subsets = [Subset(problem, gram, np.union1d(small, own), budget) for own in sets]
         self.islands = _islands(pattern, large, size)
-        """Columns that each move one variable's levels on one island of the design."""
-        self._shifts = None
-        if self.islands.shape[1]:
-            self._shifts = self._island_subset(form, small, len(reference), budget)
-        self.cost = sum(s.cost for s in (*self.subsets, self._shifts) if s is not None)
-
-    def _island_subset(
-        self, form: AffineForm, small: Array, monomials: int, budget: float
-    ) -> Subset:
-        """Its unknowns are the small latents, and after all the others, each island's shifts."""
-        size, count = self.islands.shape
-        identity = scipy.sparse.eye_array(size)
-        extended = form.substituted(
-            scipy.sparse.block_array(
-                [[identity, self.islands, None], [None, None, [[1.0]]]], format="csr"
+        """Columns that each move one latent's levels on one island of the design."""
+        self.shifts = None
+        """The small latents, and the shifts along `islands` as unknowns after all the others."""
+        if count := self.islands.shape[1]:
+            blocks = [[scipy.sparse.eye_array(size), self.islands, None], [None, None, [[1.0]]]]
+            form = form.substituted(scipy.sparse.block_array(blocks, format="csr"))
+            gram, columns = (
+                cross_products(form.matrix).tocsr(),
+                np.append(small, size + np.arange(count)),
             )
-        )
-        gram = cross_products(extended.matrix).tocsr()
-        return Subset(extended, gram, np.append(small, size + np.arange(count)), monomials, budget)
-
-    def shift_islands(self, monomials: Array, unknowns: Array, rng: np.random.Generator) -> None:
-        """On an island the data fix only the sum of crossed effects, so that one factor's levels
-        cannot move unless the other's do. This redraws how the sum is shared, in place."""
-        if self._shifts is None:
-            return
-        size, count = self.islands.shape
-        extended = np.insert(unknowns, [size] * count, 0.0, axis=0)
-        integral, factor = self._shifts.integrate(monomials, extended)
-        self._shifts.redraw(factor, extended, rng)
-        moved = extended[:size] + self.islands @ extended[size:-1]
-        unknowns[:size] = np.where(np.isfinite(integral), moved, unknowns[:size])
-
-    @staticmethod
-    def _conditioning(form: AffineForm, reference: Array, small: Array, size: int) -> Any:
-        """Decorrelate and centre the small latents, as the whole problem's solver would."""
-        groups = np.zeros(len(form), np.intp), np.zeros(len(small), np.intp)
-        inner = LeastSquares(restricted(form, small, True), reference, *groups, 1, 1, np.inf).change
-        change = scipy.sparse.eye_array(size + 1, format="lil")
-        if inner is not None:
-            at = np.append(small, size)
-            change[np.ix_(at, at)] = inner.toarray()
-        return change.tocsr()
+            self.shifts = Subset(problem._replace(form=form), gram, columns, budget)
+        self.cost = sum(s.cost for s in (*self.subsets, self.shifts) if s is not None)

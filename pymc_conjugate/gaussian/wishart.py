@@ -8,7 +8,8 @@ from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph import core, ops
 from pymc_conjugate.graph.core import Expr
 from pymc_conjugate.graph.kernels import Array
-from pymc_conjugate.match.product import Product, Products, join
+from pymc_conjugate.match.product import Product, join
+from pymc_conjugate.match.products import Products
 
 
 def _squared_root(node: Expr) -> Expr | None:
@@ -35,15 +36,15 @@ def _peel(products: Products, matrix: Expr, latent: Expr) -> tuple[Product, Arra
     own = [
         i
         for i, (_, a) in enumerate(form.slots)
-        if any(latent in s.deps for s in products.sources_of(a))
+        if any(latent in s.deps for s in products.atoms.sources_of(a))
     ]
     if len(own) != 1 or matrix.shape[-1] != size or form.slots[own[0]][0] != 1:
         raise refusal
     atoms = np.broadcast_to(form.slots[own[0]][1], form.shape)
-    source, *more = products.sources_of(atoms)
+    source, *more = products.atoms.sources_of(atoms)
     if more or source.shape[-2:] != (size, size):
         raise refusal
-    which, entry = np.divmod(atoms - products.atoms(source).flat[0], size * size)
+    which, entry = np.divmod(atoms - products.atoms.of(source).flat[0], size * size)
     layout = np.arange(size * size).reshape(size, size)
     rest = Product(form.shape, form.coefficient, form.slots[: own[0]] + form.slots[own[0] + 1 :])
     scalars = [
@@ -74,6 +75,6 @@ def wishart_whitening(products: Products, covariance: Expr, latent: Expr) -> Pro
     weight = products.raised(scalar, -0.5)
     if sign != -1 or weight is None:
         raise Declined("the precision is not a positive multiple of it", [latent])
-    first_entries = np.asarray(products.atoms(latent)[..., 0, 0].ravel()[which])
+    first_entries = np.asarray(products.atoms.of(latent)[..., 0, 0].ravel()[which])
     weight = weight * Product(scalar.shape, np.ones(()), ((0.5, first_entries),))
     return weight.rearranged((*weight.shape, 1), lambda a: a[..., None])

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
+import scipy
 
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Sparse
 
 
 def classify(*keys: Array) -> tuple[Array, Array]:
@@ -24,9 +23,15 @@ def classify(*keys: Array) -> tuple[Array, Array]:
     return codes, members
 
 
-def row_of_entries(matrix: Any) -> Array:
+def row_of_entries(matrix: Sparse) -> Array:
     """The row of each stored entry of a CSR matrix."""
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+
+
+def summing(bins: Array, count: int) -> Sparse:
+    """The matrix that adds up elements by bin."""
+    at = bins, np.arange(len(bins))
+    return scipy.sparse.csr_array((np.ones(len(bins)), at), (count, len(bins)))
 
 
 def rank_in_group(counts: Array) -> Array:
@@ -34,7 +39,7 @@ def rank_in_group(counts: Array) -> Array:
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
-def row_hashes(matrix: Any, data: Array) -> Array:
+def row_hashes(matrix: Sparse, data: Array) -> Array:
     """A 64-bit hash of each row of a CSR matrix whose entries are replaced by `data`."""
     columns = pd.util.hash_array(matrix.indices.astype(np.uint64) + np.uint64(1))
     entries = pd.util.hash_array(columns ^ np.ascontiguousarray(data, float).view(np.uint64))

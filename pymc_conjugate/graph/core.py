@@ -93,6 +93,11 @@ class Expr(NDArrayOperatorsMixin):
     def __bool__(self) -> bool:
         raise TypeError("an expression has no truth value; use np.where")
 
+    def __reduce__(self) -> tuple[Callable[..., Expr], tuple[str, Array]]:
+        if self.op is not ops.VARIABLE:
+            raise TypeError("of all expressions, only a variable can be pickled")
+        return variable, (self.name, self._value)
+
     def __repr__(self) -> str:
         return f"Expr({self.name or self.description}, {self.shape})"
 

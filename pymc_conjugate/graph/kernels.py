@@ -155,6 +155,32 @@ def dense_if_full(matrix: Sparse) -> Array | Sparse:
     return matrix.toarray() if matrix.nnz == rows * columns else matrix
 
 
+def solve_lower(roots: Array, right: Array, transposed: bool = False) -> Array:
+    """L⁻¹ right, or L⁻ᵀ right, for lower triangles and matrices whose stacks broadcast."""
+    size = roots.shape[-1]
+    shape = (*np.broadcast_shapes(roots.shape[:-2], right.shape[:-2]), *right.shape[-2:])
+    x, roots = (
+        np.array(np.broadcast_to(right, shape), float, order="C"),
+        np.broadcast_to(roots, (*shape[:-1], size)),
+    )
+    if x.size and (np.prod(shape[:-2]) < size or shape[-1] > 100):
+        for at in np.ndindex(shape[:-2]):  # as xᵀ Lᵀ = rightᵀ, which BLAS solves in place
+            scipy.linalg.blas.dtrsm(
+                1.0, roots[at].T, x[at].T, side=1, trans_a=transposed, overwrite_b=True
+            )
+        return x
+    if transposed:  # which is lower triangular in the reverse order
+        return solve_lower(roots.mT[..., ::-1, ::-1], x[..., ::-1, :])[..., ::-1, :]
+    for k in range(size):
+        x[..., k, :] -= np.einsum("...i,...ij->...j", roots[..., k, :k], x[..., :k, :])
+        x[..., k, :] /= roots[..., k, k, None]
+    return x
+
+
+def namespace(x: Value) -> ModuleType:
+    return np if isinstance(x, np.ndarray) else pt
+
+
 def or_nan(function: Callable[[Array], Array], matrices: Array) -> Array:
     """Apply one of NumPy's stacked matrix functions, with NaN for the matrices that it rejects."""
     try:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pytensor.tensor.variable import TensorVariable
 
+from pymc_conjugate import costs
 from pymc_conjugate.graph.kernels import Array, Value
 
 if TYPE_CHECKING:
@@ -17,12 +18,11 @@ if TYPE_CHECKING:
 EVERY_ARGUMENT = range(sys.maxsize)
 
 
-def elements(node: Expr) -> float:
-    return max([node.size, *(arg.size for arg in node.args[:1])])
-
-
 def per_element(nanoseconds: float) -> Callable[[Expr], float]:
-    return lambda node: nanoseconds * elements(node)
+    return lambda node: nanoseconds * max([node.size, *(arg.size for arg in node.args[:1])])
+
+
+_ONE_PASS = per_element(costs.PASS)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,8 +44,7 @@ class Op:
     linear_in
         The arguments in which the node is linear: all at once, or one at a time if `bilinear`.
     cost
-        Rough nanoseconds for each draw. Methods are chosen by estimates, not by timing, so that a
-        seed gives the same draws on every run.
+        Estimated nanoseconds for each draw.
     function
         For an elementwise operation, its function of arrays.
     """
@@ -56,7 +55,7 @@ class Op:
     derivative: Callable[[Expr, Expr, int], Value] | None = None
     linear_in: Container[int] = ()
     bilinear: bool = False
-    cost: Callable[[Expr], float] = elements
+    cost: Callable[[Expr], float] = _ONE_PASS
     function: Callable[..., Array] | None = None
 
     def __repr__(self) -> str:

@@ -16,6 +16,7 @@ from pymc.distributions import dist_math
 from pytensor.tensor.variable import TensorVariable
 from scipy import special as sp
 
+from pymc_conjugate import costs
 from pymc_conjugate.graph import kernels, slopes
 from pymc_conjugate.graph.kernels import Array, Value, after_draws
 from pymc_conjugate.graph.op import EVERY_ARGUMENT, Op, per_element
@@ -45,7 +46,6 @@ def elementwise(
     name: str | None = None,
     linear_in: Container[int] = (),
     bilinear: bool = False,
-    cost: float = 1.0,
 ) -> Op:
     """Add a row. A partial that is None has no closed form, and is taken by differences."""
 
@@ -62,7 +62,7 @@ def elementwise(
         derivative if partials else None,
         linear_in,
         bilinear,
-        per_element(cost),
+        per_element(costs.FUNCTIONS.get(function.__name__, costs.PASS)),
         function,
     )
     return row
@@ -100,7 +100,7 @@ DIVIDE = elementwise(
 )  # fmt: skip
 POWER = elementwise(
     np.power, pt.pow, lambda y, a, b: b * a ** np.where(b.equals(0), 0.0, b - 1.0),
-    lambda y, a, b: sp.xlogy(y, a), cost=8,
+    lambda y, a, b: sp.xlogy(y, a),
 )  # fmt: skip
 RECIPROCAL = elementwise(np.reciprocal, pt.reciprocal, lambda y, x: -y * y)
 SQUARE = elementwise(np.square, pt.sqr, lambda y, x: 2 * x)
@@ -149,58 +149,57 @@ elementwise(kernels.round_half_away, pt.round_half_away_from_zero)
 elementwise(np.floor_divide, pt.int_div)
 
 # Exponentials and logarithms.
-EXP = elementwise(np.exp, pt.exp, lambda y, x: y, cost=3)
-EXPM1 = elementwise(np.expm1, pt.expm1, lambda y, x: np.exp(x), cost=4)
-LOG = elementwise(np.log, pt.log, lambda y, x: 1 / x, cost=3)
-LOG1P = elementwise(np.log1p, pt.log1p, lambda y, x: 1 / (1 + x), cost=4)
-EXPIT = elementwise(sp.expit, pt.sigmoid, lambda y, x: y * sp.expit(-x), name="a sigmoid", cost=5)
-SOFTPLUS = elementwise(kernels.softplus, pt.softplus, lambda y, x: sp.expit(x), cost=9)
-LOG1MEXP = elementwise(kernels.log1mexp, pt.log1mexp, lambda y, x: -1 / np.expm1(-x), cost=15)
+EXP = elementwise(np.exp, pt.exp, lambda y, x: y)
+EXPM1 = elementwise(np.expm1, pt.expm1, lambda y, x: np.exp(x))
+LOG = elementwise(np.log, pt.log, lambda y, x: 1 / x)
+LOG1P = elementwise(np.log1p, pt.log1p, lambda y, x: 1 / (1 + x))
+EXPIT = elementwise(sp.expit, pt.sigmoid, lambda y, x: y * sp.expit(-x), name="a sigmoid")
+SOFTPLUS = elementwise(kernels.softplus, pt.softplus, lambda y, x: sp.expit(x))
+LOG1MEXP = elementwise(kernels.log1mexp, pt.log1mexp, lambda y, x: -1 / np.expm1(-x))
 XLOGY = elementwise(
     sp.xlogy, lambda a, b: a * pt.log(pt.switch(pt.eq(a, 0), 1.0, b)),
-    lambda y, a, b: np.log(b), lambda y, a, b: a / np.where(a.equals(0), 1.0, b), cost=5,
+    lambda y, a, b: np.log(b), lambda y, a, b: a / np.where(a.equals(0), 1.0, b),
 )  # fmt: skip
-elementwise(np.exp2, pt.exp2, lambda y, x: y * np.log(2), cost=3)
-elementwise(np.log2, pt.log2, lambda y, x: 1 / (x * np.log(2)), cost=3)
-elementwise(np.log10, pt.log10, lambda y, x: 1 / (x * np.log(10)), cost=3)
+elementwise(np.exp2, pt.exp2, lambda y, x: y * np.log(2))
+elementwise(np.log2, pt.log2, lambda y, x: 1 / (x * np.log(2)))
+elementwise(np.log10, pt.log10, lambda y, x: 1 / (x * np.log(10)))
 LOG_ADD_EXP = elementwise(
     np.logaddexp, pt.logaddexp, lambda y, a, b: sp.expit(a - b), lambda y, a, b: sp.expit(b - a),
-    cost=15,
 )  # fmt: skip
 
 # Trigonometry.
-SIN = elementwise(np.sin, pt.sin, lambda y, x: np.cos(x), cost=10)
-COS = elementwise(np.cos, pt.cos, lambda y, x: -np.sin(x), cost=10)
-TAN = elementwise(np.tan, pt.tan, lambda y, x: 1 + y * y, cost=10)
-COSH = elementwise(np.cosh, pt.cosh, lambda y, x: np.sinh(x), cost=5)
-TANH = elementwise(np.tanh, pt.tanh, lambda y, x: np.cosh(x) ** -2.0, cost=5)
-elementwise(np.sinh, pt.sinh, lambda y, x: np.cosh(x), cost=5)
-elementwise(np.arcsin, pt.arcsin, lambda y, x: ((1 - x) * (1 + x)) ** -0.5, cost=5)
-elementwise(np.arccos, pt.arccos, lambda y, x: -(((1 - x) * (1 + x)) ** -0.5), cost=5)
-elementwise(np.arctan, pt.arctan, lambda y, x: 1 / (1 + x * x), cost=5)
-elementwise(np.arcsinh, pt.arcsinh, lambda y, x: 1 / np.cosh(y), cost=5)
-elementwise(np.arccosh, pt.arccosh, lambda y, x: 1 / np.sinh(y), cost=5)
-elementwise(np.arctanh, pt.arctanh, lambda y, x: 1 / ((1 - x) * (1 + x)), cost=5)
+SIN = elementwise(np.sin, pt.sin, lambda y, x: np.cos(x))
+COS = elementwise(np.cos, pt.cos, lambda y, x: -np.sin(x))
+TAN = elementwise(np.tan, pt.tan, lambda y, x: 1 + y * y)
+COSH = elementwise(np.cosh, pt.cosh, lambda y, x: np.sinh(x))
+TANH = elementwise(np.tanh, pt.tanh, lambda y, x: np.cosh(x) ** -2.0)
+elementwise(np.sinh, pt.sinh, lambda y, x: np.cosh(x))
+elementwise(np.arcsin, pt.arcsin, lambda y, x: ((1 - x) * (1 + x)) ** -0.5)
+elementwise(np.arccos, pt.arccos, lambda y, x: -(((1 - x) * (1 + x)) ** -0.5))
+elementwise(np.arctan, pt.arctan, lambda y, x: 1 / (1 + x * x))
+elementwise(np.arcsinh, pt.arcsinh, lambda y, x: 1 / np.cosh(y))
+elementwise(np.arccosh, pt.arccosh, lambda y, x: 1 / np.sinh(y))
+elementwise(np.arctanh, pt.arctanh, lambda y, x: 1 / ((1 - x) * (1 + x)))
 elementwise(
     np.arctan2, pt.arctan2, lambda y, a, b: b / (a * a + b * b),
-    lambda y, a, b: -a / (a * a + b * b), cost=10,
+    lambda y, a, b: -a / (a * a + b * b),
 )  # fmt: skip
 
 # The error function and its relatives.
-ERF = elementwise(sp.erf, pt.erf, lambda y, x: _ERF_SLOPE * np.exp(-x * x), cost=15)
-ERFC = elementwise(sp.erfc, pt.erfc, lambda y, x: -_ERF_SLOPE * np.exp(-x * x), cost=15)
+ERF = elementwise(sp.erf, pt.erf, lambda y, x: _ERF_SLOPE * np.exp(-x * x))
+ERFC = elementwise(sp.erfc, pt.erfc, lambda y, x: -_ERF_SLOPE * np.exp(-x * x))
 LOG_NDTR = elementwise(
     sp.log_ndtr, lambda x: dist_math.normal_lcdf(0.0, 1.0, x),
-    lambda y, x: _ERF_SLOPE / np.sqrt(2) / sp.erfcx(-x / np.sqrt(2)), cost=25,
+    lambda y, x: _ERF_SLOPE / np.sqrt(2) / sp.erfcx(-x / np.sqrt(2)),
 )  # fmt: skip
-elementwise(sp.erfcx, pt.erfcx, lambda y, x: 2 * x * y - _ERF_SLOPE, cost=15)
-elementwise(sp.erfinv, pt.erfinv, lambda y, x: np.exp(y * y) / _ERF_SLOPE, cost=30)
-elementwise(sp.erfcinv, pt.erfcinv, lambda y, x: -np.exp(y * y) / _ERF_SLOPE, cost=30)
-elementwise(sp.ndtri_exp, pt.ndtri_exp, lambda y, x: np.exp(x + y * y / 2 + _LOG_ROOT_2PI), cost=30)
+elementwise(sp.erfcx, pt.erfcx, lambda y, x: 2 * x * y - _ERF_SLOPE)
+elementwise(sp.erfinv, pt.erfinv, lambda y, x: np.exp(y * y) / _ERF_SLOPE)
+elementwise(sp.erfcinv, pt.erfcinv, lambda y, x: -np.exp(y * y) / _ERF_SLOPE)
+elementwise(sp.ndtri_exp, pt.ndtri_exp, lambda y, x: np.exp(x + y * y / 2 + _LOG_ROOT_2PI))
 elementwise(
     sp.owens_t, pt.owens_t,
     lambda y, h, a: -np.exp(-h * h / 2 - _LOG_ROOT_2PI) * sp.erf(a * h / np.sqrt(2)) / 2,
-    lambda y, h, a: np.exp(-h * h * (1 + a * a) / 2) / (2 * np.pi * (1 + a * a)), cost=100,
+    lambda y, h, a: np.exp(-h * h * (1 + a * a) / 2) / (2 * np.pi * (1 + a * a)),
 )  # fmt: skip
 
 
@@ -210,63 +209,53 @@ def _polygamma(order: Value, x: Expr) -> Value:
 
 # The gamma function and its relatives.
 POLYGAMMA = elementwise(
-    kernels.polygamma, pt.polygamma, _zero, lambda y, n, x: _polygamma(n + 1, x), cost=100
+    kernels.polygamma, pt.polygamma, _zero, lambda y, n, x: _polygamma(n + 1, x)
 )
 LOG_RISING = elementwise(
     kernels.log_rising, kernels.log_rising_tensor,
-    lambda y, a, n: kernels.log_rising_slope(a, n), lambda y, a, n: sp.psi(a + n), cost=30,
+    lambda y, a, n: kernels.log_rising_slope(a, n), lambda y, a, n: sp.psi(a + n),
 )  # fmt: skip
-elementwise(sp.gamma, pt.gamma, lambda y, x: y * sp.psi(x), cost=15)
-elementwise(sp.gammaln, pt.gammaln, lambda y, x: sp.psi(x), cost=15)
-elementwise(sp.psi, pt.psi, lambda y, x: _polygamma(1, x), cost=15)
+elementwise(sp.gamma, pt.gamma, lambda y, x: y * sp.psi(x))
+elementwise(sp.gammaln, pt.gammaln, lambda y, x: sp.psi(x))
+elementwise(sp.psi, pt.psi, lambda y, x: _polygamma(1, x))
 elementwise(
     sp.betaln, pt.special.betaln, lambda y, a, b: -kernels.log_rising_slope(a, b),
-    lambda y, a, b: -kernels.log_rising_slope(b, a), cost=45,
+    lambda y, a, b: -kernels.log_rising_slope(b, a),
 )  # fmt: skip
-elementwise(sp.gammainc, pt.gammainc, None, lambda y, a, x: slopes.gamma_density(a, x), cost=100)
-elementwise(sp.gammaincc, pt.gammaincc, None, lambda y, a, x: -slopes.gamma_density(a, x), cost=100)
-elementwise(
-    sp.gammaincinv, pt.gammaincinv, None, lambda y, a, p: 1 / slopes.gamma_density(a, y), cost=500
-)
+elementwise(sp.gammainc, pt.gammainc, None, lambda y, a, x: slopes.gamma_density(a, x))
+elementwise(sp.gammaincc, pt.gammaincc, None, lambda y, a, x: -slopes.gamma_density(a, x))
+elementwise(sp.gammaincinv, pt.gammaincinv, None, lambda y, a, p: 1 / slopes.gamma_density(a, y))
 elementwise(
     sp.gammainccinv,
     pt.gammainccinv,
     None,
     lambda y, a, p: -1 / slopes.gamma_density(a, y),
-    cost=500,
 )
-elementwise(
-    sp.betainc, pt.betainc, None, None, lambda y, a, b, x: slopes.beta_density(a, b, x), cost=200
-)
+elementwise(sp.betainc, pt.betainc, None, None, lambda y, a, b, x: slopes.beta_density(a, b, x))
 elementwise(
     sp.betaincinv, pt.betaincinv, None, None, lambda y, a, b, p: 1 / slopes.beta_density(a, b, y),
-    cost=1000,
 )  # fmt: skip
 elementwise(
     sp.hyp2f1, pt.hyp2f1, None, None, None,
-    lambda y, a, b, c, x: a * b / c * sp.hyp2f1(a + 1, b + 1, c + 1, x), cost=500,
+    lambda y, a, b, c, x: a * b / c * sp.hyp2f1(a + 1, b + 1, c + 1, x),
 )  # fmt: skip
 
 # Bessel functions.
 LOG_I0 = elementwise(
-    kernels.log_i0, lambda x: pt.log(pt.ive(0, x)) + x, lambda y, x: sp.i1e(x) / sp.i0e(x), cost=50
+    kernels.log_i0, lambda x: pt.log(pt.ive(0, x)) + x, lambda y, x: sp.i1e(x) / sp.i0e(x)
 )
-elementwise(sp.i0, pt.i0, lambda y, x: sp.i1(x), cost=50)
-elementwise(sp.i1, pt.i1, lambda y, x: (sp.i0(x) + sp.ive(2.0, x) * np.exp(abs(x))) / 2, cost=50)
-elementwise(sp.i0e, dist_math.i0e, lambda y, x: sp.i1e(x) - np.sign(x) * y, cost=50)
-elementwise(
-    sp.i1e, dist_math.i1e, lambda y, x: (sp.i0e(x) + sp.ive(2.0, x)) / 2 - np.sign(x) * y, cost=50
-)
-elementwise(sp.j0, pt.j0, lambda y, x: -sp.j1(x), cost=50)
-elementwise(sp.j1, pt.j1, lambda y, x: (sp.j0(x) - sp.jv(2.0, x)) / 2, cost=50)
-elementwise(sp.jv, pt.jv, None, lambda y, v, x: (sp.jv(v - 1, x) - sp.jv(v + 1, x)) / 2, cost=300)
+elementwise(sp.i0, pt.i0, lambda y, x: sp.i1(x))
+elementwise(sp.i1, pt.i1, lambda y, x: (sp.i0(x) + sp.ive(2.0, x) * np.exp(abs(x))) / 2)
+elementwise(sp.i0e, dist_math.i0e, lambda y, x: sp.i1e(x) - np.sign(x) * y)
+elementwise(sp.i1e, dist_math.i1e, lambda y, x: (sp.i0e(x) + sp.ive(2.0, x)) / 2 - np.sign(x) * y)
+elementwise(sp.j0, pt.j0, lambda y, x: -sp.j1(x))
+elementwise(sp.j1, pt.j1, lambda y, x: (sp.j0(x) - sp.jv(2.0, x)) / 2)
+elementwise(sp.jv, pt.jv, None, lambda y, v, x: (sp.jv(v - 1, x) - sp.jv(v + 1, x)) / 2)
 elementwise(
     sp.ive, pt.ive, None,
-    lambda y, v, x: (sp.ive(v - 1, x) + sp.ive(v + 1, x)) / 2 - np.sign(x) * y, cost=300,
+    lambda y, v, x: (sp.ive(v - 1, x) + sp.ive(v + 1, x)) / 2 - np.sign(x) * y,
 )  # fmt: skip
-elementwise(
-    sp.kve, pt.kve, None, lambda y, v, x: y - (sp.kve(v - 1, x) + sp.kve(v + 1, x)) / 2, cost=300
-)
+elementwise(sp.kve, pt.kve, None, lambda y, v, x: y - (sp.kve(v - 1, x) + sp.kve(v + 1, x)) / 2)
 
 
 def _conversion(name: str, linear_in: Container[int]) -> Op:
@@ -324,7 +313,7 @@ LINEAR = Op(
     lambda node, x: kernels.multiply_by(kernels.dense_if_full(node.matrix), x),
     lambda node, slope, i: slope.mapped_by(node.matrix.T),
     EVERY_ARGUMENT,
-    cost=lambda node: node.matrix.nnz,
+    cost=lambda node: costs.SPARSE_ENTRY * node.matrix.nnz,
 )
 """A constant sparse `matrix` times a vector."""
 
@@ -361,7 +350,7 @@ LOG_SUM_EXP = Op(
     lambda node, slope, i: (
         slopes.spread(node, slope) * np.exp(node.args[0] - slopes.spread(node, node))
     ),
-    cost=per_element(6.0),
+    cost=per_element(costs.FUNCTIONS["logaddexp"] / 2),
 )
 PROD = _reduction(np.prod, pt.prod, slopes.product_of_others)
 MAX = _reduction(np.max, pt.max, slopes.share_of_ties)
@@ -387,7 +376,7 @@ CUMPROD = Op(
 
 def _factorisation_cost(node: Expr) -> float:
     [x] = node.args
-    return x.size * (10 + x.shape[-1] / 20)
+    return x.size / max(x.shape[-1], 1) ** 2 * costs.dense_factor(x.shape[-1])
 
 
 MATMUL = Op(
@@ -397,7 +386,7 @@ MATMUL = Op(
     lambda node, slope, i: node.args[0].mT @ slope if i else slope @ node.args[1].mT,
     linear_in=(0, 1),
     bilinear=True,
-    cost=lambda node: node.size * (1 + node.args[0].shape[-1] / 10),
+    cost=lambda node: node.size * (costs.PASS + costs.PRODUCT * node.args[0].shape[-1]),
 )
 CHOLESKY = Op(
     "cholesky()",

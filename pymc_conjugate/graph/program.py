@@ -91,7 +91,9 @@ class Program:
         ]
 
 
-def take(point: Point, rows: Array | slice) -> Point:
+def take[Key](
+    point: Mapping[Key, Array], rows: Array | slice | tuple[slice, ...]
+) -> dict[Key, Array]:
     """Some of the draws of a point."""
     return {node: values[rows] for node, values in point.items()}
 

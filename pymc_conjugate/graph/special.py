@@ -46,3 +46,11 @@ def log_choose(n: Value, k: Value) -> Value:
 def log_det(matrix: Value) -> Value:
     """The log determinant of positive definite matrices."""
     return 2 * np.log(np.diagonal(np.linalg.cholesky(matrix), axis1=-2, axis2=-1)).sum(-1)
+
+
+def log_student(squares: Value, log_det: Value, df: Value, size: int) -> Value:
+    """The density of a multivariate Student-t, from the squared distance and its scale's log det."""
+    constant = (
+        gammaln((df + size) / 2) - gammaln(df / 2) - (log_det + size * np.log(df * np.pi)) / 2
+    )
+    return constant - (df + size) / 2 * np.log1p(squares / df)

@@ -3,87 +3,90 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-import pymc as pm
+import scipy
 
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph.core import Point
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.graph.program import Program, take
+from pymc_conjugate.infer.driver import guarded
 from pymc_conjugate.infer.judge import judged
-from pymc_conjugate.infer.target import Chains, Unreliable
-from pymc_conjugate.read.network import Factor
-from pymc_conjugate.workers import Workers, batches
+from pymc_conjugate.infer.method import Draws, Job, Method, Move, Sampler, Unreliable
+from pymc_conjugate.workers import Workers, evaluate
+
+_MOST_STATES = 2e6
 
 
-def _range(factor: Factor) -> range | None:
-    """Integers that include every value that any element can take."""
-    key, params = factor.dist.key, factor.dist.params
-    if key is pm.Bernoulli:
-        return range(2)
-    if key is pm.Categorical:
-        return range(params[0].shape[-1])
-    if key is pm.DiscreteUniform:
-        low, high = params
-    elif key in (pm.Binomial, pm.BetaBinomial, pm.HyperGeometric):
-        low, high = None, params[2 if key is pm.HyperGeometric else 0]
-    else:
-        return None
-    if high.deps or (low is not None and low.deps) or not factor.size:
-        return None
-    return range(0 if low is None else int(low.value.min()), int(high.value.max()) + 1)
+class States:
+    """The joint states of a part's sampled variables. Raises `Declined` unless they are few."""
 
+    def __init__(self, part: Part) -> None:
+        self.part = part
+        self.count, self._values = 1, {}
+        for x in (factor.value for factor in part.sampled):
+            low, high, _ = part.network.ranges.of(x)
+            if x.dtype.kind == "f" or not 0 < x.size < 32 or high.value - low.value > _MOST_STATES:
+                raise Declined("they are not a few discrete variables")
+            self._values[x] = range(math.ceil(low.value), math.floor(high.value) + 1)
+            self.count *= len(self._values[x]) ** x.size
+        if not 0 < self.count <= _MOST_STATES:
+            raise Declined("they have too many joint states")
 
-def state_count(part: Part) -> float:
-    ranges = [_range(factor) if factor.size < 32 else None for factor in part.sampled]
-    return math.prod(
-        math.inf if r is None else float(len(r)) ** f.size for r, f in zip(ranges, part.sampled)
-    )
+    def numbered(self, numbers: Array) -> Point:
+        point = {}
+        for x, values in self._values.items():
+            numbers, own = np.divmod(numbers, len(values) ** x.size)
+            digits = own[..., None] // len(values) ** np.arange(x.size) % len(values)
+            point[x] = (values.start + digits).reshape(own.shape + x.shape).astype(x.dtype)
+        return point
 
-
-def states(part: Part, numbers: Array) -> Point:
-    """The joint states that have these numbers."""
-    point = {}
-    for factor in part.sampled:
-        values: Any = _range(factor)
-        numbers, own = np.divmod(numbers, len(values) ** factor.size)
-        digits = own[:, None] // len(values) ** np.arange(factor.size) % len(values)
-        point[factor.value] = (
-            (values.start + digits).reshape(-1, *factor.value.shape).astype(factor.value.dtype)
-        )
-    return point
-
-
-def log_joint(part: Part, workers: Workers) -> Array:
-    """The collapsed log density of every state."""
-    program, count = Program([part.log_marginal + part.log_rest]), int(state_count(part))
-
-    def some(rows: slice) -> Array:
-        point = states(part, np.arange(rows.start, rows.stop))
-        values = np.array(program(point, rows.stop - rows.start)[0])
-        if (doubtful := ~np.isfinite(values)).any():
-            values[doubtful] = judged(
-                part, part.log_marginal, take(point, doubtful), doubtful.sum()
+    def log_joint(self, workers: Workers) -> Array:
+        """The collapsed log density of every state."""
+        part, point = self.part, self.numbered(np.arange(self.count))
+        with guarded():
+            [values] = evaluate(
+                Program([part.log_marginal + part.log_rest]), point, self.count, workers
             )
+            if (doubtful := ~np.isfinite(values)).any():
+                values[doubtful] = judged(
+                    part, part.log_marginal, take(point, doubtful), doubtful.sum()
+                )
+        if np.isnan(values).any():
+            raise Declined("the density of some states cannot be computed", part.eliminated)
+        if not np.isfinite(values).any():
+            raise Unreliable("no state is possible")
         return values
 
-    tasks = batches(count, program.width, program.cost)
-    try:
-        values = np.concatenate(list(workers.map(some, tasks, count * program.cost, "Enumerating")))
-    except IndexError:
-        raise Unreliable("some state is an index out of range") from None
-    if np.isnan(values).any():
-        raise Declined("the density of some states cannot be computed", part.eliminated)
-    if not np.isfinite(values).any():
-        raise Unreliable("no state is possible")
-    return values
+
+@dataclass(frozen=True)
+class ExactMove(Move[Array]):
+    """Its state is the numbers of some joint states, and it draws them all anew."""
+
+    log_joint: Array
+
+    def step(self, state: Array, rng: np.random.Generator) -> tuple[Array, None]:
+        return rng.choice(
+            len(self.log_joint), state.shape, p=scipy.special.softmax(self.log_joint)
+        ), None
 
 
-def sample_enumeration(part: Part, workers: Workers, rng: Any, chains: int, draws: int) -> Chains:
-    logs = log_joint(part, workers)
-    weights = np.exp(logs - logs.max())
-    numbers = rng.choice(len(logs), chains * draws, p=weights / weights.sum())
-    return Chains(states(part, numbers), {"lp": logs[numbers].reshape(chains, draws)})
+class Enumeration(Method):
+    name = description = "enumeration"
+    is_markov = False
+
+    def cost(self, part: Part, budget: float) -> float:
+        count = States(part).count
+        return count * part.marginal_cost(budget / count)
+
+    def start(self, part: Part, job: Job) -> Sampler[Array]:
+        states, stride = States(part), max(job.draws, 1)
+        logs = states.log_joint(job.workers)
+
+        def record(numbers: Array) -> Draws:
+            return Draws(states.numbered(numbers), {"lp": logs[numbers]})
+
+        return Sampler(np.zeros((job.chains, stride)), [ExactMove(logs)], record, 0.0, stride)

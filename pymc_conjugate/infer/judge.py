@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -12,15 +12,16 @@ from pymc_conjugate.graph.core import Expr, Point
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.graph.program import Program, take
 from pymc_conjugate.read.network import Factor
-from pymc_conjugate.workers import batches
+from pymc_conjugate.workers import evaluate
 
 
-def _evaluate(expr: Expr, point: Point, rows: Array) -> Array:
+def _evaluate(
+    expr: Expr, point: Point, rows: Array, define: Mapping[Expr, Expr] | None = None
+) -> Array:
     """The sum of `expr` at some rows. Variables that `point` lacks are at their reference values."""
-    program = Program([expr.sum()])
+    program = Program([expr.sum()], define)
     fixed = {v: v.value[None] for v in program.inputs if v not in point}
-    pieces = (rows[some] for some in batches(len(rows), program.width, 0))
-    return np.concatenate([program(take(point, own) | fixed, len(own))[0] for own in pieces])
+    return evaluate(program, take(point, rows) | fixed, len(rows))[0]
 
 
 def _pymc_density(factors: Iterable[Factor], point: Point, rows: Array) -> tuple[Array, Array]:
@@ -38,23 +39,27 @@ def _pymc_density(factors: Iterable[Factor], point: Point, rows: Array) -> tuple
     return total, repaired
 
 
-def judged(part: Part, closed_form: Expr, point: Point, draws: int) -> Array:
+def judged(
+    part: Part,
+    closed_form: Expr,
+    point: Point,
+    draws: int,
+    shortcuts: Mapping[Expr, Expr] | None = None,
+) -> Array:
     """`closed_form` plus the part's other factors: -inf where PyMC's density is zero or NaN too,
     and NaN where the value cannot be computed.
 
     Raises `Declined` if the closed form needs PyTensor's stabilising rewrites.
     """
     rows = np.arange(draws)
-    rest, _ = _pymc_density((f for f in part.factors if f not in part.consumed), point, rows)
-    ours = _evaluate(closed_form, point, rows)
+    rest, _ = _pymc_density(part.rest, point, rows)
+    ours = _evaluate(closed_form, point, rows, shortcuts)
     doubtful = rows[(rest > -np.inf) & ~np.isfinite(ours)]
     ours[doubtful] = np.nan
     for block in part.blocks if closed_form is part.log_marginal else ():
         if len(doubtful):
-            doubtful = doubtful[_evaluate(block.unsolved, point, doubtful) == 0]
-    theirs, repaired = _pymc_density(
-        (f for f in part.factors if f in part.consumed), point, doubtful
-    )
+            doubtful = doubtful[_evaluate(block.unsolved, point, doubtful, shortcuts) == 0]
+    theirs, repaired = _pymc_density(part.consumed, point, doubtful)
     if (repaired & np.isfinite(theirs)).any():
         raise Declined(
             "its closed form overflows where PyTensor's stabilised graph does not", part.eliminated

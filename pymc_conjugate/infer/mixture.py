@@ -4,45 +4,56 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import lgamma
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Value, solve_lower
+from pymc_conjugate.graph.special import log_student
+from pymc_conjugate.infer.modes import Mode
 
 # Degrees of freedom: of the components that bound the weights in any tail, and of the others.
 _DEFENSIVE, _BODY = 2.0, 10.0
 
 
 class Component(NamedTuple):
+    """A Student-t distribution, whose scale has the lower triangular `root`."""
+
     weight: float
     centre: Array
     root: Array
     df: float
 
+    @classmethod
+    def around(cls, mode: Mode, weight: float = 1.0, df: float = 5.0) -> Component:
+        return cls(weight, mode.centre, np.linalg.qr(mode.root.T, "r").T, df)
 
-@dataclass(frozen=True)
+
 class Mixture:
-    components: Sequence[Component]
-
-    @property
-    def weights(self) -> Array:
-        weights = np.array([c.weight for c in self.components])
-        return weights / weights.sum()
+    def __init__(self, components: Sequence[Component]) -> None:
+        self.components = components
+        weights, self._centres, self._roots, self._df = map(np.array, zip(*components))
+        self._weights = weights / weights.sum()
+        self._log_det = 2 * np.log(abs(np.diagonal(self._roots, axis1=1, axis2=2))).sum(axis=1)
 
     def log_terms(self, x: Array) -> Array:
         """Each component's weighted log density, with points along the last axis."""
-        _, centres, roots, df = map(np.array, zip(*self.components))
-        d = x.shape[1]
-        z = np.linalg.inv(roots) @ (x.T - centres[:, :, None])
-        constant = np.array([lgamma((v + d) / 2) - lgamma(v / 2) for v in df]) - d / 2 * np.log(
-            df * np.pi
+        z = solve_lower(self._roots, x.T - self._centres[:, :, None])
+        squares, log_det = np.einsum("kin,kin->kn", z, z), self._log_det[:, None]
+        return np.log(self._weights)[:, None] + log_student(
+            squares, log_det, self._df[:, None], x.shape[1]
         )
-        constant += np.log(self.weights) - np.linalg.slogdet(roots)[1]
-        terms = np.log(1 + np.einsum("kin,kin->kn", z, z) / df[:, None])
-        return constant[:, None] - (df[:, None] + d) / 2 * terms
+
+    def draw(self, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
+        """Points in the order of their components, and whether each came from a defensive one."""
+        counts, parts = rng.multinomial(count, self._weights), []
+        for c, own in zip(self.components, counts):
+            z = rng.standard_normal((own, len(c.centre))) * np.sqrt(
+                c.df / rng.chisquare(c.df, (own, 1))
+            )
+            parts.append(c.centre + z @ c.root.T)
+        return np.concatenate(parts), np.repeat(self._df == _DEFENSIVE, counts)
 
 
 class Warp(NamedTuple):
@@ -51,10 +62,10 @@ class Warp(NamedTuple):
     The logarithm of a scale often has an exponential tail, which this makes Gaussian.
     """
 
-    centre: Any = 0.0
-    scale: Any = 1.0
-    left: Any = 0.0
-    right: Any = 0.0
+    centre: Value = 0.0
+    scale: Value = 1.0
+    left: Value = 0.0
+    right: Value = 0.0
 
     def forward(self, y: Array) -> Array:
         return self.centre + y * (self.scale + np.where(y < 0, self.left, self.right) * abs(y))
@@ -94,20 +105,18 @@ class Proposal:
     shares: Array
     regions: Sequence[tuple[Warp, Mixture]]
 
-    def draw(self, rng: Any, count: int) -> tuple[Array, Array]:
+    @classmethod
+    def of(cls, components: Sequence[Component], warp: Warp | None = None) -> Proposal:
+        return cls(np.ones(1), [(warp or Warp(), Mixture(components))])
+
+    def draw(self, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
         """Independent points, and whether each came from a defensive component."""
-        parts, defensive = [], []
-        for (warp, mixture), n in zip(
-            self.regions, rng.multinomial(count, self.shares / self.shares.sum())
-        ):
-            for c, own in zip(mixture.components, rng.multinomial(n, mixture.weights)):
-                z = rng.standard_normal((own, len(c.centre))) * np.sqrt(
-                    c.df / rng.chisquare(c.df, (own, 1))
-                )
-                parts.append(warp.forward(c.centre + z @ c.root.T))
-                defensive.append(np.full(own, c.df == _DEFENSIVE))
-        order = rng.permutation(count)
-        return np.concatenate(parts)[order], np.concatenate(defensive)[order]
+        parts, counts = [], rng.multinomial(count, self.shares / self.shares.sum())
+        for (warp, mixture), own in zip(self.regions, counts):
+            y, defensive = mixture.draw(rng, own)
+            parts.append((warp.forward(y), defensive))
+        order, (x, defensive) = rng.permutation(count), map(np.concatenate, zip(*parts))
+        return x[order], defensive[order]
 
     def log_density(self, x: Array) -> Array:
         total = np.full(len(x), -np.inf)
@@ -131,7 +140,7 @@ def defended(
     return [*(c._replace(weight=c.weight * (1 - share)) for c in body), tail]
 
 
-def fit(x: Array, weights: Array, most: int, rng: Any) -> list[Component]:
+def fit(x: Array, weights: Array, most: int, rng: np.random.Generator) -> list[Component]:
     """Up to `most` components by expectation-maximisation, as many as the points can support."""
     d, size = x.shape[1], effective_size(weights)
     weights = weights / weights.sum()
@@ -144,7 +153,7 @@ def fit(x: Array, weights: Array, most: int, rng: Any) -> list[Component]:
             [Component(1.0, centre, root, _BODY if size > 20 * d else 5.0)], centre, root
         )
     # With these features, both steps are single matrix products.
-    z = np.vstack([np.ones(len(x)), np.linalg.inv(root) @ (x - centre).T])
+    z = np.vstack([np.ones(len(x)), solve_lower(root, (x - centre).T)])
     features = (z[:, None] * z).reshape(-1, len(x))
     means = 0.8 * z[1:, rng.choice(len(x), count, p=weights)].T
     shares, covariances = np.full(count, 1 / count), np.tile(0.6 * np.eye(d), (count, 1, 1))

@@ -11,12 +11,12 @@ import itertools
 
 import numpy as np
 
+from pymc_conjugate import costs
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.infer import scans
+from pymc_conjugate.infer.method import Unreliable
 from pymc_conjugate.infer.modes import Density, Mode, find_modes, narrowed, promising
 from pymc_conjugate.infer.starts import Space
-from pymc_conjugate.infer.target import Unreliable
-from pymc_conjugate.workers import CHEAP
 
 _SEARCHES, _AGREEING, _MOST_MODES = 4, 3, 256
 # Differences in log mass: of a mode that is as good as the best, that matters, and that is kept.
@@ -27,7 +27,6 @@ _LADDER, _LOG_LADDER = (
     np.concatenate([-steps[::-1], [0], steps])
     for steps in (np.geomspace(3, 1e11, 22), np.geomspace(1, 24, 7))
 )
-_PATIENCE = 2e10  # nanoseconds, a few times what PyMC takes to compile and sample
 
 
 class Search:
@@ -45,10 +44,10 @@ class Search:
         """How many modes were seen, and how many of them matter."""
         self._scanned: list[tuple[Mode, list[Mode]]] = []  # and what each led to
         self._unmirrored: list[Mode] = []
-        self._evaluations_left = np.clip(_PATIENCE / cost, 60_000, 3e6)
+        self._evaluations_left = np.clip(costs.LONGEST_SEARCH / cost, 60_000, 3e6)
         d = space.dimension
-        self._points = int(np.clip(CHEAP / cost, 64, 2000))
-        self._climbers = int(np.clip(2 * CHEAP / (8 * (d * (d + 3) / 2 + 6) * cost), 4, 24))
+        self._points = int(np.clip(costs.CHEAP / cost, 64, 2000))
+        self._climbers = int(np.clip(2 * costs.CHEAP / (8 * (d * (d + 3) / 2 + 6) * cost), 4, 24))
         self._pool = space.dispersed(rng, max(self._points, 500))
         self._spread = np.maximum(np.subtract(*np.quantile(self._pool, [0.8, 0.2], axis=0)), 1.0)
 
@@ -61,8 +60,10 @@ class Search:
     def unreliable(self, reason: str) -> Unreliable:
         """A hand-over that knows the modes so far."""
         best = sorted(self.modes, key=lambda mode: -mode.log_mass)
-        centres = self.space.whole(np.array([mode.centre for mode in best])) if best else None
-        return Unreliable(reason, None if centres is None else self.space.target.constrain(centres))
+        if not best:
+            return Unreliable(reason)
+        centres = self.space.whole(np.array([mode.centre for mode in best]))
+        return Unreliable(reason, modes=self.space.target.constrain(centres))
 
     @property
     def _top(self) -> float:

@@ -31,7 +31,7 @@ def _prior_draw(factor: Factor) -> Expr | None:
         [weights] = trace([factor.rv.owner.inputs[1]], scope)
         equal = core.as_expr(np.full(weights.shape, 1 / weights.shape[-1]))
         return forward_draw(factor.rv, scope, {1: equal})
-    plain = isinstance(op, RandomVariable) and is_built_in(op, but_not=(pm.Flat, pm.HalfFlat))
+    plain = isinstance(op, RandomVariable) and is_built_in(op)
     return factor.forward_draw if plain and factor.transform is None else None
 
 
@@ -55,8 +55,7 @@ def _dispersed(target: Target, start: Array, rng: np.random.Generator, count: in
 
 def _mixing_nodes(target: Target) -> list[Expr]:
     """Sums of densities in the priors and Potentials."""
-    part = target.part
-    terms = [f.logp for f in part.factors if f not in part.consumed and (f.free or f.is_potential)]
+    terms = [f.logp for f in target.part.rest if f.free or f.is_potential]
     return [node for node in core.nodes(terms, skip=lambda n: not n.deps) if node.op in _MIXING]
 
 
@@ -94,10 +93,7 @@ class Space:
     @cached_property
     def may_hide_modes(self) -> bool:
         """Whether structure suggests narrow modes that a few dispersed climbers would all miss."""
-        logps = [
-            self.target.log_density,
-            *(block.rows.monomials for block in self.target.part.blocks),
-        ]
+        logps = [self.target.log_density, *(b.rows.monomials for b in self.target.part.blocks)]
         periodic = any(node.op in _PERIODIC for node in core.nodes(logps, lambda n: not n.deps))
         return periodic or bool(_mixing_nodes(self.target)) or _has_thresholds(self.target)
 

@@ -9,16 +9,15 @@ the floating-point numbers, past which the posterior is improper or cannot be re
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from pymc_conjugate.errors import Declined, InvalidModelError
 from pymc_conjugate.graph.kernels import Array
-from pymc_conjugate.infer.target import Target, Unreliable
-
-type Density = Callable[[Array], Array]
+from pymc_conjugate.infer.method import Unreliable
+from pymc_conjugate.infer.modes import Density
+from pymc_conjugate.infer.target import Target
 
 # How far the log mass is below that of the bulk: where it is negligible, where a ray need go no
 # further, and where even an improper prior will not bring it back.
@@ -185,6 +184,5 @@ def require_tails(
     ends = zip(rays.origin, rays.step, *_edges(rays, past, density))
     problems = [_problem(target, density, level, *end) for end in ends]
     for kind in (InvalidModelError, Declined, Unreliable):
-        for problem in problems:
-            if isinstance(problem, kind):
-                raise problem
+        for problem in (problem for problem in problems if type(problem) is kind):
+            raise problem

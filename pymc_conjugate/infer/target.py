@@ -5,40 +5,39 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
 
 import numpy as np
-import pymc as pm
 
 from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph.core import Expr, Point, add_all
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.infer.judge import judged
-from pymc_conjugate.workers import Workers, batches
+from pymc_conjugate.workers import Workers, evaluate
 
 # A point is remote from the best so far if a scale, or the prior density, differs by these logs.
 _REMOTE_LOGARITHM, _REMOTE_PRIOR = 15.0, 50.0
 _MANY_DIGITS = 25.0  # the log of a ratio that uses up most of a float's digits
 _EXTREME = 1e100
+_MOST_DIMENSIONS = 16
 
 
-class Chains(NamedTuple):
-    """Draws of the sampled variables, chain after chain, and statistics of shape (chain, draw)."""
-
-    point: Point
-    statistics: dict[str, Array]
-
-
-class Unreliable(Exception):
-    """A sampler's own diagnostics are poor. The message says how.
-
-    `modes` are those that it knows of, best first, if it found several.
-    """
-
-    def __init__(self, reason: str, modes: Point | None = None) -> None:
-        super().__init__(reason)
-        self.modes = modes
+def few_dimensions(part: Part) -> int:
+    """How many coordinates a target would have. Raises `Declined` unless few, and continuous."""
+    if any(
+        f.value.dtype.kind != "f" or getattr(f.transform, "name", "") == "circular"
+        for f in part.sampled
+    ):
+        raise Declined(
+            "some of what is left is discrete or circular"
+        )  # whose density repeats for ever
+    count = sum(f.size for f in part.sampled)
+    if count <= 2 * _MOST_DIMENSIONS:
+        count = sum(f.unconstrained.free.size for f in part.sampled)
+    if not 0 < count <= _MOST_DIMENSIONS:
+        raise Declined(f"{count} other dimensions are left")
+    return count
 
 
 class Target:
@@ -60,7 +59,7 @@ class Target:
         self._log_jacobian = add_all([m.log_jacobian for m in self.maps])
         self.log_density = self._closed_form + part.log_rest + self._log_jacobian
         self.program = Program([self.log_density], self.define)
-        self.cost = self.program.cost
+        self.cost, self._constrained = self.program.cost, Program(self.variables, self.define)
         self._best, self._best_height = self.start({}), -np.inf
 
     def _by_coordinate(self, flags: Iterable[bool]) -> Array:
@@ -79,11 +78,11 @@ class Target:
             )
         ]
         return self._by_coordinate(
-            f.dist.key in (pm.Flat, pm.HalfFlat) or any(f.value in deps for deps in scaling)
+            not f.dist.facts.proper or any(f.value in deps for deps in scaling)
             for f in self.part.sampled
         )
 
-    def start(self, initvals: Mapping[str, Any]) -> Array:
+    def start(self, initvals: Mapping[str, object]) -> Array:
         parts = []
         for variable, mapped in zip(self.variables, self.maps):
             given, free = initvals.get(variable.name), mapped.free.value
@@ -101,13 +100,24 @@ class Target:
         }
 
     def constrain(self, x: Array) -> Point:
-        return dict(
-            zip(self.variables, Program(self.variables, self.define)(self.split(x), len(x)))
-        )
+        """The variables, for coordinates along the last axis."""
+        flat = x.reshape(-1, self.dimension)
+        values = self._constrained(self.split(flat), len(flat))
+        return {v: own.reshape(x.shape[:-1] + v.shape) for v, own in zip(self.variables, values)}
+
+    @cached_property
+    def shortcuts(self) -> dict[Expr, Expr]:
+        return {
+            node: quick for block in self.part.blocks for node, quick in block.shortcuts.items()
+        }
+
+    @cached_property
+    def _hurried(self) -> Program:
+        return Program([self.log_density], self.define | self.shortcuts)
 
     @cached_property
     def _prior(self) -> Program:
-        own = [f.logp.sum() for f in self.part.sampled if f not in self.part.consumed]
+        own = [f.logp.sum() for f in self.part.sampled if f in self.part.rest]
         return Program([add_all([*own, self._log_jacobian])], self.define)
 
     def log_prior(self, x: Array) -> Array:
@@ -120,7 +130,7 @@ class Target:
         far = abs(x - self._best) > np.where(self.is_transformed, _REMOTE_LOGARITHM, _EXTREME)
         return unlikely | (far | np.isnan(x)).any(axis=1)
 
-    def explained(self, x: Array, values: Array) -> Array:
+    def explained(self, x: Array, values: Array, hurried: bool = False) -> Array:
         """The program's `values` at `x`, with -inf only where PyMC's density is zero too, and NaN
         where the density is not known.
 
@@ -136,23 +146,20 @@ class Target:
         near = np.flatnonzero(~finite)[~self._is_remote(x[~finite])]
         if len(near):
             [jacobian] = Program([self._log_jacobian], self.define)(self.split(x[near]), len(near))
-            found = judged(self.part, self._closed_form, self.constrain(x[near]), len(near))
-            values[near] = found + jacobian
+            point, shortcuts = self.constrain(x[near]), self.shortcuts if hurried else None
+            values[near] = (
+                judged(self.part, self._closed_form, point, len(near), shortcuts) + jacobian
+            )
         return values
 
-    def __call__(self, x: Array, workers: Workers) -> Array:
-        """The log density at each row of `x`. It is NaN where it is not known."""
-        return self.explained(x, self.as_traced(x, workers))
+    def __call__(self, x: Array, workers: Workers, hurried: bool = False) -> Array:
+        """The log density at each row of `x`. It is NaN where it is not known, or if `hurried`,
+        where it would take the slow solver."""
+        return self.explained(x, self.as_traced(x, workers, hurried), hurried)
 
-    def as_traced(self, x: Array, workers: Workers) -> Array:
-
-        def some(rows: slice) -> Array:
-            return self.program(self.split(x[rows]), len(x[rows]))[0]
-
-        if not len(x):
-            return np.zeros(0)
-        tasks = batches(len(x), self.program.width, self.cost)
-        return np.concatenate(list(workers.map(some, tasks, len(x) * self.cost, "Sampling")))
+    def as_traced(self, x: Array, workers: Workers, hurried: bool = False) -> Array:
+        program = self._hurried if hurried else self.program
+        return evaluate(program, self.split(x), len(x), workers)[0] if len(x) else np.zeros(0)
 
     def has_no_noise(self, x: Array) -> bool:
         """Whether at this point some noise is as small as the rounding of its data."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ import scipy
 
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph.classes import classify, rank_in_group, row_of_entries
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Sparse, Value, multiply_by
 
 OFFSET = -1
 """The column of the terms that involve no unknown."""
@@ -31,7 +30,7 @@ class AffineForm:
     The matrix is constant. All that varies is in the monomials, of which there are usually few.
     """
 
-    matrix: Any
+    matrix: Sparse
     column: Array
     monomial: Array
 
@@ -46,6 +45,30 @@ class AffineForm:
 
     def __len__(self) -> int:
         return self.matrix.shape[0]
+
+    def evaluate(self, monomials: Value, unknowns: Value) -> Value:
+        """The rows, with settings along the last axis. A last unknown multiplies the offsets."""
+        features = unknowns[self.column]
+        if self.monomial.any():
+            features = features * monomials[self.monomial]
+        return multiply_by(self.matrix, features)
+
+    def at_setting(self, monomials: Array, size: int) -> Sparse:
+        """The matrix of the `size` unknowns and then the offset, for one vector of monomials."""
+        merge = monomials[self.monomial], self.column % (size + 1), np.arange(len(self.column) + 1)
+        return self.matrix @ scipy.sparse.csr_array(merge, (len(self.column), size + 1))
+
+    def pattern(self, size: int) -> Sparse:
+        """The same, but positive wherever an unknown may have a coefficient."""
+        ones = np.ones(self.monomial.max(initial=0) + 1)
+        return replace(self, matrix=abs(self.matrix)).at_setting(ones, size)[:, :-1]
+
+    def restricted(self, columns: Array, with_offset: bool) -> AffineForm:
+        """With the other unknowns at zero, and `columns` renumbered from zero."""
+        is_offset = self.column == OFFSET
+        kept = np.flatnonzero(np.isin(self.column, columns) | (with_offset & is_offset))
+        column = np.where(is_offset, OFFSET, np.searchsorted(columns, self.column))
+        return AffineForm(self.matrix[:, kept], column[kept], self.monomial[kept])
 
     def with_entries(
         self, data: Array, features: Array, column: Array, monomial: Array
@@ -65,7 +88,7 @@ class AffineForm:
         taken = replace(self, matrix=self.matrix[rows])
         return taken.pruned() if taken.matrix.nnz < len(self.column) else taken
 
-    def left_multiplied(self, operator: Any) -> AffineForm:
+    def left_multiplied(self, operator: Sparse) -> AffineForm:
         _guard(
             min(
                 np.diff(self.matrix.indptr)[operator.indices].sum(),
@@ -89,7 +112,7 @@ class AffineForm:
         a, b = _on_common_features([self, other])
         return replace(a, matrix=a.matrix + b.matrix)
 
-    def substituted(self, change: Any) -> AffineForm:
+    def substituted(self, change: Sparse) -> AffineForm:
         """The form in new unknowns v, where the old ones are ``change @ v``.
 
         The last row and column of `change` stand for the offset.
@@ -121,6 +144,15 @@ class AffineForm:
         return replace(
             self, matrix=scipy.sparse.csr_array((np.repeat(sums, spans), at), self.matrix.shape)
         )
+
+
+def shifted_by(centre: Array) -> Sparse:
+    """The change of unknowns that measures them from `centre`."""
+    size = len(centre)
+    shift = scipy.sparse.csr_array(
+        (centre, (np.arange(size), np.full(size, size))), (size + 1,) * 2
+    )
+    return shift + scipy.sparse.eye_array(size + 1)
 
 
 def _on_common_features(forms: Sequence[AffineForm]) -> list[AffineForm]:

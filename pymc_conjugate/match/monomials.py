@@ -13,7 +13,8 @@ from pymc_conjugate.graph import core, ops
 from pymc_conjugate.graph.classes import rank_in_group
 from pymc_conjugate.graph.core import Expr
 from pymc_conjugate.graph.kernels import Array, Sparse
-from pymc_conjugate.match.product import ONE, Products, Slot
+from pymc_conjugate.match.product import ONE, Slot
+from pymc_conjugate.match.products import Products
 
 UNIT = np.uint64(0)
 """The empty product."""
@@ -51,7 +52,7 @@ class Monomials:
         made, parent, atom, power = map(np.concatenate, zip(*self._history))
         known, first = np.unique(made, return_index=True)
         rows, entries = np.arange(len(monomials)), [(np.zeros(0, int),) * 3]
-        shape = len(monomials), self.products.atom_count
+        shape = len(monomials), self.products.atoms.count
         while (going := monomials != UNIT).any():
             rows, step = rows[going], first[np.searchsorted(known, monomials[going])]
             entries.append((power[step], rows, atom[step]))
@@ -61,12 +62,12 @@ class Monomials:
         matrix.eliminate_zeros()
         return matrix
 
-    def evaluate(self, exponents: Any) -> Expr:
+    def evaluate(self, exponents: Sparse) -> Expr:
         """The vector of the monomials whose powers are the rows of `exponents`."""
         values = self._products(exponents)
         if not self.gates:
             return values
-        is_gate = self.products.lookup([(gate, 1.0) for gate in self.gates], 0.0)
+        is_gate = self.products.atoms.lookup([(gate, 1.0) for gate in self.gates], 0.0)
         gates = exponents.copy()
         gates.data *= is_gate[gates.indices]
         gates.eliminate_zeros()
@@ -78,4 +79,4 @@ class Monomials:
         atoms = np.full((max(counts.max(initial=0), 1), len(counts)), ONE)
         powers = np.ones(atoms.shape)
         atoms[at], powers[at] = exponents.indices, exponents.data
-        return self.products.evaluate(list(zip(powers, atoms)))
+        return self.products.atoms.evaluate(list(zip(powers, atoms)))

@@ -13,8 +13,10 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_conjugate.errors import InvalidModelError
-from pymc_conjugate.plan.planner import Analysis, analyse
-from pymc_conjugate.plan.structure import Structure, new_products
+from pymc_conjugate.match.products import Products
+from pymc_conjugate.plan.fit_plan import FitPlan
+from pymc_conjugate.plan.planner import Request, follow
+from pymc_conjugate.plan.structure import Structure
 from pymc_conjugate.read.clone import Replacement, variant
 from pymc_conjugate.read.network import Factor
 
@@ -33,20 +35,19 @@ class Advice(NamedTuple):
 def _on_the_precision(factor: Factor, structure: Structure) -> Iterator[Advice]:
     """For a variable of which each child's standard deviation is a multiple of some power."""
     x, children = factor.value, structure.children[factor.value]
-    products, gaussians = new_products(structure.network), structure.gaussians(children)
+    products, gaussians = Products(structure.network.ranges), structure.gaussians(children)
     residuals = [r for g in gaussians.values() for r in g.residuals]
     if not residuals or len(gaussians) < len(children) or not products.is_positive(x):
         return
     scale = products.of(residuals[0].scale)
-    powers = [p for p, atoms in scale.slots if x in products.sources_of(atoms)]
+    powers = [p for p, atoms in scale.slots if x in products.atoms.sources_of(atoms)]
     if len(powers) != 1:
         return
     power = powers[0] / (2 if residuals[0].joint else 1)
-    role = {1: "`sigma`", 0.5: "the variance", -0.5: "`tau`"}.get(power, "another power")
     text = "a Gamma prior on `tau` would be conjugate"
     if factor.dist.key is pm.Gamma:
         text = "on `tau` it would be conjugate"
-    elif factor.dist.key is pm.InverseGamma and role != "the variance":
+    elif factor.dist.key is pm.InverseGamma and power != 0.5:
         text = "on the variance it would be conjugate"  # which is the same prior
 
     def replacement(rv: Variable) -> Variable:
@@ -84,25 +85,25 @@ _IDEAS: list[Callable[[Factor, Structure], Iterator[Advice]]] = [
 ]
 
 
-def verified_advice(analysis: Analysis, keep: Mapping[str, str]) -> dict[str, str]:
+def verified_advice(plan: FitPlan, keep: Mapping[str, str]) -> dict[str, str]:
     """By variable, for the first few that are sampled and are not hyperparameters."""
-    if analysis.network is None:
+    if plan.reading is None:
         return {}
-    structure = Structure(analysis.network, (), None)
+    structure = Structure(plan.network, (), None)
     ideas = (
         advice
-        for part in analysis.parts
+        for part in plan.parts
         for factor in part.sampled
         if factor.name not in keep and factor.value in structure.children
-        if not part.consumed.intersection(structure.children[factor.value])
+        if set(structure.children[factor.value]).isdisjoint(part.consumed)
         for idea in _IDEAS
         for advice in idea(factor, structure)
     )
     found = {}
     for advice in itertools.islice(ideas, _MOST_TRIALS):
         with suppress(InvalidModelError):
-            changed = variant(analysis.network.model, advice.changed, advice.replacement)
-            trial = analyse(changed, keep, draws_barren=True, warn=False)
+            changed = variant(plan.network.model, advice.changed, advice.replacement)
+            trial = follow(changed, Request(keep, draws_barren=True), lambda trial: trial)
             if any(x.name == advice.name for part in trial.parts for x in part.eliminated):
                 found[advice.name] = advice.text
     return found

@@ -14,18 +14,9 @@ from pymc_conjugate.graph import core, ops
 from pymc_conjugate.graph.core import RANDOMNESS, Expr
 from pymc_conjugate.graph.ranges import Ranges
 from pymc_conjugate.read.checks import Requirement, in_support, parameter_requirements
-from pymc_conjugate.read.distributions import (
-    MATRIX,
-    ROOT,
-    SIMPLEX,
-    class_of,
-    is_built_in,
-    is_random,
-)
+from pymc_conjugate.read.distributions import Dist, class_of, is_built_in, is_random
+from pymc_conjugate.read.facts import MATRIX, ROOT, SIMPLEX
 from pymc_conjugate.read.network import Factor
-
-# These have no normalised density, or no way to draw from it.
-_UNDRAWABLE = (pm.Flat, pm.HalfFlat, pm.ICAR, pm.CAR, pm.Interpolated)
 
 
 def is_drawable(factor: Factor) -> bool:
@@ -33,7 +24,7 @@ def is_drawable(factor: Factor) -> bool:
     registered = factor.network.registered
     above = ancestors([factor.rv], blockers=registered - {factor.rv})
     own = (v for v in above if is_random(v) and (v is factor.rv or v not in registered))
-    return factor.keeps_support and all(is_built_in(v.owner.op, _UNDRAWABLE) for v in own)
+    return factor.keeps_support and all(is_built_in(v.owner.op) for v in own)
 
 
 def _moves_whole(x: Expr, ndim: int) -> bool:
@@ -57,8 +48,9 @@ class _Prover:
     def __init__(self, factor: Factor, ranges: Ranges) -> None:
         self.owner, self.ranges = factor.network.owner, ranges
 
-    def _prior(self, x: Expr) -> object:
-        return self.owner[x].dist.key if x in self.owner and self.owner[x].keeps_support else None
+    def _prior(self, x: Expr) -> Dist:
+        plain = x in self.owner and self.owner[x].keeps_support
+        return self.owner[x].dist if plain else Dist(None, "")
 
     def sums_to_one(self, x: Expr) -> bool:
         if not x.deps:
@@ -75,7 +67,7 @@ class _Prover:
         if x.op is ops.EXP and x.args[0].op is ops.SUBTRACT:
             logits, log_total = x.args[0].args
             return _is_reduction(log_total, ops.LOG_SUM_EXP, logits)
-        return self._prior(x) in (pm.Dirichlet, pm.StickBreakingWeights)
+        return self._prior(x).facts.simplex
 
     def is_definite(self, x: Expr) -> bool:
         if not x.deps:
@@ -91,7 +83,7 @@ class _Prover:
         if x.op is ops.MATMUL:  # L Lᵀ, which PyMC makes of a Cholesky factor
             root, transposed = x.args
             return transposed is root.mT and self.is_root(root)
-        return self._prior(x) is pm.Wishart
+        return self._prior(x).key is pm.Wishart
 
     def is_root(self, x: Expr) -> bool:
         """Whether `x` is a Cholesky factor, or is laid out from the values of an LKJ prior."""
@@ -141,7 +133,7 @@ def _checks_in_density(factor: Factor) -> list[Expr]:
 
 def _always_has_mass(factor: Factor) -> bool:
     """Whether a truncated distribution's bounds can never leave it nothing."""
-    if factor.dist.spec is None:
+    if not isinstance(factor.dist.key, tuple):
         return False
     if factor.dist.key[1] in (pm.Normal, pm.Laplace):
         return True
@@ -155,7 +147,7 @@ def leaves_parents_free(factor: Factor, ranges: Ranges) -> bool:
         return True
     if class_of(factor.dist.op) is pm.Truncated and not _always_has_mass(factor):
         return False
-    if all(dist.spec is not None for dist in (factor.dist, *factor.dist.inner)):
+    if factor.dist.is_known:
         requirements = [r for r in parameter_requirements(factor.dist) if r.subject.deps]
         return all(map(_Prover(factor, ranges).meets, requirements))
     random = (n for n in core.nodes([factor.forward_draw]) if RANDOMNESS in n.deps)

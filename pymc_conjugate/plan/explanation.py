@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import html
 import json
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import pymc as pm
+from pytensor.graph.basic import Variable
 
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.optional import require
 from pymc_conjugate.plan.advice import verified_advice
-from pymc_conjugate.plan.methods import DESCRIPTIONS
-from pymc_conjugate.plan.planner import Analysis, analyse, named_to_keep
+from pymc_conjugate.plan.fit_plan import FitPlan
+from pymc_conjugate.plan.methods import METHODS
+from pymc_conjugate.plan.planner import Request, make_plan, named_to_keep
 from pymc_conjugate.read.network import quoted
 
+if TYPE_CHECKING:
+    from graphviz import Digraph
+
+_DESCRIPTIONS = {"pymc": "PyMC's samplers"} | {m.name: m.description for m in METHODS}
 _COLOURS = {"exact": "#a6dba0", "collapsed": "#92c5de", "sampled": "#fdb863"}
 
 
@@ -45,7 +51,7 @@ class Plan:
     sampled: tuple[str, ...]
     reasons: Mapping[str, str]
     methods: Mapping[str, str]
-    model: Any = field(default=None, compare=False, repr=False)
+    model: pm.Model = field(default=None, compare=False, repr=False)
 
     def _rows(self) -> list[tuple[str, str, str]]:
         return [
@@ -75,19 +81,18 @@ class Plan:
             return f"[{', '.join(names[:8])}{more}]"
 
         parts = [f"Solved exactly: {listed(self.exact)}"] if self.exact else []
-        parts += [f"Integrated out, then drawn exactly: {listed(self.collapsed)}"] * bool(
-            self.collapsed
-        )
+        if self.collapsed:
+            parts.append(f"Integrated out, then drawn exactly: {listed(self.collapsed)}")
         for method in dict.fromkeys(self.methods.values()):
             names = tuple(name for name, m in self.methods.items() if m == method)
-            parts.append(f"Sampled by {DESCRIPTIONS[method]}: {listed(names)}")
+            parts.append(f"Sampled by {_DESCRIPTIONS[method]}: {listed(names)}")
         return ". ".join(parts) + "."
 
     def to_json(self) -> str:
         """The plan as text, as it is stored in a result's ``conjugate_plan`` attribute."""
         return json.dumps({name: getattr(self, name) for name in (*_COLOURS, "reasons", "methods")})
 
-    def to_graphviz(self, **kwargs: Any) -> Any:
+    def to_graphviz(self, **kwargs: object) -> Digraph:
         """PyMC's graph of the model, coloured by fate.
 
         Parameters
@@ -102,7 +107,7 @@ class Plan:
         graphviz = require("graphviz", "plot")
         fates = {name: fate for name, fate, _ in self._rows()}
 
-        def free_variable(var: Any) -> dict[str, str]:
+        def free_variable(var: Variable) -> dict[str, str]:
             fate = fates[var.name]
             op = getattr(var.owner.op, "core_op", var.owner.op)
             dist = getattr(op, "_print_name", ("",))[0]
@@ -120,63 +125,58 @@ class Plan:
         return pm.model_to_graphviz(self.model, node_formatters=formatters, **kwargs)
 
 
+def _first(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (" and more" if len(names) > most else "")
+
+
 def _eliminated_reasons(part: Part) -> dict[str, str]:
     given = f", given {quoted(f.value for f in part.sampled)}" if part.sampled else ""
     reasons = {}
-    for factor in part.families:
-        children = [f for f in part.factors if factor.value in f.parents]
-        listed = ", ".join(f"'{c.name}' ({c.dist.name})" for c in children[:4]) + " and more" * (
-            len(children) > 4
+    for z in part.families:
+        children = _first(
+            [f"'{f.name}' ({f.dist.name})" for f in part.factors if z in f.parents], 4
         )
-        reasons[factor.name] = f"Its {factor.dist.name} prior is conjugate to {listed}{given}."
-    for block in part.blocks:
-        for x in block.variables:
-            others = [other for other in block.variables[:8] if other is not x]
-            jointly = (
-                f", jointly with {quoted(others)}" * bool(others)
-                if len(block.variables) < 8
-                else ", jointly with others"
-            )
+        reasons[z.name] = (
+            f"Its {part.network.owner[z].dist.name} prior is conjugate to {children}{given}."
+        )
+    for variables in (block.variables for block in part.blocks):
+        for x in variables:
+            others = quoted(set(variables) - {x}) if len(variables) < 8 else "others"
+            jointly = f", jointly with {others}" if others else ""
             reasons[x.name] = f"It is linear and Gaussian{jointly}{given}."
     return reasons
 
 
-def describe(analysis: Analysis) -> Plan:
-    free = [rv.name for rv in analysis.model.free_RVs]
-    fates, methods = dict.fromkeys(free, "sampled"), dict.fromkeys(free, "pymc")
-    reasons: dict[str, str] = {}
-    if analysis.gains:
-        for part in analysis.parts:
-            fates |= dict.fromkeys(
-                (x.name for x in part.eliminated), "collapsed" if part.sampled else "exact"
-            )
-            methods |= dict.fromkeys((f.name for f in part.sampled), part.method)
-            reasons |= _eliminated_reasons(part)
-        for factor in analysis.barren:
-            fixed = all(fates[parent.name] == "exact" for parent in factor.parents)
-            fates[factor.name] = "exact" if fixed else "collapsed"
-            reasons[factor.name] = (
-                "No data depend on it, so it is drawn from its prior given its parents."
-            )
-    for name in free:
-        if fates[name] == "sampled":
-            why = analysis.reasons.get(name) or _default_reason(analysis, name)
-            reasons[name] = f"Sampled by {DESCRIPTIONS[methods[name]]}: {why}."
-    exact, collapsed, sampled = (tuple(n for n in free if fates[n] == fate) for fate in _COLOURS)
-    ordered = {name: reasons[name] for name in free}
-    return Plan(
-        exact, collapsed, sampled, ordered, {n: methods[n] for n in sampled}, analysis.model
-    )
-
-
-def _default_reason(analysis: Analysis, name: str) -> str:
-    factor = analysis.network.factors[name]
-    if factor in analysis.barren:
+def _why_sampled(plan: FitPlan, name: str) -> str:
+    if name in plan.reasons:
+        return plan.reasons[name]
+    if (factor := plan.network.factors[name]) in plan.barren:
         return "nothing else in the model is conjugate"
     return f"no rule takes its {factor.dist.name} prior"
 
 
-def explain(model: Any = None, *, keep: str | Iterable[str] = ()) -> Plan:
+def describe(plan: FitPlan) -> Plan:
+    free = [rv.name for rv in plan.model.free_RVs]
+    fates, methods = dict.fromkeys(free, "sampled"), dict.fromkeys(free, "pymc")
+    reasons: dict[str, str] = {}
+    for part in plan.parts if plan.gains else ():
+        fates |= {x.name: "collapsed" if part.sampled else "exact" for x in part.eliminated}
+        methods |= {f.name: plan.methods[part].name for f in part.sampled if part in plan.methods}
+        reasons |= _eliminated_reasons(part)
+    for factor in plan.barren if plan.gains else ():
+        fixed = all(fates[parent.name] == "exact" for parent in factor.parents)
+        fates[factor.name] = "exact" if fixed else "collapsed"
+        reasons[factor.name] = (
+            "No data depend on it, so it is drawn from its prior given its parents."
+        )
+    exact, collapsed, sampled = (tuple(n for n in free if fates[n] == fate) for fate in _COLOURS)
+    for name in sampled:
+        reasons[name] = f"Sampled by {_DESCRIPTIONS[methods[name]]}: {_why_sampled(plan, name)}."
+    ordered = {name: reasons[name] for name in free}
+    return Plan(exact, collapsed, sampled, ordered, {n: methods[n] for n in sampled}, plan.model)
+
+
+def explain(model: pm.Model | None = None, *, keep: str | Iterable[str] = ()) -> Plan:
     """Say what :func:`sample` will do with each free variable, and why.
 
     Parameters
@@ -192,9 +192,8 @@ def explain(model: Any = None, *, keep: str | Iterable[str] = ()) -> Plan:
     """
     model = pm.modelcontext(model)
     kept = named_to_keep(model, keep)
-    analysis = analyse(model, kept, draws_barren=True)
-    for name, advice in verified_advice(analysis, kept).items():
-        analysis.reasons[name] = (
-            f"{analysis.reasons.get(name) or _default_reason(analysis, name)}; {advice}"
-        )
-    return describe(analysis)
+    plan = make_plan(model, Request(kept, draws_barren=True))
+    advised = {
+        n: f"{_why_sampled(plan, n)}; {text}" for n, text in verified_advice(plan, kept).items()
+    }
+    return describe(replace(plan, reasons={**plan.reasons, **advised}))

@@ -8,7 +8,7 @@ import pymc as pm
 
 from pymc_conjugate.graph.core import Expr, as_expr
 from pymc_conjugate.match.linearity import linearity
-from pymc_conjugate.plan.structure import Structure, connected, variables_of
+from pymc_conjugate.plan.structure import Structure, connected
 from pymc_conjugate.read.network import Factor, quoted
 
 
@@ -88,5 +88,5 @@ def with_children(structure: Structure, latents: Iterable[Factor]) -> list[Facto
 def components(structure: Structure, latents: list[Factor]) -> list[list[Factor]]:
     """The groups of `latents` that share factors."""
     owner = structure.network.owner
-    links = ([owner[v] for v in variables_of(f)] for f in set(with_children(structure, latents)))
+    links = ([owner[v] for v in f.variables] for f in set(with_children(structure, latents)))
     return connected(latents, links)

@@ -1,106 +1,105 @@
-"""Choose each part's sampler, from estimates of the work in nanoseconds."""
+"""Choose each part's sampler: the first of this library's that should beat NUTS, or else PyMC's."""
 
 from __future__ import annotations
 
-from contextlib import suppress
-from typing import Literal
+from enum import Enum
 
+import numpy as np
+
+from pymc_conjugate import costs
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.gaussian.rounds import TooExpensive
 from pymc_conjugate.graph.program import Program
-from pymc_conjugate.infer.enumeration import state_count
+from pymc_conjugate.infer.enumeration import Enumeration
+from pymc_conjugate.infer.gibbs import Gibbs
+from pymc_conjugate.infer.independence import Independence
+from pymc_conjugate.infer.method import Method
+from pymc_conjugate.match.linearity import linearity
 
-type Purpose = Literal["sample", "pymc", "collapse"]
-"""To sample in the fastest way, to sample with PyMC's samplers, or to integrate out all."""
-
-MOST_DIMENSIONS, MOST_STATES = 16, 2e6
-_BATCHED_EVALUATIONS = 10_000
-_NUTS_GRADIENTS = 150_000
-_COMPILE = 3e9
-_BETTER_MIXING = 4  # effective draws of the batched sampler for each of NUTS on a whole hierarchy
-_SLOW_FACTORISATION = 4e5
-
-DESCRIPTIONS = {
-    "enumeration": "enumeration",
-    "independence": "batched independence Metropolis-Hastings",
-    "gibbs": "collapsed Gibbs sampling",
-    "pymc": "PyMC's samplers",
-}
+METHODS: list[Method] = [Enumeration(), Gibbs(), Independence()]
+"""In order of preference."""
 
 
-def has_few_dimensions(part: Part) -> bool:
-    """Whether few continuous variables remain. A circular one's density repeats for ever."""
-    return (
-        all(
-            f.value.dtype.kind == "f" and getattr(f.transform, "name", None) != "circular"
-            for f in part.sampled
-        )
-        and sum(f.size for f in part.sampled) <= 2 * MOST_DIMENSIONS
-        and 0 < sum(f.unconstrained.free.size for f in part.sampled) <= MOST_DIMENSIONS
+class Purpose(Enum):
+    SAMPLE = "to sample in the fastest way"
+    PYMC = "to sample with PyMC's samplers"
+    COLLAPSE = "to integrate out all that can be"
+
+
+def _noise_varies(part: Part) -> bool:
+    spans = (span for block in part.blocks for span in block.rows.spans if not span.factor.free)
+    return any(
+        np.ptp(atoms)
+        for span in spans
+        for _, atoms in span.weight.slots
+        if atoms.size and not span.residuals.joint
     )
 
 
-def _needs_gibbs(part: Part) -> bool:
-    if (
-        len(part.messages) != 1
-        or len(part.blocks) != 1
-        or part.families
-        or not part.blocks[0].varies
-    ):
-        return False
-    [block] = part.blocks
-    with suppress(TooExpensive):
-        block.solver(_SLOW_FACTORISATION + 100 * block.rows.size)
-        return False
-    with suppress(TooExpensive):
-        return len(block.sweeps.subsets) > 1
-    return False
+def _is_hard_for_nuts(part: Part) -> bool:
+    """Whether latents depend on each other or on sampled variables, as in a hierarchy.
+
+    NUTS does well on some of those too. Where the noise varies, little would be gained even if it
+    does not, and so it has the benefit of the doubt.
+    """
+    priors = [part.network.owner[z] for z in part.eliminated]
+    means = [span.residuals.deviation for block in part.blocks for span in block.rows.spans]
+    scaled = any((a | b) & set(part.eliminated) for a, b in linearity(means).products)
+    dependent = any(f.parents or f.dist.inner or f.dist.facts.is_map for f in priors)
+    return (scaled or dependent) and not _noise_varies(part)
 
 
-def _require_gain(part: Part, cost: float, original: float) -> None:
-    """Decline to collapse where NUTS on the original model should give more per second."""
-    left = sum(f.size for f in part.sampled)
-    whole = left + sum(x.size for x in part.eliminated)
-    compiling = 1.05 * _COMPILE
-    for block in (block for block in part.blocks if block.variables and block.varies):
-        solver = block.solver()
-        plan = solver.symbolic_plan(keep_rows=block.wishart is not None) or solver.cholesky
-        compiling += _COMPILE * (0.3 * len(plan.rounds) + (len(plan.tail) > 0))
-        cost += plan.cost - solver.cholesky.cost
-    # Fewer dimensions mean fewer steps for each effective draw.
-    collapsed = (compiling + _NUTS_GRADIENTS * (2 * cost + 20 * left)) * (left / whole) ** 0.5
-    plain = _COMPILE + _NUTS_GRADIENTS * (original + 20 * whole)
-    if collapsed > plain:
+class Nuts:
+    """Estimates for `pm.sample` on a part."""
+
+    def __init__(self, part: Part) -> None:
+        self.part, self.hard = part, _is_hard_for_nuts(part)
+        self.left = sum(f.size for f in part.sampled)
+        self.whole = self.left + sum(x.size for x in part.eliminated)
+        self.gradients = costs.HARD_GRADIENTS if self.hard else costs.EASY_GRADIENTS
+        self.density = Program([f.logp for f in part.factors]).cost
+        self.plain = self._run(self.density, self.whole)
+
+    def _run(self, density: float, dimensions: int) -> float:
+        gradient = costs.NUTS_GRADIENT * density + costs.NUTS_COORDINATE * dimensions
+        return costs.NUTS_START + self.gradients * (costs.NUTS_STEP + gradient)
+
+    @property
+    def to_beat(self) -> float:
+        """On the original model, for as many effective draws as this library's samplers give."""
+        discrete = any(f.value.dtype.kind != "f" for f in self.part.sampled)
+        mixing = costs.METROPOLIS_MIXING if discrete else costs.HARD_MIXING if self.hard else 1
+        return costs.EFFECTIVE_SHARE * mixing * self.plain
+
+    def collapsed_ratio(self) -> float:
+        """How many times as long an effective draw takes in the collapsed model, if under ten."""
+        # Fewer dimensions mean fewer steps for each effective draw.
+        steps = 1.0 if _noise_varies(self.part) else (self.left / self.whole) ** 0.5
+        budget = 10 * self.plain / steps / self.gradients
+        density, compiling = self.part.marginal_cost(budget), 0.05 * costs.NUTS_START
+        for block in (b for b in self.part.blocks if b.variables and b.gaussian.varies):
+            if steps * self._run(density, self.left) < self.plain:  # else it has lost already
+                graph = block.in_graph(budget)
+                density += graph.solver.cost - block.gaussian.plan().solver.cost
+                compiling += costs.NUTS_START_BY_ROUND * (graph.rounds + 3)
+        return steps * (compiling + self._run(2 * density, self.left)) / self.plain
+
+
+def choose_method(part: Part, purpose: Purpose) -> Method | None:
+    """None leaves what is sampled to PyMC. Raises `Declined` if the part is better left as it was."""
+    if not part.sampled or purpose is Purpose.COLLAPSE:
+        return None
+    nuts, why = Nuts(part), "PyMC's sampler is asked for"
+    for method in METHODS if purpose is Purpose.SAMPLE else ():
+        try:
+            if method.cost(part, nuts.to_beat) < nuts.to_beat:
+                return method
+            why = f"{method.description} would be slower than NUTS"
+        except Declined as refusal:
+            why = str(refusal)
+    if part.eliminated and (ratio := nuts.collapsed_ratio()) > 1:
         raise Declined(
-            f"it is conjugate, but with {left} other dimensions left to PyMC, integrating it out "
-            f"is estimated to cost {collapsed / plain:.1f} times as much per effective draw",
-            part.eliminated,
+            f"it is conjugate, but {why}, and under NUTS integrating it out is estimated to cost "
+            f"{ratio:.1f} times as much per effective draw"
         )
-
-
-def choose_method(part: Part, purpose: Purpose) -> str:
-    """Raises `Declined` if the part is better left as it was."""
-    if not part.sampled:
-        return "exact"
-    if purpose == "collapse":
-        return "pymc"
-    few = purpose == "sample" and has_few_dimensions(part)
-    if few and _needs_gibbs(part):
-        return "gibbs"
-    cost = Program([part.log_marginal + part.log_rest]).cost
-    states = state_count(part)
-    if purpose == "sample" and states <= MOST_STATES and states * cost < 10 * _COMPILE:
-        return "enumeration"
-    if few and _BATCHED_EVALUATIONS * cost < _COMPILE:
-        return "independence"
-    original = Program([f.logp for f in part.factors]).cost
-    if (
-        few
-        and part.eliminated
-        and _BATCHED_EVALUATIONS * cost < _BETTER_MIXING * (_COMPILE + _NUTS_GRADIENTS * original)
-    ):
-        return "independence"
-    if part.eliminated:
-        _require_gain(part, cost, original)
-    return "pymc"
+    return None

@@ -15,6 +15,7 @@ from pytensor.graph.traversal import ancestors
 from pymc_conjugate.errors import NotConjugateError
 from pymc_conjugate.graph.special import LOG_2PI, gammaln
 from pymc_conjugate.read.distributions import class_of, is_random
+from pymc_conjugate.read.facts import facts_of
 from pymc_conjugate.read.network import Factor
 from pymc_conjugate.read.scope import Scope
 from pymc_conjugate.read.trace import trace
@@ -25,7 +26,7 @@ def _fault(factor: Factor) -> str | None:
     above = ancestors([factor.rv], blockers=registered)
     parts = [var for var in above if is_random(var) and var not in registered]
     classes = {class_of(var.owner.op) for var in parts}
-    if classes & {pm.Flat, pm.HalfFlat, pm.ICAR}:
+    if not all(facts_of(key).proper for key in classes):
         return f"the {'prior' if factor.free else 'density'} of '{factor.name}' is improper"
     if pm.CAR in classes and (factor.dist.key is not pm.CAR or factor.dist.params[1].deps):
         return f"the density of '{factor.name}' lacks a constant"

@@ -2,78 +2,31 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from functools import cached_property
 
-import numpy as np
-import pymc as pm
+from scipy.cluster.hierarchy import DisjointSet
 
 from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.graph.ranges import REALS, Range, Ranges, between
-from pymc_conjugate.match.product import Products
+from pymc_conjugate.graph.ranges import Ranges
 from pymc_conjugate.plan.barren import is_drawable, leaves_parents_free
 from pymc_conjugate.read.network import Factor, Network
 from pymc_conjugate.rules.gaussian import Gaussian, as_gaussian
-
-_IN_UNIT = (pm.Beta, pm.Kumaraswamy, pm.LogitNormal, pm.Dirichlet, pm.StickBreakingWeights)
-_POSITIVE = (
-    pm.Gamma, pm.InverseGamma, pm.Exponential, pm.HalfCauchy, pm.HalfStudentT, pm.HalfFlat,
-    pm.HalfNormal, pm.LogNormal, pm.Weibull, pm.Pareto, pm.Rice,
-)  # fmt: skip
-_COUNTS = (
-    pm.Poisson, pm.Binomial, pm.BetaBinomial, pm.NegativeBinomial, pm.HyperGeometric,
-    pm.Categorical, pm.Multinomial, pm.DirichletMultinomial,
-)  # fmt: skip
-_SUPPORTS = {
-    **dict.fromkeys(_IN_UNIT, between(0, 1)),
-    **dict.fromkeys(_POSITIVE, between(0, np.inf)),
-    **dict.fromkeys(_COUNTS, between(0, np.inf, reached=True)),
-    pm.Bernoulli: between(0, 1, reached=True),
-    pm.Geometric: between(1, np.inf, reached=True),
-}
-
-
-def _support(factor: Factor, ranges: Ranges) -> Range:
-    key, params = factor.dist.key, factor.dist.params
-    base = key[1] if isinstance(key, tuple) and key[0] is pm.Truncated else key
-    support = _SUPPORTS.get(base, REALS)
-    if key not in (pm.Uniform, pm.DiscreteUniform, pm.TruncatedNormal) and base is key:
-        return support
-    low = max(support.low.value, ranges.of(params[-2]).low.value)
-    high = min(support.high.value, ranges.of(params[-1]).high.value)
-    return between(low, high, reached=factor.value.dtype.kind != "f")
-
-
-def new_products(network: Network) -> Products:
-    ranges = Ranges()
-    for factor in (f for f in network.factors.values() if f.free):
-        ranges.known[factor.value] = _support(factor, ranges)
-    return Products(ranges)
 
 
 def connected[Item: Hashable](
     items: Sequence[Item], links: Iterable[Iterable[Item]]
 ) -> list[list[Item]]:
     """Split `items` into the groups that `links` join, keeping their order."""
-    leader = {item: item for item in items}
-
-    def find(item: Item) -> Item:
-        while leader[item] is not item:
-            leader[item], item = leader[leader[item]], leader[item]
-        return item
-
+    sets = DisjointSet(items)
     for link in links:
-        heads = [find(item) for item in link if item in leader]
-        for head in heads[1:]:
-            leader[find(head)] = find(heads[0])
+        for pair in itertools.pairwise(item for item in link if item in sets):
+            sets.merge(*pair)
     groups: dict[Item, list[Item]] = {}
     for item in items:
-        groups.setdefault(find(item), []).append(item)
+        groups.setdefault(sets[item], []).append(item)
     return list(groups.values())
-
-
-def variables_of(factor: Factor) -> frozenset[Expr]:
-    return factor.parents | {factor.value} if factor.free else factor.parents
 
 
 class Structure:

@@ -13,10 +13,10 @@ import numpy as np
 from pymc_conjugate.eliminate.block import BlockTerm
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.gaussian.least_squares import evaluate
 from pymc_conjugate.graph.core import Expr, Point
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.graph.program import Program, take
+from pymc_conjugate.workers import evaluate
 
 _POINTS = 3
 _REACHES = (0.5, 1.0, 2.0, 2.0, 4.0, 4.0, 8.0, 8.0, 16.0)  # tried until some point is possible
@@ -26,8 +26,8 @@ def _by_rows(block: BlockTerm, point: Point, rng: np.random.Generator) -> Array:
     """For a block that is never factorised whole: its rows' own density, at a new z in `point`."""
     monomials, constant = Program([block.rows.monomials, block.rows.log_constant])(point, _POINTS)
     unknowns = np.vstack([rng.standard_normal((block.rows.size, _POINTS)), np.ones(_POINTS)])
-    point.update(block.values(monomials.T, unknowns))
-    return constant - (evaluate(block.rows.form, monomials.T, unknowns) ** 2).sum(axis=0) / 2
+    point.update(block.rows.latents_at(monomials.T, unknowns))
+    return constant - (block.rows.form.evaluate(monomials.T, unknowns) ** 2).sum(axis=0) / 2
 
 
 def _by_conditional(part: Part, point: Point, rng: np.random.Generator, reach: float) -> Array:
@@ -39,7 +39,7 @@ def _by_conditional(part: Part, point: Point, rng: np.random.Generator, reach: f
     drawn = take(point, possible)
     if possible.any():
         ours[possible] += part.recover(drawn, rng, int(possible.sum()), density=True)
-    anywhere = part.factors[0].network.nearby(part.eliminated, rng, _POINTS, reach)
+    anywhere = part.network.nearby(part.eliminated, rng, _POINTS, reach)
     for z, values in anywhere.items():
         point[z] = np.array(values)
         point[z][possible] = drawn.get(z, 0)
@@ -49,7 +49,7 @@ def _by_conditional(part: Part, point: Point, rng: np.random.Generator, reach: f
 def _other_states(part: Part, rng: np.random.Generator) -> Point:
     """For the discrete variables: the largest, the smallest and a usual draw from their priors."""
     states = {}
-    for factor in (f for f in part.sampled if f.value.dtype.kind != "f" and f.dist.spec):
+    for factor in (f for f in part.sampled if f.value.dtype.kind != "f" and f.dist.is_known):
         program = Program([factor.forward_draw])
         [x] = program(
             {v: v.value[None] for v in program.inputs}, 1 + 2000 // (1 + factor.size), rng
@@ -58,24 +58,23 @@ def _other_states(part: Part, rng: np.random.Generator) -> Point:
     return states
 
 
-def discrepancy(part: Part) -> float | None:
+def discrepancy(part: Part, uses_marginal: bool) -> float | None:
     """How far the part's closed forms are from PyMC's log density, if beyond rounding error.
 
     Raises `Declined` if they cannot be compared.
     """
-    rng, network = np.random.default_rng(0), part.factors[0].network
-    untouched = [f for f in part.factors if f not in part.consumed]
-    if any(f.logp.deps & set(part.eliminated) for f in untouched):
+    rng, network = np.random.default_rng(0), part.network
+    if any(f.logp.deps & set(part.eliminated) for f in part.rest):
         return np.inf
     for reach in _REACHES:
         point = network.nearby([f.value for f in part.sampled], rng, _POINTS, reach)
         if reach > _REACHES[0]:
             point |= _other_states(part, rng)
         with np.errstate(all="ignore"):
-            if part.method == "gibbs":
-                ours = _by_rows(part.blocks[0], point, rng)
-            else:
+            if uses_marginal:
                 ours = _by_conditional(part, point, rng, reach)
+            else:
+                ours = _by_rows(part.blocks[0], point, rng)
             gap = _compare(part, point, ours, rng)
         if gap is not None or np.isfinite(ours).any():
             return gap
@@ -83,14 +82,14 @@ def discrepancy(part: Part) -> float | None:
 
 
 def _compare(part: Part, point: Point, ours: Array, rng: np.random.Generator) -> float | None:
-    factors = [f for f in part.factors if f in part.consumed]
+    factors = part.consumed
     logps = [factor.logp.sum() for factor in factors]
-    terms = _one_by_one(logps, point)
+    terms = _each(logps, point)
     if not np.isfinite(terms).all():
         finite_as_traced = np.isfinite(terms).all(axis=0)
         for i in np.flatnonzero(~np.isfinite(terms).all(axis=1)):
             logps[i] = factors[i].stable_logp.sum()
-        terms = _one_by_one(logps, point)
+        terms = _each(logps, point)
         if (np.isfinite(terms).all(axis=0) & ~finite_as_traced & ~np.isfinite(ours)).any():
             raise Declined("its closed form overflows where PyTensor's stabilised graph does not")
     gaps = np.abs(terms.sum(axis=0) - ours)
@@ -104,11 +103,8 @@ def _compare(part: Part, point: Point, ours: Array, rng: np.random.Generator) ->
     )
 
 
-def _one_by_one(logps: Sequence[Expr], point: Point) -> Array:
-    program = Program(logps)
-    if program.width < 100_000:
-        return np.array(program(point, _POINTS))
-    return np.hstack([program(take(point, slice(i, i + 1)), 1) for i in range(_POINTS)])
+def _each(logps: Sequence[Expr], point: Point) -> Array:
+    return np.array(evaluate(Program(logps), point, _POINTS))
 
 
 def _rounding(
@@ -124,12 +120,12 @@ def _rounding(
             if x.dtype.kind == "f"
         }
         moved = [
-            _one_by_one(logps, point | {v: point[v] + k * move for v, move in moves.items()})
+            _each(logps, point | {v: point[v] + k * move for v, move in moves.items()})
             for k in (1, 2, 3)
         ]
         change = np.diff([terms, *moved], 1 if step < 1e-15 else 3, axis=0)[0]
         noise += 10 * np.nan_to_num(np.abs(change).sum(axis=0), posinf=0)
-    for update in part.updates:
+    for update in part.updates.values():
         for values in update.program(point, _POINTS):
             sizes = np.abs(np.nan_to_num(values, posinf=0, neginf=0))
             noise += 1e-13 * sizes.reshape(_POINTS, -1).sum(axis=1)

@@ -31,7 +31,7 @@ from pymc_conjugate.results.complete import fill
 from pymc_conjugate.workers import Workers
 
 
-class Request(NamedTuple):
+class Wanted(NamedTuple):
     """What a prediction is asked for. `data` are the fitted containers, if the result has them."""
 
     outputs: list[Variable]
@@ -42,7 +42,7 @@ class Request(NamedTuple):
 
 
 def _require_independent(factor: Factor, places: Places, lengths: tuple[int, ...]) -> None:
-    batch = factor.value.ndim - getattr(factor.dist.op, "ndim_supp", 0)
+    batch = factor.value.ndim - factor.dist.event_ndim
     moved = (i for i, at in enumerate(places) if not np.array_equal(at, np.arange(lengths[i])))
     registered = factor.network.registered
     shared = any(RANDOMNESS in param.deps for param in factor.dist.params)  # an unnamed draw
@@ -61,7 +61,7 @@ def _stored_positions(places: Places, lengths: tuple[int, ...]) -> Array:
 class Regrouping:
     """For the stored variables that the `request` needs and whose groups have changed."""
 
-    def __init__(self, posterior: xr.Dataset, model: pm.Model, request: Request) -> None:
+    def __init__(self, posterior: xr.Dataset, model: pm.Model, request: Wanted) -> None:
         self.posterior, self.model, self.request = posterior, model, request
         self.places: dict[str, Places] = {}
         free = [rv for rv in model.free_RVs if rv.name in posterior]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -12,15 +12,8 @@ from pymc_conjugate.errors import Declined, InvalidModelError
 from pymc_conjugate.graph import core
 from pymc_conjugate.graph.core import Expr, as_expr, constant, nodes
 from pymc_conjugate.graph.kernels import Array
-from pymc_conjugate.read.distributions import (
-    BOUND,
-    MATRIX,
-    NON_NEGATIVE,
-    POSITIVE,
-    REAL,
-    Dist,
-    Domain,
-)
+from pymc_conjugate.read.distributions import Dist
+from pymc_conjugate.read.facts import BOUND, MATRIX, NON_NEGATIVE, POSITIVE, REAL, Domain
 from pymc_conjugate.read.network import Factor
 
 _ABOVE_ZERO = Domain("positive", lambda x: x > 0)
@@ -42,18 +35,13 @@ def first_position(bad: Array) -> str:
 def parameter_requirements(dist: Dist, skip: int | None = None) -> Iterator[Requirement]:
     for inner in dist.inner:
         yield from parameter_requirements(inner)
-    if dist.spec is None:
-        return
-    for i, ((name, domain), param) in enumerate(zip(dist.spec.parameters.items(), dist.params)):
+    for i, ((name, domain), param) in enumerate(zip(dist.facts.parameters.items(), dist.params)):
         if i != skip:
             yield Requirement(f"parameter {name}", domain, param)
-    wrapped = isinstance(dist.key, tuple)
-    bounded = wrapped or dist.key in (pm.Uniform, pm.DiscreteUniform, pm.TruncatedNormal)
-    if bounded and skip != len(dist.params) - 1:
-        discrete = dist.key is pm.DiscreteUniform or (
-            wrapped and (dist.key[0] is pm.Censored or issubclass(dist.key[1], pm.Discrete))
-        )
-        width = _AT_LEAST_ZERO if discrete else _ABOVE_ZERO
+    if dist.facts.bounded and skip != len(dist.params) - 1:
+        classes: Sequence[Any] = dist.key if isinstance(dist.key, tuple) else [dist.key]
+        may_meet = any(c is pm.Censored or issubclass(c, pm.Discrete) for c in classes)
+        width = _AT_LEAST_ZERO if may_meet else _ABOVE_ZERO
         yield Requirement(
             "distance between the bounds", width, dist.params[-1] * 1.0 - dist.params[-2]
         )
@@ -66,17 +54,17 @@ def parameter_requirements(dist: Dist, skip: int | None = None) -> Iterator[Requ
 
 def in_support(factor: Factor, unknown: list[bool]) -> Expr:
     """Whether the value is possible for some setting of the `unknown` parameters."""
-    spec = factor.dist.spec
-    if spec is None:
+    facts = factor.dist.facts
+    if facts.support is None:
         return as_expr(True)
     permissive = {"lower": -np.inf, "lower bound": -np.inf, "m": 0.0}
     params = [
         constant(np.broadcast_to(permissive.get(name, np.inf), p.shape)) if open_ else p
-        for name, p, open_ in zip(spec.parameters, factor.dist.params, unknown)
+        for name, p, open_ in zip(facts.parameters, factor.dist.params, unknown)
     ]
     if factor.dist.key is pm.Multinomial and unknown[0]:
         params[0] = factor.value.sum(-1)
-    return as_expr(spec.support.contains(factor.value, *params))
+    return as_expr(facts.support.contains(factor.value, *params))
 
 
 def conditions(
@@ -128,12 +116,8 @@ def _check_covariates(factor: Factor) -> None:
     for i, param in enumerate(factor.dist.params):
         if not param.deps or np.isfinite(param.value).all():
             continue
-        spec = factor.dist.spec
-        if (
-            list(spec.parameters.values())[i] is BOUND
-            if spec
-            else np.isfinite(factor.logp.value).all()
-        ):
+        domains = list(factor.dist.facts.parameters.values())
+        if domains[i] is BOUND if domains else np.isfinite(factor.logp.value).all():
             continue
         for node in nodes([param]):
             if not node.deps and isinstance(node.value, np.ndarray) and node.ndim:
@@ -150,7 +134,6 @@ def check_inputs(factor: Factor) -> None:
         if not subject.deps:
             refuse(factor, what, domain.text, subject.value, ~domain.contains(subject).value)
     _check_covariates(factor)
-    if factor.dist.spec is not None and not factor.value.deps:
+    if (support := factor.dist.facts.support) and not factor.value.deps:
         holds = in_support(factor, [bool(param.deps) for param in factor.dist.params])
-        text = factor.dist.spec.support.text
-        refuse(factor, "observed value", text, factor.value.value, ~holds.value)
+        refuse(factor, "observed value", support.text, factor.value.value, ~holds.value)

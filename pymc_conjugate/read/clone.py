@@ -19,7 +19,7 @@ type Replacement = Callable[[Variable], Variable]
 """Adds a variable to the model in context, and returns what stands for the one that it is given."""
 
 
-def empty_copy(model: Any) -> Any:
+def empty_copy(model: pm.Model) -> Any:
     """A new model with the same coordinates and no variables."""
     new = pm.Model(model=None, check_bounds=model.check_bounds)
     for dim, length in model.dim_lengths.items():
@@ -65,7 +65,7 @@ def variant(model: pm.Model, name: str, replacement: Replacement) -> pm.Model:
     return new
 
 
-def substitute(output: Any, copies: dict[Any, Any], freeze: bool = False) -> Any:
+def substitute(output: Variable, copies: dict[Any, Any], freeze: bool = False) -> Any:
     """A copy of `output` that is built on `copies`, to which its own nodes are added.
 
     With `freeze`, shared data become constants and random generators are copied.
@@ -88,7 +88,7 @@ def substitute(output: Any, copies: dict[Any, Any], freeze: bool = False) -> Any
     return copies[output]
 
 
-def _frozen(var: Any) -> Any:
+def _frozen(var: Variable) -> Any:
     if isinstance(var.type, RandomType):
         return pytensor.shared(copy.deepcopy(var.get_value()))
     return var.type.make_constant(var.get_value())

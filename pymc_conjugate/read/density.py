@@ -161,7 +161,7 @@ class Unconstrained:
     """The other direction: `free` as a function of the variable."""
 
 
-def unconstrain(rv: Any, value: Expr, transform: Any, scope: Scope) -> Unconstrained:
+def unconstrain(rv: Variable, value: Expr, transform: Any, scope: Scope) -> Unconstrained:
     if transform is None:
         free = variable(f"{rv.name} (unconstrained)", value.value)
         return Unconstrained(free, free, as_expr(0.0), value)

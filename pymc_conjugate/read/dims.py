@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.compile.ops import ViewOp
+from pytensor.graph.basic import Variable
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
@@ -23,7 +24,7 @@ from pymc_conjugate.read.scope import Scope
 from pymc_conjugate.read.trace import trace
 
 
-def _is_labelled(var: Any) -> bool:
+def _is_labelled(var: Variable) -> bool:
     return isinstance(var.type, XTensorType)
 
 
@@ -33,7 +34,7 @@ def _skip_view(fgraph: Any, node: Any) -> list[Any]:
     return node.inputs
 
 
-def _lower(var: Any, stand_ins: dict[Any, Any]) -> Any:
+def _lower(var: Variable, stand_ins: dict[Any, Any]) -> Any:
     """`var` as a graph of ordinary Ops, with `stand_ins` for the other named variables."""
     used = [v for v in ancestors([var], blockers=stand_ins) if v in stand_ins and v is not var]
     dummies = {v: stand_ins[v].type() for v in used}
@@ -67,7 +68,7 @@ def _as_random_variable(graph: Any, name: str) -> Any:
     raise Declined(f"'{name}' transposes the core dimensions of its distribution")
 
 
-def _has_default_transform(model: Any, rv: Any, plain: Any, plain_model: Any) -> bool:
+def _has_default_transform(model: pm.Model, rv: Variable, plain: Any, plain_model: Any) -> bool:
     ours, usual = model.rvs_to_transforms[rv], plain_model.rvs_to_transforms[plain]
     if ours is None or usual is None:
         return ours is None
@@ -78,12 +79,12 @@ def _has_default_transform(model: Any, rv: Any, plain: Any, plain_model: Any) ->
     return ours.name == usual.name
 
 
-def _bounds(rv: Any, transform: Any) -> list[Any]:
+def _bounds(rv: Variable, transform: Any) -> list[Any]:
     bounds = zip(transform.args_fn(*rv.owner.inputs), (-np.inf, np.inf))
     return [default if b is None else trace([b], Scope())[0].value for b, default in bounds]
 
 
-def without_xtensors(model: Any) -> Any:
+def without_xtensors(model: pm.Model) -> Any:
     """`model` itself, or an equivalent one if it uses labelled tensors."""
     if not any(_is_labelled(var) for var in model.named_vars.values()):
         return model

@@ -28,6 +28,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.rewriting.shape import ShapeFeature
 
+from pymc_conjugate import costs
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph import core, ops
 from pymc_conjugate.graph.core import RANDOMNESS, Expr
@@ -38,10 +39,6 @@ from pymc_conjugate.read.scope import as_array
 
 # PyMC runs its chains in processes, so users' Ops expect to be alone. So does PyTensor's config.
 _lock = threading.RLock()
-# Rough nanoseconds: of a call, and of each Op in it when Python runs them.
-_CALL, _STEP = 20_000.0, 3_000.0
-_WORTH_COMPILING = 200_000.0
-_COMPILED_SPEED = 200
 _FEW_CALLS = 20  # are interpreted in any case, so that a plan alone compiles nothing
 
 
@@ -83,9 +80,9 @@ def perform(node: Apply, inputs: Sequence[object]) -> list[Array]:
 def _node_cost(node: Apply) -> float:
     op = getattr(node.op, "core_op", node.op)
     if not isinstance(op, HasInnerGraph):
-        return _STEP
+        return costs.PYTENSOR_STEP
     steps = getattr(node.inputs[0], "data", 100) if isinstance(op, Scan) else 1
-    return float(np.max(steps)) * (2 * _STEP + _python_cost(op.inner_outputs))
+    return float(np.max(steps)) * (2 * costs.PYTENSOR_STEP + _python_cost(op.inner_outputs))
 
 
 def _python_cost(outputs: Sequence[Variable]) -> float:
@@ -128,7 +125,7 @@ def _seeds(randomness: tuple[np.random.Generator, int]) -> Array:
 
 
 def _constant(var: Variable, value: Array) -> Variable:
-    numeric = isinstance(var.type, pt.TensorType | ScalarType)
+    numeric = type(var.type) in (pt.TensorType, ScalarType)  # and not a sparse matrix
     return var.type.make_constant(np.asarray(value, var.dtype)[()] if numeric else value)
 
 
@@ -152,7 +149,7 @@ def graph_of(node: Apply, args: Sequence[Expr | Unsized], check_bounds: bool) ->
                 core.call(Routine("a seed", _seeds), [arg], (), int) if seeded else arg
             )
     outputs = Apply(node.op, copies, [var.type() for var in node.outputs]).outputs
-    slow = _node_cost(outputs[0].owner) > _WORTH_COMPILING
+    slow = _node_cost(outputs[0].owner) > costs.WORTH_COMPILING
     # Backends draw differently, so every graph that holds a random Scan runs it the same way.
     compiles = slow or any(graph.compiles for graph in above)
     return Graph(outputs, inputs, check_bounds, above[0].name if above else str(node.op), compiles)
@@ -183,7 +180,9 @@ class Runner:
         self.graph, self._calls = graph, 0
         self._is_random = any(isinstance(var.type, RandomType) for var in graph.inputs)
         python = _python_cost(graph.outputs)
-        self.cost = _CALL + (python / _COMPILED_SPEED if graph.compiles else python)
+        self.cost = costs.PYTENSOR_CALL + (
+            python / costs.COMPILED_SPEED if graph.compiles else python
+        )
 
     def _function(self, mode: Mode) -> Callable[..., list[Array]]:
         inputs, outputs = list(self.graph.inputs), list(self.graph.outputs)

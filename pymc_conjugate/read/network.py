@@ -19,11 +19,13 @@ from pymc_conjugate.graph import core
 from pymc_conjugate.graph.core import RANDOMNESS, Expr, Point
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.graph.program import Program
+from pymc_conjugate.graph.ranges import Ranges, between
 from pymc_conjugate.read import density
 from pymc_conjugate.read.dims import without_xtensors
 from pymc_conjugate.read.distributions import Dist, keeps_support, read_dist
 from pymc_conjugate.read.indexing import IndexOutOfRange
 from pymc_conjugate.read.scope import Scope, as_array
+from pymc_conjugate.read.sizes import require_small_matrices
 from pymc_conjugate.read.trace import trace
 
 POTENTIAL = "Potential"
@@ -38,7 +40,7 @@ class Factor:
     """
 
     name: str
-    rv: Any = field(repr=False)
+    rv: Variable = field(repr=False)
     dist: Dist = field(repr=False)
     value: Expr = field(repr=False)
     network: Network = field(repr=False)
@@ -47,11 +49,6 @@ class Factor:
     def with_value(self, value: Any) -> Factor:
         """The same distribution, at another value."""
         return replace(self, value=core.as_expr(value), free=False)
-
-    def forget_distribution(self) -> None:
-        """From now on, only PyMC's own density says anything about this factor."""
-        self.dist = Dist(None, self.dist.name, op=self.dist.op)
-        vars(self).pop("parents", None)
 
     @property
     def size(self) -> int:
@@ -113,8 +110,8 @@ class Factor:
     @cached_property
     def parents(self) -> frozenset[Expr]:
         """The other free variables that this term depends on."""
-        dists = [self.dist, *self.dist.inner]
-        if all(dist.spec is not None for dist in dists):
+        if self.dist.is_known:
+            dists = [self.dist, *self.dist.inner]
             exprs = [self.value, *(param for dist in dists for param in dist.params)]
         else:
             exprs = [self.logp]
@@ -124,6 +121,10 @@ class Factor:
         if RANDOMNESS in found:
             raise Declined(f"the density of '{self.name}' is itself random, as with a Minibatch")
         return frozenset(v for v in found if v in self.network.owner and v is not self.value)
+
+    @property
+    def variables(self) -> frozenset[Expr]:
+        return self.parents | {self.value} if self.free else self.parents
 
 
 def quoted(variables: Iterable[Expr]) -> str:
@@ -145,17 +146,21 @@ class Network:
 
     `data` gives other values for observed variables and `pm.Data` containers, by name, and
     `fixed` for any shared variable. `only` limits the factors that are read. If `generative`,
-    observed variables count as free.
+    observed variables count as free. `like` gives their nodes from another reading. Of the
+    `opaque` ones, only PyMC's own density says anything.
     """
 
     def __init__(
         self,
-        model: Any,
+        model: pm.Model,
         data: Mapping[str, Array] | None = None,
         only: Collection[str] | None = None,
         generative: bool = False,
         fixed: Mapping[Variable, Array] | None = None,
+        like: Mapping[Variable, Expr] | None = None,
+        opaque: Collection[str] = (),
     ) -> None:
+        self._like, self._opaque = like or {}, opaque
         self.model = model = without_xtensors(model)
         self.data = {name: as_array(x) for name, x in (data or {}).items()}
         self._data = {name: core.constant(x) for name, x in self.data.items()}
@@ -165,6 +170,7 @@ class Network:
         self.registered = set(model.basic_RVs)
         self.owner: dict[Expr, Factor] = {}
         self.factors: dict[str, Factor] = {}
+        require_small_matrices(model, self.scope)
         free = set(model.basic_RVs if generative else model.free_RVs)
         for rv in self._parents_first():
             if only is None or rv.name in only:
@@ -180,6 +186,17 @@ class Network:
             [self.factors[rv.name] for rv in rvs if rv.name in self.factors]
             for rvs in (model.free_RVs, model.observed_RVs)
         )
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        """What follows from the supports of the free variables."""
+        ranges = Ranges()
+        for x, factor in self.owner.items():
+            low, high = (
+                ranges.of(core.as_expr(end)) for end in factor.dist.facts.ends(*factor.dist.params)
+            )
+            ranges.known[x] = between(low.low.value, high.high.value, reached=x.dtype.kind != "f")
+        return ranges
 
     def expression(self, name: str) -> Expr:
         """A named variable of the model, such as a Deterministic."""
@@ -223,12 +240,14 @@ class Network:
                 order[stack.pop()] = None
         return list(order)
 
-    def _read(self, rv: Any, free: bool) -> Factor:
+    def _read(self, rv: Variable, free: bool) -> Factor:
         if not free and self.model.rvs_to_transforms.get(rv) is not None:
             raise Declined(f"the observed '{rv.name}' has a transform, which changes its density")
         if isinstance(rv.owner.op, PartialObservedRV):
             return self._read_partly_observed(rv, free)
         dist = read_dist(rv, self.scope)
+        if rv.name in self._opaque:
+            dist = Dist(None, dist.name, op=dist.op)
         if free:
             return self._free(rv, dist, density.support_point(rv, self.scope))
         value = self._data.get(rv.name)
@@ -239,24 +258,25 @@ class Network:
         self.scope[rv] = value
         return Factor(rv.name, rv, dist, value, self)
 
-    def _free(self, rv: Any, dist: Dist, start: Array) -> Factor:
+    def _free(self, rv: Variable, dist: Dist, start: Array) -> Factor:
         initval = self.model.rvs_to_initial_values.get(rv)
         if isinstance(initval, np.ndarray | np.generic | int | float | list):
             start = np.array(np.broadcast_to(initval, start.shape), start.dtype)
-        value = self.scope[rv] = core.variable(rv.name, start)
+        value = self.scope[rv] = (
+            self._like[rv] if rv in self._like else core.variable(rv.name, start)
+        )
         self.owner[value] = Factor(rv.name, rv, dist, value, self, free=True)
         return self.owner[value]
 
-    def _read_partly_observed(self, rv: Any, free: bool) -> Factor:
+    def _read_partly_observed(self, rv: Variable, free: bool) -> Factor:
         """As in PyMC, the missing entries are flat, and the observed part holds the density."""
         whole, mask_var = rv.owner.inputs
         mask = trace([mask_var], self.scope)[0].value
         if free:
             start = density.support_point(whole, self.scope)[mask]
-            key = pm.Flat if start.dtype.kind == "f" else None
-            if key is None:
+            if start.dtype.kind != "f":
                 raise Declined(f"'{rv.name}' is the missing part of a discrete vector")
-            return self._free(rv, Dist(key, "Flat"), start)
+            return self._free(rv, Dist(pm.Flat, "Flat"), start)
         [seen] = trace([self.model.rvs_to_values[rv]], self.scope)
         self.scope[rv], missing = seen, self.scope[rv.owner.outputs[1]]
         positions = np.empty(mask.shape, dtype=int)

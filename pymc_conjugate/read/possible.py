@@ -18,10 +18,7 @@ _REACHES = np.repeat([1.0, 3.0, 10.0, 30.0], 12)
 
 
 def _trial_points(factor: Factor, tries: int) -> Iterator[Point]:
-    variables, rng = (
-        factor.parents | (factor.value.deps if factor.free else set()),
-        np.random.default_rng(0),
-    )
+    variables, rng = factor.variables, np.random.default_rng(0)
     yield {v: v.value[None] for v in variables}
     for reach in _REACHES[:tries] if variables else ():
         yield factor.network.nearby(variables, rng, 1, reach)

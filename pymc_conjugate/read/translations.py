@@ -33,6 +33,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.xtensor.basic import TensorFromXTensor
 
+from pymc_conjugate import costs
 from pymc_conjugate.graph import core, ops
 from pymc_conjugate.graph.core import RANDOMNESS, Expr, cast, constant
 from pymc_conjugate.graph.kernels import Array
@@ -56,7 +57,6 @@ _BATCHED_DRAWS = {
     for cls in vars(pytensor.tensor.random.basic).values()
     if isinstance(cls, type) and issubclass(cls, RandomVariable) and hasattr(cls, "signature")
 }
-_DRAW_COST = 30.0
 
 
 def core_op(node: Apply) -> Op:
@@ -160,7 +160,7 @@ def _draw(node: Apply, args: list[Expr]) -> list[Expr] | None:
         return np.asarray(op.rng_fn(rng, *batches, (draws, *batch)), dtype)
 
     full = (*batch, *(lengths[dim] for dim in op.output_sig))
-    routine = Routine("a random draw", run, cost=_DRAW_COST * float(np.prod(full)))
+    routine = Routine("a random draw", run, cost=costs.DRAW * float(np.prod(full)))
     return [RANDOMNESS, core.call(routine, [RANDOMNESS, *params], full, dtype)]
 
 

@@ -18,7 +18,8 @@ from pymc_conjugate.errors import InvalidModelError
 from pymc_conjugate.graph.core import RANDOMNESS, add_all
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.graph.program import Program
-from pymc_conjugate.plan.planner import Analysis
+from pymc_conjugate.plan.fit_plan import FitPlan
+from pymc_conjugate.plan.methods import METHODS
 from pymc_conjugate.read.clone import snapshot
 from pymc_conjugate.read.dims import without_xtensors
 from pymc_conjugate.read.network import Network
@@ -89,6 +90,7 @@ def _parameters(model: pm.Model) -> set[Variable]:
 
 def as_fitted(idata: xr.DataTree, model: pm.Model) -> Fitted:
     """Undo pm.set_data and `set_dim`, as far as `idata` holds what they replaced."""
+    require_not_bambis(idata["posterior"])
     fitted, stored = Fitted(snapshot(model), {}, {}), _stored_data(idata)
     for name, values in _changed_data(idata, Labels(model).arrays).items():
         var = model.rvs_to_values.get(model[name], model[name])
@@ -136,8 +138,8 @@ def require_same_model(
             index, labels = posterior.indexes[dim], model.coords[dim]
             if labels is not None and not are_numbers_only(index) and not are_same(index, labels):
                 raise _foreign(f"'{rv.name}' had other labels along '{dim}'")
-    plan = json.loads(posterior.attrs.get("conjugate_plan", "{}"))
-    if extra := [name for name in plan.get("reasons", ()) if name not in model.named_vars]:
+    shown = json.loads(posterior.attrs.get("conjugate_plan", "{}"))
+    if extra := [name for name in shown.get("reasons", ()) if name not in model.named_vars]:
         raise _foreign(f"its model had the variables {extra}, which this one lacks")
 
 
@@ -164,15 +166,15 @@ def _require_same_deterministics(draws: xr.Dataset, network: Network) -> None:
         raise _foreign(f"its '{name}' is not what this model computes from the same draws")
 
 
-def _require_same_density(idata: xr.DataTree, analysis: Analysis) -> None:
+def _require_same_density(idata: xr.DataTree, plan: FitPlan) -> None:
     """This library's own samplers store the collapsed density of each draw."""
     posterior, stats = idata.children["posterior"], idata.children.get("sample_stats")
     methods = json.loads(posterior.attrs.get("conjugate_plan", "{}")).get("methods", {})
-    parts = [part for part in analysis.parts if part.sampled]
-    sampled = [factor for part in parts for factor in part.sampled]
+    parts = [part for part in plan.parts if part.sampled]
+    sampled = plan.sampled
     if (
         not methods
-        or not set(methods.values()) <= {"independence", "enumeration"}
+        or not set(methods.values()) <= {method.name for method in METHODS if method.uses_marginal}
         or set(methods) != {factor.name for factor in sampled}
         or any(name not in posterior for name in methods)
         or stats is None
@@ -191,8 +193,8 @@ def _require_same_density(idata: xr.DataTree, analysis: Analysis) -> None:
         raise _foreign("its draws had another log density, so a prior or a likelihood differs")
 
 
-def require_same_posterior(idata: xr.DataTree, analysis: Analysis) -> None:
+def require_same_posterior(idata: xr.DataTree, plan: FitPlan) -> None:
     """As far as the draws themselves show."""
     if idata["posterior"].sizes.get("draw"):
-        _require_same_deterministics(_some_draws(idata.children["posterior"]), analysis.network)
-        _require_same_density(idata, analysis)
+        _require_same_deterministics(_some_draws(idata.children["posterior"]), plan.network)
+        _require_same_density(idata, plan)

@@ -1,4 +1,4 @@
-"""The parts of an analysis as an ordinary PyMC model, with their latents integrated out."""
+"""The parts of a plan as an ordinary PyMC model, with their latents integrated out."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pytensor.graph.basic import Variable
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.graph.core import add_all, where
 from pymc_conjugate.graph.program import to_pytensor
-from pymc_conjugate.plan.planner import Analysis
+from pymc_conjugate.plan.fit_plan import FitPlan
 from pymc_conjugate.read.clone import empty_copy, substitute
 from pymc_conjugate.read.network import Factor
 
@@ -27,12 +27,10 @@ def _flat_stand_in(factor: Factor) -> Any:
     return None
 
 
-def collapsed_model(analysis: Analysis, parts: Sequence[Part], deterministics: bool) -> Any:
-    network, source = analysis.network, analysis.network.model
-    model, dims = empty_copy(analysis.model), analysis.model.named_vars_to_dims
-    kept = {
-        f for part in parts for f in part.factors if f in part.sampled or f not in part.consumed
-    }
+def collapsed_model(plan: FitPlan, parts: Sequence[Part], deterministics: bool) -> Any:
+    network, source = plan.network, plan.network.model
+    model, dims = empty_copy(plan.model), plan.model.named_vars_to_dims
+    kept = {f for part in parts for f in (*part.sampled, *part.rest)}
     consumed = {f for part in parts for f in part.consumed}
     # A variable that is gone can still lend its shape, or its data.
     copies = {

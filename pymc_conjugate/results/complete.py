@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import psutil
+import pymc as pm
 
+from pymc_conjugate import costs
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph.core import Expr, Point, all_true
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.graph.program import Program
-from pymc_conjugate.plan.planner import Analysis
-from pymc_conjugate.plan.structure import variables_of
+from pymc_conjugate.plan.fit_plan import FitPlan
 from pymc_conjugate.read.checks import conditions
 from pymc_conjugate.read.network import Factor, Network
 from pymc_conjugate.results.derived import Derived
-from pymc_conjugate.workers import Workers, batches, spawn
-
-_log = logging.getLogger("pymc.conjugate")
-_DRAW_COST = 20.0
-
+from pymc_conjugate.workers import Workers, batches, note_interruption, spawn
 
 type Outputs = dict[str, tuple[Expr, str]]  # by name: the expression, and the dtype to store
 
@@ -56,7 +52,7 @@ def fill(
     shape: tuple[int, int],
     work: tuple[int, float],
     workers: Workers,
-    rng: Any,
+    rng: np.random.Generator,
 ) -> dict[str, Array]:
     """Arrays of (chain, draw, ...) for the named expressions and dtypes, computed in batches.
 
@@ -87,7 +83,7 @@ def fill(
     except KeyboardInterrupt:
         if not done:
             raise
-        _log.warning("Interrupted after %d of %d draws per chain.", done, draws)
+        note_interruption(done, draws)
     return {name: array[:, :done] for name, array in arrays.items()}
 
 
@@ -121,12 +117,12 @@ class _Barren:
         else:
             holds = conditions(factor, lambda _: False, support=False)
             dists = factor.dist, *factor.dist.inner
-            if any(dist.spec is None or isinstance(dist.key, tuple) for dist in dists):
+            if not factor.dist.is_known or any(isinstance(dist.key, tuple) for dist in dists):
                 holds.append(abs(factor.logp) < np.inf)
         self.check = Program([all_true(condition) for condition in holds])
         self.inside = _Inside(factor)
 
-    def __call__(self, point: Point, rng: Any, draws: int) -> None:
+    def __call__(self, point: Point, rng: np.random.Generator, draws: int) -> None:
         try:
             [point[self.variable]] = self.draw(point, draws, rng)
             self.inside(point, draws)
@@ -139,7 +135,7 @@ class _Barren:
             )
 
 
-def stored_names(model: Any, var_names: Sequence[str] | None) -> list[str]:
+def stored_names(model: pm.Model, var_names: Sequence[str] | None) -> list[str]:
     names = [var.name for var in (*model.free_RVs, *model.deterministics)]
     if var_names is None:
         return names
@@ -152,40 +148,42 @@ def stored_names(model: Any, var_names: Sequence[str] | None) -> list[str]:
 
 
 def complete(
-    analysis: Analysis,
+    plan: FitPlan,
     given: Point,
     names: Sequence[str],
     shape: tuple[int, int],
     workers: Workers,
-    rng: Any,
+    rng: np.random.Generator,
 ) -> dict[str, Array]:
     """The named variables, for `given` draws of the sampled ones. Only what they need is drawn."""
-    network = analysis.network
+    network = plan.network
     outputs = outputs_of(network, names)
     program = Program([x for x, _ in outputs.values()])
     needed = set(program.inputs)
-    for factor in reversed(analysis.barren):
-        needed |= variables_of(factor) if factor.parents or factor.value in needed else set()
+    for factor in reversed(plan.barren):
+        needed |= factor.variables if factor.parents or factor.value in needed else set()
     # In double precision, the families' and samplers' own draws are inside already.
-    single = [f for f in network.free if f.rv.dtype == "float32" and f not in analysis.barren]
+    single = [f for f in network.free if f.rv.dtype == "float32" and f not in plan.barren]
     narrowed = [_Inside(factor) for factor in single if factor.value in needed]
     needed.update(*(inside.ends.inputs for inside in narrowed))
-    barren = [_Barren(factor) for factor in analysis.barren if factor.value in needed]
-    parts = [part for part in analysis.parts if (needed & set(part.eliminated)) - set(given)]
+    barren = [_Barren(factor) for factor in plan.barren if factor.value in needed]
+    parts = [part for part in plan.parts if (needed & set(part.eliminated)) - set(given)]
     programs: list[Any] = [
         program,
         *(b.draw for b in barren),
-        *(u.program for part in parts for u in part.updates),
+        *(u.program for part in parts for u in part.updates.values()),
     ]
-    programs += [block.solver() for part in parts for block in part.blocks if block.varies]
+    programs += [
+        b.gaussian.plan().solver for part in parts for b in part.blocks if b.gaussian.varies
+    ]
     drawn = [x.size for part in parts for x in part.eliminated] + [b.variable.size for b in barren]
     drawn += [x.size for x, _ in outputs.values() if x in given]
     width = max([*drawn, *(p.width for p in programs)])
-    cost = _DRAW_COST * sum(drawn) + sum(p.cost for p in programs)
+    cost = costs.DRAW * sum(drawn) + sum(p.cost for p in programs)
 
     derived = Derived(program, lambda i: network.stable_expression(names[i]))
 
-    def compute(point: Point, own_rng: Any, draws: int) -> Sequence[Array]:
+    def compute(point: Point, own_rng: np.random.Generator, draws: int) -> Sequence[Array]:
         for part in parts:
             part.recover(point, own_rng, draws)
         for move_inside in narrowed:

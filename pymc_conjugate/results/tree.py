@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import xarray as xr
 from pymc.backends.arviz import (
     coords_and_dims_for_inferencedata,
@@ -36,9 +37,11 @@ def checksum(values: Array) -> int:
 class Labels:
     """A model's dims, coords and data, as they are now."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: pm.Model) -> None:
         self.coords, self.dims = coords_and_dims_for_inferencedata(model)
-        self._latent_dims = {dim for rv in model.free_RVs for dim in self.dims.get(rv.name, ())}
+        self.latent_dims = {
+            dim for rv in model.free_RVs for dim in self.dims.get(rv.name, ()) if dim
+        }
         self._data = {
             "observed_data": find_observations(model),
             "constant_data": find_constants(model),
@@ -54,7 +57,7 @@ class Labels:
         return {name: checksum(values) for name, values in sorted(self.arrays.items())}
 
     def posterior_attrs(self, plan: str) -> dict[str, str]:
-        labels = {dim: np.asarray(self.coords[dim]) for dim in self._latent_dims & set(self.coords)}
+        labels = {dim: np.asarray(self.coords[dim]) for dim in self.latent_dims & set(self.coords)}
         numbered = [dim for dim, x in labels.items() if np.array_equal(x, np.arange(len(x)))]
         return {
             "conjugate_plan": plan,
@@ -70,7 +73,7 @@ class Labels:
     def for_new_rows(self) -> Labels:
         """Without the labels that describe rows of data rather than free variables."""
         new = copy.copy(self)
-        new.coords = {dim: x for dim, x in self.coords.items() if dim in self._latent_dims}
+        new.coords = {dim: x for dim, x in self.coords.items() if dim in self.latent_dims}
         return new
 
     def of(self, name: str, shape: Shape) -> tuple[list[str], dict[str, Any]]:

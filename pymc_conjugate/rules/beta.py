@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -25,7 +24,7 @@ from pymc_conjugate.rules.base import (
 )
 
 
-def draw_beta(rng: Any, size: Shape, a: Array, b: Array) -> Array:
+def draw_beta(rng: np.random.Generator, size: Shape, a: Array, b: Array) -> Array:
     """Draws strictly between 0 and 1."""
     x = rng.beta(a, b, size)
     return np.clip(x, TINY, 1 - 2**-53, out=x)

@@ -11,7 +11,7 @@ import scipy
 
 from pymc_conjugate.graph import core, ops
 from pymc_conjugate.graph.core import Expr, as_expr
-from pymc_conjugate.graph.kernels import Shape, Value
+from pymc_conjugate.graph.kernels import Shape, Sparse, Value
 from pymc_conjugate.graph.special import LOG_2PI
 from pymc_conjugate.read.distributions import Dist
 
@@ -98,31 +98,27 @@ def _autoregressive(x: Expr, dist: Dist) -> Gaussian | None:
     return _after(as_gaussian(x[..., :order], dist.inner[0]), steps)
 
 
-def _adjacency(x: Expr, weights: Expr) -> Any:
-    if weights.deps or x.ndim != 1 or (weights.value < 0).any():
+def _adjacency(x: Expr, weights: Expr) -> Sparse | None:
+    if weights.deps or x.ndim != 1:
         return None
-    return weights.value.reshape(x.size, x.size) * 1.0
+    graph = scipy.sparse.csr_array(weights.value.reshape(x.size, x.size), dtype=float)
+    return None if (graph.data < 0).any() else graph
 
 
 def _car(x: Expr, dist: Dist) -> Gaussian | None:
     """D - αW is (1 + α)/2 (D - W) + (1 - α)/2 (D + W), and both are sums over edges."""
     mu, weights, alpha, tau, _ = dist.params
     graph = _adjacency(x, weights)
-    if graph is None or alpha.size != 1 or tau.size != 1 or not graph.any(axis=0).all():
+    if graph is None or alpha.size != 1 or tau.size != 1 or not graph.sum(axis=0).all():
         return None
-    i, j = np.nonzero(graph)
+    i, j = graph.nonzero()
     delta, root, alpha, tau = x - mu, np.sqrt(graph[i, j] / 4), alpha.reshape(), tau.reshape()
     residuals = [
-        Residuals(
-            root * (delta[i] - sign * delta[j]),
-            (1 + sign * alpha) ** -0.5 * tau**-0.5,
-            False,
-            False,
-        )
-        for sign in (1.0, -1.0)
+        Residuals(root * (delta[i] - sign * delta[j]), scale * tau**-0.5, normalised=False)
+        for sign, scale in ((1, (1 + alpha) ** -0.5), (-1, (1 - alpha) ** -0.5))
     ]
     degree = graph.sum(axis=0)
-    spectrum = scipy.linalg.eigvalsh(graph / np.sqrt(np.outer(degree, degree)))
+    spectrum = scipy.linalg.eigvalsh((graph * degree**-0.5 * degree[:, None] ** -0.5).toarray())
     extra = (np.log1p(-alpha * spectrum).sum() + x.size * LOG_2PI) / 2  # PyMC's constant
     return Gaussian([*residuals, _constants_only(tau**-0.5, x.shape)], extra)
 
@@ -133,7 +129,7 @@ def _icar(x: Expr, dist: Dist) -> Gaussian | None:
     graph = _adjacency(x, weights)
     if graph is None:
         return None
-    i, j = np.nonzero(np.tril(graph) == 1)
+    i, j = (scipy.sparse.tril(graph, format="csr") == 1).nonzero()
     residuals = [
         Residuals(x[i] - x[j], sigma, normalised=False),
         Residuals(x.sum(), zero_sum_stdev * x.size),

@@ -34,7 +34,9 @@ def normal_log_mass(mu: Value, sigma: Value, lower: Value, upper: Value) -> Valu
     return high + np.log(-np.expm1(low - high))
 
 
-def normal_draw(rng: Any, size: Any, mu: Array, sigma: Array, lower: Array, upper: Array) -> Array:
+def normal_draw(
+    rng: np.random.Generator, size: Any, mu: Array, sigma: Array, lower: Array, upper: Array
+) -> Array:
     sign, low, high = _lower_side(mu, sigma, lower, upper)
     level = high + np.log1p(rng.random(size) * np.expm1(low - high))
     return np.clip(mu + sign * sigma * scipy.special.ndtri_exp(level), lower, upper)
@@ -126,7 +128,7 @@ def _log_mass_function(base: Standard, shapes: int) -> Callable[..., Value]:
             return _log_mass(base, *(np.asarray(arg, float) for arg in args))
 
     partials = [None] * (2 + shapes)
-    return as_function(ops.elementwise(log_mass, build, *partials, cost=400))
+    return as_function(ops.elementwise(log_mass, build, *partials))
 
 
 gamma_log_mass = _log_mass_function(GAMMA, 1)

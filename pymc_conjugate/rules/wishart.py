@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.graph.kernels import Array, Shape, Value
+from pymc_conjugate.graph.kernels import Array, Shape, Value, solve_lower
 from pymc_conjugate.graph.special import gammaln, log_det
 from pymc_conjugate.rules.base import WISHART, Family, Named, Params
 
@@ -46,7 +46,7 @@ class Wishart(Family):
         bartlett[..., diagonal, diagonal] = np.sqrt(
             rng.chisquare(nu[..., None] - diagonal, size[:-1])
         )
-        root = np.linalg.inv(np.linalg.cholesky(inverse_scale)).mT @ bartlett
+        root = solve_lower(np.linalg.cholesky(inverse_scale), bartlett, transposed=True)
         return root @ root.mT
 
     def parameter_ndims(self, count: int) -> Sequence[int]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import pandas as pd
+import xarray as xr
 
 from pymc_conjugate.pictures import plot_validation
 from pymc_conjugate.validation.compare import Columns
@@ -38,7 +39,7 @@ class Validation:
     table: pd.DataFrame
     threshold: float
     speedup: pd.DataFrame
-    idata: Any
+    idata: xr.DataTree
     reference: Any
     _draws: Mapping[str, tuple[list[str], Columns]]
     _posterior: Any

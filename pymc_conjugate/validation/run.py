@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+import xarray as xr
+from pymc.util import RandomGenerator
 
 from pymc_conjugate.closed.posterior import posterior
 from pymc_conjugate.errors import NotConjugateError
@@ -47,7 +49,7 @@ def _columns(name: str, groups: list[Any], labels: Labels) -> tuple[list[str], C
 
 
 def _predictives(
-    runs: list[Any], model: Any, labels: Labels, rng: Any
+    runs: list[Any], model: pm.Model, labels: Labels, rng: np.random.Generator
 ) -> dict[str, tuple[list[str], Columns]]:
     """Some elements of each observed variable, drawn by each side's own routine."""
     rows = sum(x.size for x in labels.data_groups().get("observed_data", {}).values())
@@ -101,13 +103,13 @@ def _divergences(run: Any) -> int:
 
 
 def validate(
-    model: Any = None,
-    idata: Any = None,
+    model: pm.Model | None = None,
+    idata: xr.DataTree | None = None,
     *,
     reference: Any = None,
     draws: int = 2000,
     chains: int = 4,
-    random_seed: Any = None,
+    random_seed: RandomGenerator = None,
     predictive: bool = True,
     **nuts_kwargs: Any,
 ) -> Validation:

@@ -183,7 +183,7 @@ def test_the_summary_of_many_groups_does_not_grow(rng):
     design = np.c_[np.ones(len(g)), np.eye(300)[g]]
     covariance = np.linalg.inv(design.T @ design + np.eye(301))[1:, 1:]
     np.testing.assert_allclose(post["z"].params["cov"], covariance, atol=1e-12)
-    assert post._state.summary.rows["m"].matrix.shape[0] <= 6 * 300
+    assert post._seen[0].matrix.shape[0] <= 6 * 300
 
 
 def test_dask_on_a_cluster():

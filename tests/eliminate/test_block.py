@@ -11,8 +11,8 @@ import pytest
 from scipy import linalg, sparse, stats
 
 import pymc_conjugate as pmc
-from pymc_conjugate.gaussian import rounds as cholesky
-from pymc_conjugate.plan.planner import analyse
+from pymc_conjugate import costs
+from pymc_conjugate.plan.planner import collapsing_plan, make_plan
 from tests.references import (
     ROUNDING,
     assert_gaussian_draws,
@@ -113,17 +113,20 @@ def against_dense(model, basis=None, logp=None):
     left = {rv.name for rv in collapsed.free_RVs}
     point = {n: x for n, x in {"s": 0.7, "packed": np.array([1.2, 0.4, 0.8])}.items() if n in left}
     assert left == set(point)
-    network = analyse(model, purpose="collapse").network
+    network = collapsing_plan(model).network
     shapes = {f.name: f.value.shape for f in network.free if f.name not in left}
     log_integral, mean, covariance = dense_gaussian(logp or joint_logp(model), point, shapes, basis)
     assert joint_logp(collapsed)(point) == pytest.approx(log_integral, abs=1e-6 + 10 * ROUNDING)
     assert_gaussian_draws(flat_draws(recovered_at(model, point), shapes), mean, covariance)
 
 
-@pytest.fixture(params=["dense", "in rounds"])
+@pytest.fixture(params=["dense", "in rounds", "compiled"])
 def either_factorisation(request, monkeypatch):
     if request.param == "in rounds":
-        monkeypatch.setattr(cholesky, "_dense_cost", lambda size: 1e7 * size)
+        monkeypatch.setattr(costs, "dense_factor", lambda size: 1e7 * size)
+        monkeypatch.setattr(costs, "KERNEL_LOAD", np.inf)
+    if request.param == "compiled":
+        monkeypatch.setattr(costs, "KERNEL_LOAD", -1e20)
 
 
 @pytest.mark.parametrize("case", MEANS)
@@ -215,7 +218,7 @@ def test_long_sums_stay_sparse(case, rng):
     (mean, matrix), y = LONG[case], rng.normal(size=300)
     with pm.Model() as model:
         pm.Normal("y", mean(pm.Normal("z", shape=300), pm.HalfCauchy("s", 1)), observed=y)
-    assert analyse(model).parts[0].blocks[0].rows.form.matrix.nnz < 10 * 300
+    assert make_plan(model).parts[0].blocks[0].rows.form.matrix.nnz < 10 * 300
     a = 0.7 * matrix(300)
     exact = stats.multivariate_normal(cov=a @ a.T + np.eye(300)).logpdf(
         y

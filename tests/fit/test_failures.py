@@ -6,8 +6,8 @@ import pytest
 
 import pymc_conjugate as pmc
 from pymc_conjugate import prediction
-from pymc_conjugate.fit import run as fitting
-from pymc_conjugate.plan import planner as analysis
+from pymc_conjugate.fit import assembly, run
+from pymc_conjugate.plan import planner
 from pymc_conjugate.results import derived
 from tests.infer.test_hierarchical import beta_binomial
 
@@ -33,7 +33,7 @@ def sample(model, **kwargs):
     return pmc.sample(20, model=model, chains=1, cores=1, quiet=True, **kwargs)["posterior"]
 
 
-@pytest.mark.parametrize("module, name", [(analysis, "Chooser"), (fitting, "sample_independence")])
+@pytest.mark.parametrize("module, name", [(planner, "choose_parts"), (run, "drive")])
 def test_before_a_run_pymc_takes_over(module, name, monkeypatch, calls):
     monkeypatch.setattr(module, name, broken)
     model = beta_binomial()
@@ -43,14 +43,14 @@ def test_before_a_run_pymc_takes_over(module, name, monkeypatch, calls):
 
 
 def test_explain_warns_too(monkeypatch):
-    monkeypatch.setattr(analysis, "Chooser", broken)
+    monkeypatch.setattr(planner, "choose_parts", broken)
     with pytest.warns(pmc.InternalErrorWarning):
         assert "p" in pmc.explain(beta_binomial()).sampled
 
 
 @pytest.mark.parametrize("sampler", [None, "pymc"])
 def test_after_a_run_its_draws_are_kept(sampler, monkeypatch, calls):
-    monkeypatch.setattr(fitting, "complete", broken)
+    monkeypatch.setattr(assembly, "complete", broken)
     with pytest.warns(pmc.InternalErrorWarning, match=r"lacks \['p', 'odds', 'log_size'\]"):
         found = sample(beta_binomial(), nuts_sampler=sampler)
     assert set(found) == {"mean", "size"} and len(calls) == (sampler is not None)

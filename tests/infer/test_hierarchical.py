@@ -11,11 +11,21 @@ import pytest
 from scipy import special, stats
 
 import pymc_conjugate as pmc
-from pymc_conjugate.infer.independence import Sampler
-from pymc_conjugate.infer.target import Unreliable
-from pymc_conjugate.plan import methods
+from pymc_conjugate.infer.adaptation import Adaptation
+from pymc_conjugate.infer.driver import drive
+from pymc_conjugate.infer.independence import Independence
+from pymc_conjugate.infer.method import Job, Unreliable
+from pymc_conjugate.plan.planner import make_plan
 from pymc_conjugate.rules import registry
-from tests.references import ROUNDING, assert_follows, grid_marginals, joint_logp, recovered_at
+from pymc_conjugate.workers import Workers
+from tests.references import (
+    ROUNDING,
+    assert_follows,
+    grid_marginals,
+    joint_logp,
+    prefer_gibbs,
+    recovered_at,
+)
 from tests.rules.test_rules import label
 
 TRIALS, WINS = np.array([30, 0, 25, 40, 12, 33]), np.array([9, 0, 3, 22, 5, 10])
@@ -280,7 +290,7 @@ def test_poor_diagnostics_hand_over_to_nuts(monkeypatch, caplog):
     def fail(*args):
         raise Unreliable("its weights stayed heavy-tailed")
 
-    monkeypatch.setattr(Sampler, "adapt", fail)
+    monkeypatch.setattr(Adaptation, "adapt", fail)
     with caplog.at_level(logging.INFO, "pymc"):
         idata = sample(beta_binomial(), quiet=False, progressbar=False)
     assert "Handing 'mean', 'size' over to PyMC" in caplog.text
@@ -289,17 +299,11 @@ def test_poor_diagnostics_hand_over_to_nuts(monkeypatch, caplog):
 
 
 def test_a_density_that_no_mixture_fits_is_reported():
-    from pymc_conjugate.infer.independence import sample_independence
-    from pymc_conjugate.infer.target import Target
-    from pymc_conjugate.plan.planner import analyse
-    from pymc_conjugate.workers import Workers
-
     with pm.Model() as model:
         with_noise((pm.Laplace("x", 0, 1, shape=8) ** 2).sum(), [9.0], noise=0.01)
     with pytest.raises(Unreliable), Workers() as workers:
-        sample_independence(
-            Target(analyse(model).parts[0]), workers, np.random.default_rng(0), {}, 4, 1000
-        )
+        job = Job(4, 1000, None, {}, workers, np.random.default_rng(0))
+        drive(Independence(), make_plan(model).parts[0], job)
 
 
 @pytest.mark.parametrize("centred", [False, True])
@@ -315,7 +319,7 @@ def test_collapsed_gibbs_agrees_with_the_whole_factorisation(centred, monkeypatc
             )[index]
         pm.Normal("y", mean, pm.HalfNormal("noise", 2), observed=y)
     whole = sample(model)
-    monkeypatch.setattr(methods, "_SLOW_FACTORISATION", -100 * 240)
+    prefer_gibbs(monkeypatch)
     assert set(pmc.explain(model).methods.values()) == {"gibbs"}
     report = pmc.validate(model, sample(model, draws=2000), reference=whole, predictive=False)
     assert report.verdict == "agree", report.reason

@@ -11,9 +11,8 @@ import pytest
 from scipy import special, stats
 
 import pymc_conjugate as pmc
-from pymc_conjugate.gaussian.sweeps import Sweeps
-from pymc_conjugate.plan import methods
-from tests.references import assert_follows
+from pymc_conjugate.infer.subset_moves import IslandMove
+from tests.references import assert_follows, prefer_gibbs
 
 
 class HandedOver(BaseException):
@@ -237,7 +236,7 @@ def test_mass_past_the_floats_is_not_dropped(prior):
 @pytest.fixture
 def islands(monkeypatch, rng):
     """A crossed design in three pieces, and the exact posterior of its first effects."""
-    monkeypatch.setattr(methods, "_SLOW_FACTORISATION", -100 * 120)
+    prefer_gibbs(monkeypatch)
     piece = 20 * rng.integers(3, size=2000)
     i, j = piece + rng.integers(20, size=(2, 2000))
     y = rng.normal(size=60)[i] + rng.normal(size=60)[j] + 0.05 * rng.normal(size=2000)
@@ -258,7 +257,7 @@ def test_gibbs_mixes_across_islands(islands):
 
 
 def test_gibbs_notices_when_it_does_not_mix(islands, monkeypatch, caplog):
-    monkeypatch.setattr(Sweeps, "shift_islands", lambda *_: None)
+    monkeypatch.setattr(IslandMove, "step", lambda self, state, rng: (state, None))
     with caplog.at_level(logging.WARNING), pytest.raises(HandedOver):
         sample(islands[0], quiet=False, progressbar=False)
     assert "were effective" in caplog.text
@@ -293,7 +292,7 @@ def test_a_finite_bound_for_an_unknown_count():
 
 
 def crossed(monkeypatch, rng, extra, signal, intercept=0.0):
-    monkeypatch.setattr(methods, "_SLOW_FACTORISATION", -100 * 120)
+    prefer_gibbs(monkeypatch)
     i, j = rng.integers(60, size=(2, 600))
     y = intercept + rng.normal(size=60)[i] + rng.normal(size=60)[j] + rng.normal(size=600) + signal
     with pm.Model() as model:

@@ -114,7 +114,7 @@ def test_a_closed_form_that_is_finite_where_pymc_is_not_fails_the_check(monkeypa
     monkeypatch.setattr(LikelihoodTerm, "_conditions", lambda self: [])
     with pm.Model() as model:
         pm.Poisson("y", pm.Normal("exposure", -5) * pm.Gamma("rate", 2, 1e3), observed=0)
-    monkeypatch.setattr("pymc_conjugate.match.product.Products.log_terms", lambda *_: (0.0, 0.0))
+    monkeypatch.setattr("pymc_conjugate.match.atoms.Atoms.log_terms", lambda *_: (0.0, 0.0))
     with pytest.warns(pmc.ConjugacyCheckWarning):
         assert "rate" in pmc.explain(model).sampled
 

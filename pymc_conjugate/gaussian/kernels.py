@@ -1,0 +1,67 @@
+"""The loops of `Columns`. They do not depend on the model, so Numba compiles them once for all.
+
+The innermost loops run over settings, which lets the processor take several at a time.
+"""
+
+import numba
+import numpy as np
+
+from pymc_conjugate.graph.kernels import Array
+
+_compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+
+
+@_compiled
+def filled(starts: Array, columns: Array, most: int) -> tuple[Array, Array]:
+    """The factor's pattern by rows, from the lower triangle's. It is empty past `most` entries.
+
+    A row has an entry in each column on the way up the elimination tree from any of its own.
+    """
+    size, count = len(starts) - 1, 0
+    parent, seen = np.full(size, -1), np.full(size, -1)
+    ends, found = np.zeros(size + 1, np.int64), np.empty(most + size, np.int64)
+    for row in range(size):
+        for column in columns[starts[row] : starts[row + 1]]:
+            while seen[column] != row:
+                seen[column], found[count] = row, column
+                count += 1
+                if column != row:
+                    parent[column] = row if parent[column] < 0 else parent[column]
+                    column = parent[column]
+        ends[row + 1] = count
+        if count > most:
+            return ends, found[:0]
+    return ends, found[:count]
+
+
+@_compiled
+def eliminate(starts: Array, rows: Array, values: Array, size: int) -> None:
+    settings = values.shape[1]
+    multiplier = np.empty(settings)
+    for column in range(size):
+        pivot, end = starts[column], starts[column + 1]
+        for a in range(pivot + 1, end):
+            for s in range(settings):
+                multiplier[s] = values[a, s] / values[pivot, s]
+            target = starts[rows[a]]
+            for b in range(a, end):
+                while rows[target] != rows[b]:
+                    target += 1
+                into, below = values[target], values[b]
+                for s in range(settings):
+                    into[s] -= multiplier[s] * below[s]
+
+
+@_compiled
+def substitute(starts: Array, rows: Array, values: Array, x: Array, size: int) -> None:
+    stride = int(values.shape[1] > 1)
+    for column in range(size - 1, -1, -1):
+        own, pivot = x[column], values[starts[column]]
+        for s in range(len(own)):
+            own[s] *= np.sqrt(pivot[s * stride])
+        for a in range(starts[column] + 1, starts[column + 1]):
+            below, later = values[a], x[rows[a]]
+            for s in range(len(own)):
+                own[s] -= below[s * stride] * later[s]
+        for s in range(len(own)):
+            own[s] /= pivot[s * stride]

@@ -1,0 +1,179 @@
+"""Gaussian latents given the hyperparameters: their integral, their mean and their draws.
+
+Row r enters the log density as -ρ[r]² / 2, where ρ = A u + o. `given` may also take a weight w and
+a shift s for each row, which make that -w[r] (ρ[r] + s[r])² / 2. That is how a scale mixture, or a
+Gaussian stand-in for another likelihood, changes the block without the model being read again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_conjugate import costs
+from pymc_conjugate.errors import Declined, InvalidModelError
+from pymc_conjugate.gaussian.least_squares import LeastSquares, Solution
+from pymc_conjugate.gaussian.normal_equations import NormalEquations
+from pymc_conjugate.gaussian.rows import Rows
+from pymc_conjugate.gaussian.scales import find_groups
+from pymc_conjugate.gaussian.solver import Problem
+from pymc_conjugate.gaussian.sweeps import Sweeps
+from pymc_conjugate.graph.classes import classify, row_of_entries
+from pymc_conjugate.graph.core import Expr, Point
+from pymc_conjugate.graph.kernels import Array, Value
+from pymc_conjugate.graph.program import Program
+from pymc_conjugate.graph.special import LOG_2PI
+from pymc_conjugate.match.form import OFFSET, AffineForm
+from pymc_conjugate.read.network import Network, quoted
+
+_FIXED_EVALUATIONS = 20  # what drawing from one factor is like
+
+
+def log_integral(rows: Rows, log_constant: Value, log_det: Value, squares: Value) -> Value:
+    return log_constant + rows.log_jacobian + (rows.size * LOG_2PI - log_det - squares) / 2
+
+
+class Conditional(NamedTuple):
+    """The latents given a batch of hyperparameters, with any scale latents at 1."""
+
+    rows: Rows
+    point: Point
+    draws: int
+    solution: Solution
+
+    @property
+    def log_integral(self) -> Array:
+        [constant] = Program([self.rows.log_constant])(self.point, self.draws)
+        return log_integral(
+            self.rows, constant, self.solution.log_det, self.solution.squares.sum(0)
+        )
+
+    @property
+    def mean(self) -> Point:
+        return self.rows.latents_at(self.solution.monomials, self.solution.mean)
+
+    def from_white(self, noise: Array) -> Point:
+        """The affine map that makes draws of standard Normal `noise`, which it may overwrite."""
+        return self.rows.latents_at(self.solution.monomials, self.solution.unknowns(noise))
+
+    def draw(self, rng: np.random.Generator) -> Point:
+        return self.from_white(self.solution.noise(rng, self.draws))
+
+
+class _Weighted:
+    """The same problem with more monomials: √w times each old one of a row, and then √w s."""
+
+    def __init__(self, problem: Problem) -> None:
+        form, old, count = problem.form, len(problem.reference), len(problem.form)
+        feature, row = form.matrix.indices, row_of_entries(form.matrix)
+        product, members = classify(form.monomial[feature], row)
+        self._monomial, self._row = form.monomial[feature[members]], row[members]
+        form = form.with_entries(
+            form.matrix.data, np.arange(len(row)), form.column[feature], old + product
+        )
+        each = np.arange(count)
+        form += AffineForm.one_per_row(
+            np.ones(count), each, np.full(count, OFFSET), old + len(members) + each
+        )
+        reference = self.settings(
+            problem.reference[:, None], np.ones((count, 1)), np.zeros((count, 1))
+        )
+        problem = problem._replace(
+            form=form, reference=reference[:, 0], evaluations=costs.EVALUATIONS, precise=False
+        )
+        self.solver = LeastSquares(problem, costs.LONGEST_FACTORISATION)
+
+    def settings(self, monomials: Array, weights: Array, shifts: Array) -> Array:
+        roots = np.sqrt(weights)
+        return np.vstack([monomials, monomials[self._monomial] * roots[self._row], roots * shifts])
+
+
+class LatentGaussian:
+    """Raises `Declined` unless the scale latents of `rows` can follow the unknowns out."""
+
+    def __init__(self, rows: Rows, network: Network) -> None:
+        self.rows, self.network, self.groups = rows, network, find_groups(rows)
+        self.varies = bool(rows.monomials.deps)
+        self._solver: LeastSquares | None = None
+
+    @cached_property
+    def _monomials(self) -> Program:
+        return Program([self.rows.monomials])
+
+    @cached_property
+    def problem(self) -> Problem:
+        """Its reference is a typical point with no special coincidences."""
+        monomials, groups = self.rows.monomials, self.groups
+        point = self.network.nearby(monomials.deps, np.random.default_rng(0), 1)
+        if not np.isfinite(reference := self._monomials(point, 1)[0][0]).all():
+            reference = np.nan_to_num(monomials.value, nan=1.0)
+        evaluations = costs.EVALUATIONS if self.varies else _FIXED_EVALUATIONS
+        return Problem(
+            self.rows.form,
+            reference,
+            groups.of_row,
+            groups.of_column,
+            groups.count,
+            evaluations,
+            not self.varies,
+        )
+
+    def plan(self, budget: float = costs.LONGEST_FACTORISATION) -> LeastSquares:
+        """Raises `TooExpensive` if there is no solver yet, and none within `budget`."""
+        self._solver = self._solver or LeastSquares(self.problem, budget)
+        return self._solver
+
+    @cached_property
+    def sweeps(self) -> Sweeps:
+        return Sweeps(self.rows, self.problem)
+
+    @cached_property
+    def _fixed(self) -> Solution:
+        return self.plan().solved(self.problem.reference[:, None])
+
+    def at(self, monomials: Array, hurried: bool = False) -> Solution:
+        """For a batch of monomials, with draws first."""
+        return self.plan().solved(monomials.T.copy(), hurried) if self.varies else self._fixed
+
+    @cached_property
+    def _weighted(self) -> _Weighted:
+        return _Weighted(self.problem)
+
+    def given(
+        self, point: Point, draws: int, weights: Value = None, shifts: Value = None
+    ) -> Conditional:
+        """`weights` and `shifts` broadcast to (draws, rows), and leave `log_constant` as it is."""
+        [monomials] = self._monomials(point, draws)
+        if weights is None and shifts is None:
+            return Conditional(self.rows, point, draws, self.at(monomials))
+        weights, shifts = (
+            np.broadcast_to(default if x is None else x, (draws, len(self.rows.form))).T
+            for x, default in ((weights, 1.0), (shifts, 0.0))
+        )
+        settings = self._weighted.settings(monomials.T, weights, shifts)
+        return Conditional(self.rows, point, draws, self._weighted.solver.solved(settings))
+
+    def require_identified(self, flat: Sequence[Expr]) -> None:
+        """The data must pin down every direction of the latents whose priors are `flat`."""
+        ranges = [np.r_[self.rows.columns[x]] for x in flat]
+        columns, reference = np.concatenate(ranges), self.problem.reference
+        form = self.rows.form.restricted(columns, with_offset=False)
+        problem = Problem.whole(form, reference, len(columns), 1)
+        if NormalEquations(problem, costs.LONGEST_FACTORISATION).typical_loss < 1e12:
+            return
+        if len(columns) <= 2000:  # name only those that the free direction involves
+            design = form.at_setting(reference, len(columns))[:, :-1]
+            gram = (design.T @ design).toarray()
+            norms = np.sqrt(np.maximum(gram.diagonal(), 1e-300))
+            direction = np.linalg.eigh(gram / np.outer(norms, norms))[1][:, 0]
+            parts = np.split(np.abs(direction), np.cumsum([len(r) for r in ranges])[:-1])
+            flat = [x for x, part in zip(flat, parts) if part.max(initial=0) > 1e-4]
+        if any(v.dtype.kind != "f" for v in self.rows.monomials.deps):
+            raise Declined("it is not identified for every value of the discrete variables", flat)
+        raise InvalidModelError(
+            f"The posterior is improper: the data do not identify {quoted(flat)}, whose prior is "
+            "flat. Remove a redundant term, or use a proper prior."
+        )

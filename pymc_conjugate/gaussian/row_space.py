@@ -1,0 +1,125 @@
+"""Least squares with far more unknowns than observations, solved in the space of the observations.
+
+Each unknown has a row to itself, from its prior. Call those rows v = D u + d, for a diagonal D, and
+the others B u + o. With C = B D⁻¹, the others are C v + c, where c is their value at u = -D⁻¹ d.
+Since v is standard Normal, c is Normal with the small covariance K = I + C Cᵀ. So
+
+    log det AᵀA = 2 Σ log |D| + log det K,        S = cᵀ K⁻¹ c.
+
+To draw, take v from its prior, add noise to the others' residuals r, and move v by -Cᵀ K⁻¹ r.
+See Bhattacharya, Chakraborty and Mallick, "Fast sampling with Gaussian scale-mixture priors".
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from pymc_conjugate import costs
+from pymc_conjugate.gaussian.dense import Dense, substitute_in
+from pymc_conjugate.gaussian.gram import Gram
+from pymc_conjugate.gaussian.solver import Factorisation, Problem, TooExpensive, diagonal_blocks
+from pymc_conjugate.graph.classes import classify, summing
+from pymc_conjugate.graph.kernels import Array, Sparse, Value, as_operator, namespace
+
+
+class Reduced(NamedTuple):
+    monomials: Value
+    diagonal: Value
+    root: Value
+    """The factor of K, with settings along the first axis."""
+
+
+class RowSpace:
+    """Raises `TooExpensive` unless the problem has that shape, and gains by it."""
+
+    def __init__(self, problem: Problem, budget: float) -> None:
+        form, size, count = problem.form, problem.size, len(problem.form) - problem.size
+        if not 0 < count < size / 2 or costs.dense_factor(size) * problem.evaluations < costs.CHEAP:
+            raise TooExpensive
+        slopes = form.restricted(np.arange(size), with_offset=False)
+        lengths = np.diff(slopes.matrix.indptr)
+        [single] = np.nonzero(lengths == 1)
+        found, first = np.unique(slopes.column[slopes.matrix[single].indices], return_index=True)
+        too_slow = costs.dense_factor(count) > budget or lengths.max() < count
+        if len(found) < size or np.ptp(problem.row_group) or too_slow:
+            raise TooExpensive
+        own, others = single[first], np.delete(np.arange(len(form)), single[first])
+        diagonal = slopes.matrix[own]
+        self._weight, self._monomial = diagonal.data, slopes.monomial[diagonal.indices]
+        self._own, self._others, self._slopes = (
+            form.take(own),
+            form.take(others),
+            slopes.take(others),
+        )
+        self._gram = self._plan_covariance(size, count)
+        self._others, self._slopes = (
+            replace(f, matrix=as_operator(f.matrix)) for f in (self._others, self._slopes)
+        )
+        self._by_unknown = summing(self._slopes.column, size)
+        entries = self._gram.summands.with_offsets(count).collected(np.arange(count + 1))
+        self._dense = Dense(entries, np.arange(count), np.zeros(count, int), 1)
+        self._is_group = 1.0 * (np.arange(problem.groups) == problem.row_group[0])[:, None]
+        self.size, self.noise_size = size, size + count
+        self.width = max(len(form.column), self._gram.width, self._dense.width)
+        self.cost = self._gram.cost + self._dense.cost + 10 * costs.PASS * len(form.column)
+        self.cost += costs.PRODUCT * form.matrix.nnz
+
+    def _plan_covariance(self, size: int, count: int) -> Gram:
+        """K is the Gram matrix of [Cᵀ; I], whose monomials are ratios of those of B and D."""
+        slopes, entries = self._slopes, self._slopes.matrix.tocoo()
+        above, below = np.append(0, slopes.monomial), np.append(0, self._monomial[slopes.column])
+        ratio, members = classify(above, below)
+        self._above, self._below = above[members], below[members]
+        unknown = slopes.column[entries.col]
+        vertex = np.append(entries.row, np.arange(count))
+        monomial = np.append(ratio[1:][entries.col], np.zeros(count, int))
+        feature, members = classify(vertex * len(self._above) + monomial)
+        weights = np.append(entries.data / self._weight[unknown], np.ones(count))
+        matrix = scipy.sparse.csr_array(
+            (weights, (np.append(unknown, size + np.arange(count)), feature))
+        )
+        return Gram(matrix, vertex[members], monomial[members], len(self._above), count)
+
+    def factorise(self, monomials: Value) -> Factorisation[Reduced]:
+        xp, one = namespace(monomials), monomials[:1]
+        diagonal = self._weight[:, None] * monomials[self._monomial]
+        d = self._own.evaluate(monomials, xp.concatenate([xp.zeros_like(diagonal), one]))
+        c = self._others.evaluate(monomials, xp.concatenate([-d / diagonal, one]))
+        basis = self._gram.basis(monomials[self._above] / monomials[self._below])
+        log_det, minus_squares, loss, root = self._dense.factorise(
+            xp.concatenate([basis, c, 0 * one])
+        )
+        log_det = log_det + 2 * xp.log(abs(diagonal)).sum(axis=0)
+        parts = Reduced(monomials, diagonal, root[:, :-1, :-1])
+        return Factorisation(log_det, -self._is_group * minus_squares, loss + 0 * log_det, parts)
+
+    def _pulled(self, parts: Reduced, residuals: Array) -> tuple[Array, Array]:
+        """K⁻¹ r, and Cᵀ K⁻¹ r."""
+        solved = substitute_in(parts.root, substitute_in(parts.root, residuals, transposed=False))
+        by_feature = (self._slopes.matrix.T @ solved) * parts.monomials[self._slopes.monomial]
+        return solved, self._by_unknown @ by_feature / parts.diagonal
+
+    def solve(self, parts: Reduced, noise: Array, offset: float) -> Array:
+        u = np.zeros((self.size + 1, noise.shape[1]))
+        u[-1] = offset
+        u[:-1] = (noise[: self.size] - self._own.evaluate(parts.monomials, u)) / parts.diagonal
+        residuals = self._others.evaluate(parts.monomials, u) + noise[self.size :]
+        u[:-1] -= self._pulled(parts, residuals)[1] / parts.diagonal
+        return u
+
+    def covariances(self, parts: Reduced, setting: int, rows: Sparse, width: int) -> Array:
+        one = Reduced(
+            parts.monomials[:, [setting]], parts.diagonal[:, [setting]], parts.root[[setting]]
+        )
+
+        def whiten(columns: Array) -> Array:  # the transpose of what `solve` does to its noise
+            solved, pulled = self._pulled(
+                one, self._slopes.evaluate(one.monomials, columns / one.diagonal**2)
+            )
+            return np.vstack([columns / one.diagonal - pulled, solved])
+
+        return diagonal_blocks(whiten, rows, width)

@@ -1,0 +1,97 @@
+"""The least-squares problem of a Gaussian block, and what a solver of it does.
+
+The rows are A u + o, for unknowns u. A and o depend on a *setting* of the monomials. If m is the
+u that makes the sum of squares least, and S is that sum, then
+
+    |A u + o|² = S + (u - m)ᵀ AᵀA (u - m).
+
+So the integral of exp(-|A u + o|² / 2) over u is (2π)^(size/2) exp(-(log det AᵀA + S) / 2), and u
+is Normal with mean m and precision AᵀA. In code, S is `squares`, and log det AᵀA is `log_det`.
+Settings run along the last axis of every array.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from pymc_conjugate.errors import Declined
+from pymc_conjugate.graph.kernels import Array, Sparse, Value
+from pymc_conjugate.match.form import AffineForm
+
+PIVOT_LOSS = 1e10  # past this, a pivot has under six good digits
+_MOST_ELEMENTS = 2**21  # in an array that can be made in pieces
+
+
+class TooExpensive(Declined):
+    def __init__(self) -> None:
+        super().__init__("its factorisation would take too long, or too much memory")
+
+
+class Problem(NamedTuple):
+    """Rows and unknowns fall into independent groups, each with its own sum of squares."""
+
+    form: AffineForm
+    reference: Array
+    """A typical setting. The first monomial is always 1."""
+    row_group: Array
+    group: Array
+    """That of each unknown."""
+    groups: int
+    evaluations: float
+    """How often it will be factorised, roughly."""
+    precise: bool = False
+    """Whether the sums of squares must always come from the residuals themselves."""
+
+    @classmethod
+    def whole(cls, form: AffineForm, reference: Array, size: int, evaluations: float) -> Problem:
+        return cls(form, reference, np.zeros(len(form), int), np.zeros(size, int), 1, evaluations)
+
+    @property
+    def size(self) -> int:
+        return len(self.group)
+
+
+class Factorisation[Parts](NamedTuple):
+    log_det: Value
+    squares: Value
+    loss: Value
+    """The largest factor by which a pivot is smaller than the terms that were summed into it."""
+    parts: Parts
+    """What the solver needs to solve."""
+
+
+class Solver[Parts](Protocol):
+    """A plan that is made once for a problem, and run on batches of settings."""
+
+    cost: float
+    width: int
+    """Elements for each setting in the largest array of a run."""
+    noise_size: int
+
+    def factorise(self, settings: Value) -> Factorisation[Parts]: ...
+
+    def solve(self, parts: Parts, noise: Value, offset: float) -> Value:
+        """`offset` times m, plus standard Normal `noise` given covariance (AᵀA)⁻¹, and then a row
+        equal to `offset`. One setting serves any number of columns. `noise` may be overwritten."""
+
+    def covariances(self, parts: Parts, setting: int, rows: Sparse, width: int) -> Array:
+        """The diagonal blocks of rows (AᵀA)⁻¹ rowsᵀ, for each `width` consecutive rows."""
+
+
+def pieces(items: Array, width: int) -> list[Array]:
+    """`items`, split so that `width` numbers for each are not too many at a time."""
+    step = max(1, _MOST_ELEMENTS // (width + 1))
+    return [items[start : start + step] for start in range(0, len(items), step)]
+
+
+def diagonal_blocks(whiten: Callable[[Array], Array], rows: Sparse, width: int) -> Array:
+    """`Solver.covariances`, from a map of dense rowsᵀ to Wᵀ with W Wᵀ = rows (AᵀA)⁻¹ rowsᵀ."""
+    blocks = [np.zeros((0, width, width))]
+    for some in pieces(np.arange(rows.shape[0]).reshape(-1, width), width * rows.shape[1]):
+        white = whiten(rows[some.ravel()].T.toarray())
+        white = white.T.reshape(*some.shape, len(white))
+        blocks.append(white @ white.mT)
+    return np.concatenate(blocks)

@@ -1,0 +1,139 @@
+"""Run any sampler: its warm-up, progress bar, interruption and diagnostics."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+import numpy as np
+
+from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.infer.method import Draws, Job, Method, Sampler, Unreliable
+from pymc_conjugate.workers import note_interruption
+
+_WATCHED, _EARLY_LOOK = 8, 200
+_LEAST_SHARE = 0.02  # of the draws that must be effective
+_MOST_UNKNOWN = 0.002  # of the proposals, whose density could not be computed
+
+
+def slowest_elements(draws: Array) -> Array:
+    """The few elements whose means over tenths of a chain vary most, for their own variance.
+
+    `draws` has axes (chain, draw, ...), and the result (chain, draw, element).
+    """
+    flat = draws.reshape(*draws.shape[:2], np.prod(draws.shape[2:], dtype=int))
+    if flat.shape[1] < 20 or flat.shape[2] <= _WATCHED:
+        return flat
+    means = np.concatenate([part.mean(axis=1) for part in np.array_split(flat, 10, axis=1)])
+    thinned = flat[:, :: 1 + flat.shape[1] // 100]
+    ratio = means.var(axis=0) / (thinned.var(axis=(0, 1)) + 1e-300)
+    return flat[..., np.argsort(np.nan_to_num(ratio, nan=np.inf))[-_WATCHED:]]
+
+
+def _require_mixing(draws: Mapping[str, Array]) -> None:
+    from arviz_stats.base import array_stats
+
+    for name, values in draws.items():
+        columns = slowest_elements(values)
+        if not np.isfinite(columns).all():
+            raise Unreliable(f"a draw of {name} is not finite")
+        if columns.shape[1] >= 100 and columns.size:
+            effective = array_stats.ess(columns, chain_axis=0, draw_axis=1, method="mean").min()
+            if not (share := effective / columns[..., 0].size) > _LEAST_SHARE:
+                raise Unreliable(f"only {share:.1%} of the draws of {name} were effective")
+
+
+@contextmanager
+def guarded() -> Iterator[None]:
+    """The ways in which a sampler's arithmetic gives out."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except np.linalg.LinAlgError:
+        raise Unreliable("its proposal degenerated") from None
+    except IndexError:
+        raise Unreliable("some values of its variables give an index out of range") from None
+
+
+def _write[Key](stored: dict[Key, Array], new: dict[Key, Array], at: slice, draws: int) -> None:
+    for key, x in new.items():
+        if key not in stored:
+            stored[key] = np.empty((len(x), draws, *x.shape[2:]), x.dtype)
+        stored[key][:, at] = x[:, : at.stop - at.start]
+
+
+class _Chains[State]:
+    """A sampler's run so far."""
+
+    def __init__(self, sampler: Sampler[State], part: Part, job: Job) -> None:
+        self.eliminated = set(part.eliminated)
+        self.sampler, self.job, self.state, self.moves = sampler, job, sampler.start, sampler.moves
+        self.stored, self.done = Draws({}, {}), 0
+        self.positions: list[Array] = []
+        self.unknown: list[float] = []
+
+    def sweep(self, number: int) -> None:
+        sampler, rates = self.sampler, []
+        if number and number in (sampler.tune // 3, sampler.tune):
+            recent = np.concatenate(self.positions[number // 4 :])
+            self.moves = [move.adapted(recent) for move in self.moves]
+        for move in self.moves:
+            self.state, accepted = move.step(self.state, self.job.rng)
+            rates += [] if accepted is None else [accepted]
+        self.unknown += [np.isnan(rate).mean() for rate in rates]
+        if sampler.position:
+            self.positions.append(sampler.position(self.state))
+        if number >= sampler.tune:
+            point, statistics = sampler.record(self.state)
+            if rates:
+                statistics["acceptance_rate"] = np.nan_to_num(rates).mean(axis=0)
+            at = slice(self.done, min(self.done + sampler.stride, self.job.draws))
+            _write(self.stored.point, point, at, self.job.draws)
+            _write(self.stored.statistics, statistics, at, self.job.draws)
+            self.done = at.stop
+
+    @property
+    def draws(self) -> Draws:
+        return self.stored.first(self.job.chains, self.done)
+
+    def require_mixing(self) -> None:
+        if self.sampler.position:
+            latents = {v: x for v, x in self.draws.point.items() if v in self.eliminated}
+            _require_mixing({f"'{v.name}'": x for v, x in latents.items()})
+            _require_mixing(
+                {"its hyperparameters": np.stack(self.positions[self.sampler.tune :], axis=1)}
+            )
+
+    def diagnosed(self) -> Draws:
+        self.require_mixing()
+        self.sampler.diagnose(self.state, self.positions)
+        if sum(self.unknown) > _MOST_UNKNOWN * len(self.unknown):
+            raise Unreliable("the density could not be computed for some of its proposals")
+        return self.draws
+
+
+@guarded()
+def drive(method: Method, part: Part, job: Job) -> Draws:
+    """Raises `Unreliable` if the diagnostics are poor. After an interruption, the draws that were
+    finished are returned, as in PyMC."""
+    sampler = method.start(part, job)
+    chains, sweeps = (
+        _Chains(sampler, part, job),
+        sampler.tune + max(1, math.ceil(job.draws / sampler.stride)),
+    )
+    try:
+        for number in job.workers.tracked(
+            iter(range(sweeps)), sweeps, sweeps * sampler.cost, "Sampling"
+        ):
+            chains.sweep(number)
+            if chains.done == _EARLY_LOOK:
+                chains.require_mixing()
+    except KeyboardInterrupt:
+        with suppress(Unreliable):  # which is no reason to start another sampler now
+            if chains.done:
+                note_interruption(chains.done, job.draws)
+                return chains.diagnosed()
+        raise
+    return chains.diagnosed()

@@ -1,0 +1,94 @@
+"""What a sampler is: a `Method` that offers itself for a part, and the `Move`s that it makes."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.errors import Declined
+from pymc_conjugate.graph.core import Expr, Point
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.program import take
+from pymc_conjugate.workers import Workers
+
+
+class Unreliable(Declined):
+    """A sampler's diagnostics are poor. `modes` are those that it knows of, best first, if several."""
+
+    def __init__(
+        self, reason: str, variables: Iterable[Expr] = (), modes: Point | None = None
+    ) -> None:
+        super().__init__(reason, variables)
+        self.modes = modes or {}
+
+
+class Job(NamedTuple):
+    """What is asked of a sampler. If `tune` is None, it chooses."""
+
+    chains: int
+    draws: int
+    tune: int | None
+    initvals: Mapping[str, object]
+    workers: Workers
+    rng: np.random.Generator
+
+
+class Draws(NamedTuple):
+    """Variables and statistics, with axes (chain, draw, ...)."""
+
+    point: Point
+    statistics: dict[str, Array]
+
+    def first(self, chains: int, draws: int) -> Draws:
+        return Draws(
+            take(self.point, np.s_[:chains, :draws]), take(self.statistics, np.s_[:chains, :draws])
+        )
+
+
+class Move[State](ABC):
+    """A random change of all chains' states, which leaves the posterior as it is."""
+
+    @abstractmethod
+    def step(self, state: State, rng: np.random.Generator) -> tuple[State, Array | None]:
+        """The new state. If the move can reject, also the share of its proposals that each chain
+        accepted for each draw, which is NaN where a density could not be computed."""
+
+    def adapted(self, positions: Array) -> Self:
+        """This move, tuned to where the chains have been."""
+        return self
+
+
+class Sampler[State](NamedTuple):
+    """A method at work. A *sweep* makes each move once, takes `cost`, and gives `stride` draws."""
+
+    start: State
+    moves: Sequence[Move[State]]
+    record: Callable[[State], Draws]
+    cost: float
+    stride: int = 1
+    tune: int = 0
+    position: Callable[[State], Array] | None = None
+    """For moves that are local: the coordinates that tune them. Their mixing is then watched."""
+    diagnose: Callable[[State, Sequence[Array]], None] = lambda state, positions: None
+    """Raises `Unreliable` for a fault that only this method can see."""
+
+
+class Method(ABC):
+    name: str
+    """As a plan stores it."""
+    description: str
+    uses_marginal = True
+    """Whether it evaluates the part's `log_marginal`, and so stores it as `lp`."""
+    is_markov = True
+
+    @abstractmethod
+    def cost(self, part: Part, budget: float) -> float:
+        """Of a usual fit. Raises `Declined` if the method does not apply, and may as soon as it
+        sees that the cost would pass `budget`."""
+
+    @abstractmethod
+    def start(self, part: Part, job: Job) -> Sampler: ...

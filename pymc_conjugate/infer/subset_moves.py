@@ -1,0 +1,143 @@
+"""The moves of collapsed Gibbs sampling. Chains are the columns of `unknowns`.
+
+Split the unknowns into a subset u₁ and the rest u₂. A move draws some hyperparameters θ by
+Metropolis-Hastings on p(θ | u₂), in which u₁ is integrated out, and then u₁ from p(u₁ | θ, u₂).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.gaussian.sweeps import Subset
+from pymc_conjugate.graph.kernels import Array, Sparse, Value
+from pymc_conjugate.graph.program import Program
+from pymc_conjugate.infer.method import Move, Unreliable
+from pymc_conjugate.infer.mixture import Component, Proposal
+from pymc_conjugate.infer.target import Target
+from pymc_conjugate.workers import batches
+
+_WALK_SHARE = 0.1  # of random-walk proposals, which get a chain out of the proposal's tails
+
+
+class State(NamedTuple):
+    """The coordinates `x` of θ, the terms of the density that they alone decide, and the unknowns."""
+
+    x: Array
+    log_prior: Array
+    monomials: Array
+    unknowns: Array
+
+
+class Conditionals:
+    """The densities of a part that is one Gaussian block."""
+
+    def __init__(self, part: Part) -> None:
+        [self.block] = part.blocks
+        self.target = Target(part, self.block.rows.log_constant)
+        self.program = Program(
+            [self.target.log_density, self.block.rows.monomials], self.target.define
+        )
+
+    def state(self, x: Array, unknowns: Array) -> State:
+        log_prior, monomials = self.program(self.target.split(x), len(x))
+        return State(x, self.target.explained(x, log_prior), monomials.T.copy(), unknowns)
+
+    def log_density(self, subset: Subset, unknowns: Array, x: Array) -> Array:
+        """log p(θ | u₂) at each row of `x`, for one column of `unknowns`."""
+        values = np.empty(len(x))
+        for some in batches(len(x), len(unknowns) + self.program.width, 0) if len(x) else ():
+            state = self.state(x[some], np.repeat(unknowns, len(x[some]), axis=1))
+            values[some] = state.log_prior + subset.integrate(state.monomials, state.unknowns)[0]
+        return values
+
+
+@dataclass(frozen=True)
+class RedrawMove(Move[State]):
+    """For a subset with no hyperparameters of its own."""
+
+    subset: Subset
+
+    def step(self, state: State, rng: np.random.Generator) -> tuple[State, None]:
+        integral, parts = self.subset.integrate(state.monomials, state.unknowns)
+        if not np.isfinite(integral).all():
+            raise Unreliable("the density is not finite where a chain is")
+        return state._replace(unknowns=self.subset.redrawn(parts, state.unknowns, rng)), None
+
+
+@dataclass(frozen=True)
+class SubsetMove(Move[State]):
+    """`own` are the coordinates that go with the subset, and `typical` says where they are."""
+
+    conditionals: Conditionals
+    subset: Subset
+    own: Array
+    typical: Component
+
+    @cached_property
+    def proposal(self) -> Proposal:
+        """Its tail is for a log scale that may be near zero, where a chain would otherwise stick."""
+        _, centre, root, _ = self.typical
+        return Proposal.of(
+            [Component(0.9, centre, root, 8.0), Component(0.1, centre, 2 * root, 2.0)]
+        )
+
+    def _proposed(self, old: Array, rng: np.random.Generator) -> tuple[Array, Value]:
+        """New values, and the log ratio of the reverse and forward proposal densities."""
+        if rng.random() < _WALK_SHARE:
+            return old + rng.standard_normal(old.shape) @ self.typical.root.T * 2 / len(
+                self.own
+            ) ** 0.5, 0.0
+        new, _ = self.proposal.draw(rng, len(old))
+        return new, np.subtract(*self.proposal.log_density(np.vstack([old, new])).reshape(2, -1))
+
+    def step(self, state: State, rng: np.random.Generator) -> tuple[State, Array]:
+        x, chains = state.x.copy(), len(state.x)
+        x[:, self.own], correction = self._proposed(x[:, self.own], rng)
+        new = self.conditionals.state(x, state.unknowns)
+        monomials = np.hstack([state.monomials, new.monomials])
+        integral, parts = self.subset.integrate(monomials, np.hstack([state.unknowns] * 2))
+        gain = new.log_prior - state.log_prior + integral[chains:] - integral[:chains] + correction
+        accept = gain > -rng.standard_exponential(chains)
+        chosen = np.arange(chains) + chains * accept
+        unknowns = self.subset.redrawn(parts.take(chosen), state.unknowns, rng)
+        x, log_prior = (
+            np.where(accept[:, None], x, state.x),
+            np.where(accept, new.log_prior, state.log_prior),
+        )
+        unknown = np.isnan(gain) & (new.log_prior != -np.inf)
+        return State(x, log_prior, monomials[:, chosen], unknowns), np.where(
+            unknown, np.nan, accept
+        )[:, None]
+
+    def adapted(self, positions: Array) -> Self:
+        own, root = positions[:, self.own], self.typical.root
+        trust = len(own) / (len(own) + 20 * len(self.own))
+        covariance = trust * np.atleast_2d(np.cov(own.T)) + (1 - trust) * root @ root.T
+        return replace(
+            self,
+            typical=self.typical._replace(
+                centre=own.mean(axis=0), root=np.linalg.cholesky(covariance)
+            ),
+        )
+
+
+@dataclass(frozen=True)
+class IslandMove(Move[State]):
+    """On an island the data fix only the sum of crossed effects, so that one factor's levels
+    cannot move unless the other's do. This redraws how the sum is shared, as `Sweeps.shifts`."""
+
+    islands: Sparse
+    shifts: Subset
+
+    def step(self, state: State, rng: np.random.Generator) -> tuple[State, None]:
+        size, count = self.islands.shape
+        extended = np.insert(state.unknowns, [size] * count, 0.0, axis=0)
+        integral, parts = self.shifts.integrate(state.monomials, extended)
+        extended = self.shifts.redrawn(parts, extended, rng)
+        moved = np.vstack([extended[:size] + self.islands @ extended[size:-1], extended[-1]])
+        return state._replace(unknowns=np.where(np.isfinite(integral), moved, state.unknowns)), None

@@ -1,0 +1,64 @@
+"""How a model will be fitted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pymc as pm
+from pytensor.graph.basic import Variable
+
+from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.errors import NotConjugateError
+from pymc_conjugate.infer.method import Method
+from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.read.possible import require_possible
+
+
+@dataclass(frozen=True)
+class FitPlan:
+    """A plan is never changed: a setback makes another. `Plan` is what users are shown of it."""
+
+    model: pm.Model
+    reading: Network | None = None
+    """None if the model could not be read."""
+    parts: Sequence[Part] = ()
+    methods: Mapping[Part, Method] = field(default_factory=dict)
+    """For the parts that this library samples."""
+    barren: Sequence[Factor] = ()
+    reasons: Mapping[str, str] = field(default_factory=dict)
+    """By name, why a variable that has a conjugate prior is left to MCMC, or to PyMC."""
+    failure: Exception | None = None
+    """The error, if planning ended in one that it did not expect."""
+
+    @property
+    def network(self) -> Network:
+        if self.reading is None:
+            reason = next(iter(self.reasons.values()), "it cannot be read")
+            raise NotConjugateError(f"Nothing in this model can be integrated out: {reason}.")
+        return self.reading
+
+    @property
+    def exact_parts(self) -> list[Part]:
+        return [part for part in self.parts if not part.sampled]
+
+    @property
+    def left_to_pymc(self) -> list[Part]:
+        return [part for part in self.parts if part.sampled and part not in self.methods]
+
+    @property
+    def sampled(self) -> list[Factor]:
+        return [factor for part in self.parts for factor in part.sampled]
+
+    @property
+    def gains(self) -> bool:
+        """Whether this library has anything to add to `pm.sample`."""
+        eliminates = any(part.eliminated for part in self.parts)
+        return self.reading is not None and (eliminates or not self.sampled)
+
+    def require_possible_data(self) -> None:
+        """Refuse data for which PyMC would find no start. The check has vouched for consumed factors."""
+        if not any(
+            isinstance(x, str | Variable) for x in self.model.rvs_to_initial_values.values()
+        ):
+            require_possible(factor for part in self.parts for factor in part.rest)
