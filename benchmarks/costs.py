@@ -120,8 +120,8 @@ def sparse_algebra():
     features = [(1 + len(r.rounds), count) for r, count in zip(rounds, updates)]
     found |= fitted("PLAN_ROUND PLAN_UPDATE", features, planning)
     columns, _, times, _ = zip(*(solvers.measured(Columns, *gram) for gram in grams))
-    features = [(c.updates, len(c.rows), len(g.summands.i)) for c, (_, g) in zip(columns, grams)]
-    found |= fitted("KERNEL_UPDATE KERNEL_ENTRY KERNEL_SUMMAND", features, times)
+    features = [(c.updates, len(g.summands.i)) for c, (_, g) in zip(columns, grams)]
+    found |= fitted("KERNEL_UPDATE KERNEL_SUMMAND", features, times)
     return found | {"KERNEL_LOAD": in_new_process(_load_kernels)}
 
 
@@ -137,7 +137,7 @@ def own_samplers():
     for dimension in dimensions:
         spy = mock.patch.object(Target, "as_traced", autospec=True, side_effect=Target.as_traced)
         with spy as calls, mock.patch.multiple(costs, CHEAP=1.0, NUTS_START=1e15):  # as if slow
-            ess = _fit(pmc.sample, models.noise_by_group(dimension - 1, 400))[2]
+            ess = _fit(pmc.sample, models.noise_by_group(int(dimension) - 1, 400))[2]
         shares.append(ess / CHAINS / DRAWS)
         # Each draw of the latents takes a factorisation and a solve.
         counts.append(sum(len(call.args[1]) for call in calls.mock_calls) + 2 * CHAINS * DRAWS)
@@ -167,10 +167,11 @@ def nuts():
         idata, time, ess = _fit(partial(pm.sample, discard_tuned_samples=False), model)
         steps = sum(int(idata[g]["n_steps"].sum()) for g in ("sample_stats", "warmup_sample_stats"))
         each = 1e9 * idata["posterior"].attrs["sampling_time"] / steps
-        rows.append((estimate.hard, start, steps, ess, each, 1, estimate.density, estimate.whole))
+        density = estimate.density
+        rows.append((estimate.hard, start, steps, ess, each, 1, density.cost, density.data_size))
         print(*(f"{x:.3g}" for x in (*rows[-1], time)), flush=True)
     hard, starts, steps, ess, each = np.array(rows).T[:5]
-    found = fitted("NUTS_STEP NUTS_GRADIENT NUTS_COORDINATE", np.array(rows)[:, 5:], each)
+    found = fitted("NUTS_STEP NUTS_GRADIENT NUTS_DATUM", np.array(rows)[:, 5:], each)
     by_round = []
     for model in (models.exam_scores(), models.random_walk(), models.varying_slopes()):
         graph = collapsing_plan(model).parts[0].blocks[0].in_graph()

@@ -5,59 +5,62 @@ every run. `./run costs` measures this machine and rewrites the fitted numbers.
 """
 
 # Fitted: expressions, for each element.
-PASS = 1.0  # of plain arithmetic, or of moving data
-SPARSE_ENTRY = 1.0
-PRODUCT = 0.05  # one multiplication in a dense matrix product
-DRAW = 20.0
+PASS = 1.1  # of plain arithmetic, or of moving data
+SPARSE_ENTRY = 0.3
+PRODUCT = 0.051  # one multiplication in a dense matrix product
+DRAW = 13
 FUNCTIONS = {
-    "log_mass": 400, "logaddexp": 12, "log_rising": 30, "gammaln": 15, "log": 3, "exp": 3, "power": 8,
+    "arccosh": 3, "betainc": 146, "betaincinv": 708, "betaln": 34, "cos": 8, "erfc": 3,
+    "erfcinv": 17, "erfcx": 16, "erfinv": 6, "expit": 4, "floor_divide": 6, "gamma": 5,
+    "gammainc": 52, "gammaincc": 2601, "gammainccinv": 2004, "gammaincinv": 241, "gammaln": 8,
+    "hyp2f1": 322, "i0": 32, "i0e": 29, "i1": 33, "i1e": 30, "ive": 98, "j0": 4, "j1": 3, "jv": 123,
+    "kve": 208, "log1mexp": 7, "log_i0": 29, "log_mass": 581, "log_ndtr": 9, "log_rising": 19,
+    "logaddexp": 10, "ndtri_exp": 12, "owens_t": 34, "polygamma": 166, "psi": 6, "remainder": 6,
+    "sin": 8, "xlogy": 3,
 }  # fmt: skip
-PYTENSOR_CALL = 2e4  # of a graph that is not in the table of operations
-PYTENSOR_STEP = 3e3  # each of its Ops, in Python
-COMPILED_SPEED = 200.0  # how many times faster they are when compiled
+PYTENSOR_CALL = 7.6e3  # of a graph that is not in the table of operations
+PYTENSOR_STEP = 1.1e3  # each of its Ops, in Python
+COMPILED_SPEED = 43  # how many times faster they are when compiled
 
 # Fitted: solvers, for each setting of the hyperparameters.
-DENSE_CALL = 100.0
-DENSE_ENTRY = 5.0
-DENSE_CUBE = 0.02
-QR_ENTRY = 5.0
-QR_CUBE = 0.25
-ROUND_ENTRY = 1.0
-KERNEL_SUMMAND = 1.0
-KERNEL_ENTRY = 1.0
+DENSE_CALL = 2e2
+DENSE_ENTRY = 3.2
+DENSE_CUBE = 0.012
+QR_ENTRY = 5
+QR_CUBE = 0.12
+ROUND_ENTRY = 0.7
+KERNEL_SUMMAND = 0.62
 KERNEL_UPDATE = 0.2
 # These are paid once.
-PLAN_ROUND = 1.5e6
-PLAN_UPDATE = 200.0
-KERNEL_LOAD = 3e8  # Numba, and the kernels from its cache
+PLAN_ROUND = 6e5
+PLAN_UPDATE = 3.1e2
+KERNEL_LOAD = 4.3e8  # Numba, and the kernels from its cache
 
 # Fitted: samplers, for as many effective draws as four chains of 1,000 have at best.
-EVALUATIONS = 1e4  # of the independence sampler
-EVALUATIONS_BY_PAIR = 100.0  # and more, times the square of the dimension
-PROPOSAL = 100.0  # for each coordinate
-GIBBS_SWEEPS = 2e3
-GIBBS_STEP = 3e5  # Python's share
-NUTS_START = 3e9  # of a second fit in a process
-NUTS_START_BY_ROUND = 1e9  # of a solver in the graph
-NUTS_STEP = 1e3
-NUTS_GRADIENT = 0.5  # times the estimate for the density as an expression
-NUTS_COORDINATE = 20.0
-EASY_GRADIENTS = 5e4
-HARD_GRADIENTS = 1.5e5
-HARD_MIXING = 4.0  # draws for each effective one
-EFFECTIVE_SHARE = 0.75  # of the draws of our samplers
+EVALUATIONS = 1.4e4  # of the independence sampler
+EVALUATIONS_BY_PAIR = 1.1e2  # and more, times the square of the dimension
+PROPOSAL = 41  # for each coordinate
+GIBBS_SWEEPS = 7.1e3
+GIBBS_STEP = 6.3e4  # Python's share
+NUTS_START = 1e9  # of a second fit in a process
+NUTS_START_BY_ROUND = 9.3e8  # of a solver in the graph
+NUTS_STEP = 1.3e3
+NUTS_GRADIENT = 0.23  # times the estimate for the density as an expression
+NUTS_DATUM = 0.2  # each constant that it reads, which a batch reads only once
+EASY_GRADIENTS = 3.9e4
+HARD_GRADIENTS = 6.7e4
+HARD_MIXING = 11  # draws for each effective one
+EFFECTIVE_SHARE = 0.73  # of the draws of our samplers
 
 # Chosen: how much work is worth what.
 CHEAP = 3e6  # not worth economising on
-WORTH_COMPILING = 2e5  # for one call
+WORTH_COMPILING = 7e4  # for one call
 WORTH_THREADS = 2e6
 WORTH_LIMITING_BLAS = 1e8
 WORTH_A_BAR = 1e9
 LONGEST_SEARCH = 2e10  # a few times what PyMC takes to compile and sample
 LONGEST_FACTORISATION = 1e11
-METROPOLIS_MIXING = (
-    10  # how many times slower than NUTS a step on discrete variables is taken to be
-)
+METROPOLIS_MIXING = 10  # how many times slower than NUTS discrete variables are taken to mix
 BATCH_ELEMENTS = 2**18  # arrays of this size stay in cache, and outweigh Python's overhead
 
 

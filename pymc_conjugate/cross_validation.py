@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -21,14 +21,13 @@ from pymc_conjugate.infer.enumeration import Enumeration, States
 from pymc_conjugate.infer.method import Method
 from pymc_conjugate.plan.planner import Request, make_plan
 from pymc_conjugate.read.network import Factor, Network
-from pymc_conjugate.results.belonging import (
-    as_fitted,
-    require_same_model,
-    require_same_posterior,
-)
+from pymc_conjugate.results.belonging import as_fitted, require_same_model, require_same_posterior
 from pymc_conjugate.results.densities import at_each_draw
 from pymc_conjugate.results.tree import Labels
 from pymc_conjugate.workers import Workers
+
+if TYPE_CHECKING:
+    from arviz_stats.utils import ELPDData
 
 _MOST_TERMS = 5e7  # of states times points, for a sum over all states
 
@@ -107,7 +106,7 @@ def loo(
     *,
     var_name: str | None = None,
     pointwise: bool = True,
-) -> Any:
+) -> ELPDData:
     """The expected log predictive density by leave-one-out cross-validation.
 
     It is exact for a conjugate model. Otherwise each point's density has the collapsed

@@ -9,6 +9,7 @@ from pymc.util import RandomGenerator
 
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.errors import Declined, UnreliableEstimateError
+from pymc_conjugate.graph.kernels import Rng
 from pymc_conjugate.infer.adaptation import Adaptation
 from pymc_conjugate.infer.driver import guarded
 from pymc_conjugate.infer.enumeration import States
@@ -58,7 +59,7 @@ class Evidence(float):
         return f"Evidence({float(self):.6g}, {how})"
 
 
-def _of_part(part: Part, draws: int, workers: Workers, rng: np.random.Generator) -> Evidence:
+def _of_part(part: Part, draws: int, workers: Workers, rng: Rng) -> Evidence:
     if not part.sampled:
         return Evidence((part.log_marginal + part.log_rest).value)
     try:

@@ -1,10 +1,10 @@
 """Import what an extra provides."""
 
 import importlib
-from typing import Any
+from types import ModuleType
 
 
-def require(module: str, extra: str) -> Any:
+def require(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

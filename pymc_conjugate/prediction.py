@@ -122,7 +122,9 @@ def _as_result(
 
 
 @collector_paused()
-def sample_posterior_predictive(trace: Any, model: pm.Model | None = None, **kwargs: Any) -> Any:
+def sample_posterior_predictive(
+    trace: xr.DataTree | xr.Dataset, model: pm.Model | None = None, **kwargs: object
+) -> xr.DataTree | xr.Dataset | dict[str, Array]:
     """As :func:`pymc.sample_posterior_predictive`, without the wait for a compiler.
 
     PyMC itself decides what is reused, redrawn, warned about and refused. In addition, if a free

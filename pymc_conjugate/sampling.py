@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pymc as pm
 import xarray as xr
@@ -73,8 +73,8 @@ def sample(
     *,
     model: pm.Model | None = None,
     keep: str | Iterable[str] = (),
-    **kwargs: Any,
-) -> Any:
+    **kwargs: object,
+) -> xr.DataTree:
     """Draw from the posterior, solving in closed form whatever is conjugate.
 
     With nothing to solve, this is :func:`pymc.sample`, draw for draw.
@@ -124,7 +124,9 @@ def accelerate() -> Iterator[None]:
     previous = pm.sample
 
     @functools.wraps(previous)
-    def accelerated(draws: int = 1000, *, model: pm.Model | None = None, **kwargs: Any) -> Any:
+    def accelerated(
+        draws: int = 1000, *, model: pm.Model | None = None, **kwargs: object
+    ) -> xr.DataTree:
         return _sample(
             model, (), Options(draws, kwargs, soft_sampler=kwargs.get("nuts_sampler") == "pymc")
         )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -13,7 +12,7 @@ from pymc.util import RandomGenerator
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.errors import ConjugacyCheckWarning
 from pymc_conjugate.graph.core import Point, add_all
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Rng
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.infer import mixture
 from pymc_conjugate.infer.target import Target
@@ -51,9 +50,7 @@ def _check_discrete(part: Part, point: Point, draws: int, log_evidence: float) -
     )
 
 
-def _check_continuous(
-    part: Part, point: Point, draws: int, log_evidence: float, rng: np.random.Generator
-) -> None:
+def _check_continuous(part: Part, point: Point, draws: int, log_evidence: float, rng: Rng) -> None:
     """Compare the draws with an importance sample of PyMC's density."""
     held = [
         f if f.free and f.value in part.eliminated else f.with_value(f.value) for f in part.consumed
@@ -126,7 +123,7 @@ def check_model(
                 _check_discrete(part, point, draws, log_evidence)
 
 
-def pairs(rule: Likelihood | type[Family]) -> Iterator[tuple[type[Family], Callable[[Any], Any]]]:
+def pairs(rule: Likelihood | type[Family]) -> Iterator[tuple[type[Family], Callable]]:
     """Each registered pair that `rule` is part of: a family, and a likelihood's example."""
     if rule.example is None:
         raise ValueError("The rule has no `example`. Give it one, or use `check_model`.")
@@ -147,7 +144,7 @@ def examples(rule: Likelihood | type[Family]) -> Iterator[pm.Model]:
         yield model
 
 
-def check_rule(rule: Likelihood | type[Family], **kwargs: Any) -> None:
+def check_rule(rule: Likelihood | type[Family], **kwargs: int) -> None:
     """Run :func:`check_model` on a registered rule's example, with that of each of its partners.
 
     Raises

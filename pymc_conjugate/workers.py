@@ -12,7 +12,6 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, _GeneratorContextManager, contextmanager
-from typing import Any
 
 import numpy as np
 from pymc.progress_bar import create_simple_progress, default_progress_theme
@@ -21,7 +20,7 @@ from threadpoolctl import threadpool_limits
 
 from pymc_conjugate import costs
 from pymc_conjugate.graph.core import Point
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Rng
 from pymc_conjugate.graph.program import Program
 
 log = logging.getLogger("pymc.conjugate")
@@ -79,14 +78,14 @@ def _one_blas_thread() -> AbstractContextManager[object]:
     return threadpool_limits(1)
 
 
-def stream(seed: RandomGenerator, *purpose: str) -> np.random.Generator:
+def stream(seed: RandomGenerator, *purpose: str) -> Rng:
     """A generator that no call with another `purpose` gets from the same seed. A seed that is
     itself a generator advances."""
     entropy = get_random_generator(seed, copy=False).integers(2**63, size=2).tolist()
     return np.random.default_rng([*entropy, zlib.crc32(repr(purpose).encode())])
 
 
-def spawn(rng: np.random.Generator, count: int) -> list[np.random.Generator]:
+def spawn(rng: Rng, count: int) -> list[Rng]:
     """Independent generators, of NumPy's fastest kind."""
     seeds = np.random.SeedSequence(rng.integers(2**63, size=2).tolist()).spawn(count)
     return [np.random.Generator(np.random.SFC64(seed)) for seed in seeds]
@@ -122,7 +121,9 @@ def evaluate(
 class Workers(ExitStack):
     """A context with up to `cores` threads and, for long work, a progress bar."""
 
-    def __init__(self, cores: int = 1, progressbar: Any = False, theme: Any = None) -> None:
+    def __init__(
+        self, cores: int = 1, progressbar: bool | str = False, theme: object = None
+    ) -> None:
         super().__init__()
         self.cores, self._shows_progress = cores, bool(progressbar)
         self._theme = theme or default_progress_theme

@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from pymc_conjugate.closed.alignment import Alignment
+from pymc_conjugate.closed.alignment import Alignment, Values
 from pymc_conjugate.closed.separate import (
     require_complete,
     require_no_potentials,
@@ -21,7 +20,7 @@ from pymc_conjugate.closed.separate import (
 )
 from pymc_conjugate.errors import InvalidModelError, NotConjugateError
 from pymc_conjugate.graph import core
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Value
 from pymc_conjugate.read.checks import check_inputs, first_position
 from pymc_conjugate.read.clone import shared_values
 from pymc_conjugate.read.distributions import parameter_ndims
@@ -30,7 +29,7 @@ from pymc_conjugate.read.scope import as_array
 from pymc_conjugate.results.tree import Labels
 
 
-def _numeric(name: str, values: Any) -> Array:
+def _numeric(name: str, values: Value) -> Array:
     if isinstance(values, pd.Series | pd.DataFrame) and values.isna().to_numpy().any():
         values = values.to_numpy(float, na_value=np.nan)
     if np.ma.is_masked(values):
@@ -118,7 +117,7 @@ class Reader:
                     f"'{name}' is neither an observed variable nor a pm.Data. {hint}"
                 )
 
-    def _given(self, data: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Array]]:
+    def _given(self, data: Mapping[str, Values]) -> tuple[dict[str, Array], dict[str, Array]]:
         """The values by name in their variables' types, and where observed ones are missing."""
         model = self.model
         observed = {rv.name: rv for rv in model.observed_RVs}
@@ -143,7 +142,7 @@ class Reader:
         return given, missing
 
     def read(
-        self, data: Mapping[str, Any], also: Collection[str] = ()
+        self, data: Mapping[str, Values], also: Collection[str] = ()
     ) -> tuple[Network, dict[str, Array]]:
         """The network for `data`, and where its observations are missing."""
         given, missing = self._given(data)
@@ -167,7 +166,7 @@ class Reader:
                 f"The shapes of the batch ({shapes}) do not fit the model: {error}"
             ) from None
 
-    def _observed_in(self, data: Mapping[str, Any]) -> list[str]:
+    def _observed_in(self, data: Mapping[str, Values]) -> list[str]:
         model = self.model
         return [
             rv.name
@@ -175,7 +174,7 @@ class Reader:
             if set(data) & {rv.name, *containers(model, model.rvs_to_values[rv])}
         ]
 
-    def factors(self, data: Mapping[str, Any]) -> tuple[Network, dict[str, Factor]]:
+    def factors(self, data: Mapping[str, Values]) -> tuple[Network, dict[str, Factor]]:
         """The network for a batch, and the observed factors that the batch holds."""
         names = self._observed_in(data)
         for name in set(names) - self.names:

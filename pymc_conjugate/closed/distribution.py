@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
+from numpy.typing import ArrayLike
 from pymc.util import RandomGenerator
+from pytensor.graph.basic import Variable
 
 from pymc_conjugate.closed.laws import Law, law_of
 from pymc_conjugate.errors import NotConjugateError
 from pymc_conjugate.graph.core import as_expr, variable
-from pymc_conjugate.graph.kernels import Array, Shape
+from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value
 from pymc_conjugate.graph.program import to_pytensor
 from pymc_conjugate.results.tree import Labels
+from pymc_conjugate.rules.base import Named
 from pymc_conjugate.workers import stream
 
 # Trailing axes of a parameter beyond the batch, where that is not the variable's own number.
@@ -39,7 +41,7 @@ class ClosedForm:
     def __init__(
         self,
         name: str,
-        named: tuple[str, Mapping[str, Any]],
+        named: Named,
         shape: Shape,
         labels: Labels,
         event_ndim: int = 0,
@@ -79,7 +81,7 @@ class ClosedForm:
     def _law(self) -> Law:
         return law_of(self.family, self._arrays).completed_by(self._formulas)
 
-    def _known(self, what: str, description: str) -> Callable[..., Any]:
+    def _known(self, what: str, description: str) -> Callable[..., Value]:
         function = getattr(self._law, what)
         if function is None:
             raise NotConjugateError(
@@ -88,7 +90,7 @@ class ClosedForm:
             )
         return function
 
-    def _elementwise(self, what: str, description: str, *args: Any) -> xr.DataArray:
+    def _elementwise(self, what: str, description: str, *args: Array) -> xr.DataArray:
         with np.errstate(all="ignore"):
             values = self._known(what, description)(*args)
         return self._labelled(np.array(np.broadcast_to(values, self.shape)))
@@ -101,18 +103,18 @@ class ClosedForm:
         """The standard deviation of each element."""
         return self._elementwise("std", "standard deviation")
 
-    def quantile(self, q: Any) -> xr.DataArray:
+    def quantile(self, q: ArrayLike) -> xr.DataArray:
         """Each element's quantile at level `q`. Several levels give a first dim, ``quantile``."""
         levels = np.asarray(q, float)
         if not ((levels >= 0) & (levels <= 1)).all():
-            raise ValueError(f"Quantile levels must be between 0 and 1, not {q}.")
+            raise ValueError(f"Quantile levels must be between 0 and 1, not {levels.tolist()}.")
         if levels.ndim:
             return xr.concat([self.quantile(level) for level in levels], "quantile").assign_coords(
                 quantile=levels
             )
         return self._elementwise("ppf", "quantile", levels)
 
-    def logp(self, x: Any) -> Array:
+    def logp(self, x: ArrayLike) -> Array:
         """The log density or log probability at `x`, which broadcasts against `shape`."""
         with np.errstate(all="ignore"):
             return np.asarray(self._known("logp", "density")(np.asarray(x, float)))[()]
@@ -125,14 +127,14 @@ class ClosedForm:
             )
         return np.asarray(draws, self._dtype)
 
-    def dist(self, **kwargs: Any) -> Any:
+    def dist(self, **kwargs: object) -> Variable:
         """The distribution as an unregistered PyMC variable, like that of ``pm.Normal.dist``."""
         if self._law.dist is not None:
             return self._law.dist(**kwargs)
         batch = self.shape[: len(self.shape) - self._event_ndim]
         formula = self._formulas.logp or self._known("logp", "density")
 
-        def logp(value: Any, _: Any) -> Any:
+        def logp(value: Variable, _: Variable) -> Variable:
             shape = value.type.shape
             if None in shape:
                 raise NotImplementedError(
@@ -141,7 +143,7 @@ class ClosedForm:
             x = variable("value", np.zeros(shape))
             return to_pytensor([as_expr(formula(x))], {x: value.astype("float64")})[0]
 
-        def random(_: Any, rng: np.random.Generator | None = None, size: Any = None) -> Array:
+        def random(_: Array, rng: Rng | None = None, size: Shape | None = None) -> Array:
             size = batch if size is None else tuple(size)
             count = int(np.prod(size[: len(size) - len(batch)]))
             return self.draw(count, rng).reshape(*size, *self.shape[len(batch) :])

@@ -11,28 +11,31 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import scipy
+from pytensor.graph.basic import Variable
 
-from pymc_conjugate.graph.kernels import Array, Shape, solve_lower
+from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value, solve_lower
 from pymc_conjugate.graph.special import LOG_2PI, log_det, log_student
 from pymc_conjugate.rules import beta, dirichlet, gamma, truncation, wishart
+
+type Frozen = Any  # one of SciPy's distributions, with its parameters
 
 
 @dataclass(frozen=True)
 class Law:
     """Whatever is known in closed form. Means, spreads and quantiles are elementwise."""
 
-    logp: Any = None
-    draw: Callable[[Any, Shape], Array] | None = None
+    logp: Callable[[Value], Value] | None = None
+    draw: Callable[[Rng, Shape], Array] | None = None
     mean: Callable[[], Array] | None = None
     std: Callable[[], Array] | None = None
     ppf: Callable[[Array], Array] | None = None
-    dist: Callable[..., Any] | None = None
+    dist: Callable[..., Variable] | None = None
 
     def completed_by(self, other: Law) -> Law:
         return replace(other, **{name: f for name, f in vars(self).items() if f is not None})
 
 
-def _of(frozen: Any, dist: Callable[..., Any] | None = None) -> Law:
+def _of(frozen: Frozen, dist: Callable[..., Variable] | None = None) -> Law:
     return Law(
         frozen.logpmf if hasattr(frozen.dist, "logpmf") else frozen.logpdf,
         lambda rng, size: frozen.rvs(size, random_state=rng),
@@ -43,7 +46,7 @@ def _of(frozen: Any, dist: Callable[..., Any] | None = None) -> Law:
     )
 
 
-def _marginals(frozen: Any) -> Law:
+def _marginals(frozen: Frozen) -> Law:
     return Law(mean=frozen.mean, std=frozen.std, ppf=frozen.ppf)
 
 
@@ -81,7 +84,7 @@ def _categorical(p: Array) -> Law:
 
 
 def _dirichlet_multinomial(n: Array, a: Array) -> Law:
-    def draw(rng: np.random.Generator, size: Shape) -> Array:
+    def draw(rng: Rng, size: Shape) -> Array:
         return rng.multinomial(n.astype(int), dirichlet.Dirichlet().draw(rng, size, a))
 
     marginals = _marginals(scipy.stats.betabinom(n[..., None], a, a.sum(-1, keepdims=True) - a))
@@ -90,7 +93,7 @@ def _dirichlet_multinomial(n: Array, a: Array) -> Law:
     )
 
 
-def _elliptical(mu: Array, scale: Array, nu: Any = None) -> Law:
+def _elliptical(mu: Array, scale: Array, nu: Value = None) -> Law:
     """A multivariate Normal, or with `nu` a Student-t."""
     root, size = np.linalg.cholesky(scale), scale.shape[-1]
     spread = np.sqrt(np.diagonal(scale, axis1=-2, axis2=-1))
@@ -101,7 +104,7 @@ def _elliptical(mu: Array, scale: Array, nu: Any = None) -> Law:
             return -(squares + log_det(scale) + size * LOG_2PI) / 2
         return log_student(squares, log_det(scale), nu, size)
 
-    def draw(rng: np.random.Generator, shape: Shape) -> Array:
+    def draw(rng: Rng, shape: Shape) -> Array:
         noise = np.einsum("...ij,...j->...i", root, rng.standard_normal(shape))
         return mu + (
             noise if nu is None else noise * np.sqrt(nu / rng.chisquare(nu, shape[:-1]))[..., None]
@@ -136,7 +139,9 @@ def _inverse_wishart(nu: Array, psi: Array) -> Law:
     )
 
 
-def _by_moments(log_moment: Callable[[int], Array], ppf: Any, dist: Any = None) -> Law:
+def _by_moments(
+    log_moment: Callable[[int], Array], ppf: Callable, dist: Callable | None = None
+) -> Law:
     def std() -> Array:
         return np.exp(log_moment(1)) * np.sqrt(np.expm1(log_moment(2) - 2 * log_moment(1)))
 
@@ -178,7 +183,7 @@ def _truncated_gamma(power: float, alpha: Array, rate: Array, lower: Array, uppe
     return _by_moments(log_moment, ppf, dist)
 
 
-def _beta_negative_binomial(a: Array, b: Array, r: Any, shift: int) -> Law:
+def _beta_negative_binomial(a: Array, b: Array, r: Value, shift: int) -> Law:
     variance = r * b * (r + a - 1) * (a + b - 1) / ((a - 2) * (a - 1) ** 2)
     return Law(
         mean=lambda: shift + np.where(a > 1, r * b / (a - 1), np.inf),
@@ -186,8 +191,8 @@ def _beta_negative_binomial(a: Array, b: Array, r: Any, shift: int) -> Law:
     )
 
 
-def _shifted(shift: Array, frozen: Any, base: Any, *params: Array) -> Law:
-    def dist(**kwargs: Any) -> Any:
+def _shifted(shift: Array, frozen: Frozen, base: type[pm.Discrete], *params: Array) -> Law:
+    def dist(**kwargs: object) -> Variable:
         return pm.CustomDist.dist(
             shift,
             *params,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -32,7 +31,7 @@ def _of_family(factor: Factor, family: Family, params: Params, labels: Labels) -
         density = family.log_density(z, *arrays)
         if family.event_ndim or not factor.dist.is_known:
             return density
-        inside: Any = in_support(factor.with_value(z), [False] * len(factor.dist.params))
+        inside: Value = in_support(factor.with_value(z), [False] * len(factor.dist.params))
         return np.where(inside if inside.deps else inside.value, density, -np.inf)
 
     law = Law(logp, lambda rng, size: family.draw(rng, size, *arrays))

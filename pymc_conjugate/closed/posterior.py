@@ -4,34 +4,38 @@ from __future__ import annotations
 
 import html
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
+from pytensor.graph.basic import Variable
 
 from pymc_conjugate.closed import marginals
 from pymc_conjugate.closed.distribution import ClosedForm
+from pymc_conjugate.closed.pictures import plot_posterior
 from pymc_conjugate.closed.predictive import predictive
-from pymc_conjugate.closed.streams import Summaries, Summariser, added, holding
+from pymc_conjugate.closed.streams import NewData, Summaries, Summariser, added, holding
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.eliminate.term import Statistics
 from pymc_conjugate.errors import NotConjugateError, explained
 from pymc_conjugate.fit.options import Options
 from pymc_conjugate.fit.run import Fit
 from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.pictures import plot_posterior
 from pymc_conjugate.plan.explanation import describe
 from pymc_conjugate.plan.fit_plan import FitPlan
 from pymc_conjugate.plan.normalising import log_normaliser
 from pymc_conjugate.plan.planner import collapsing_plan
 from pymc_conjugate.read.clone import snapshot
 from pymc_conjugate.results.tree import CHECKSUMS, Labels, as_tree, groups_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _LEVELS = {"eti89_lb": 0.055, "median": 0.5, "eti89_ub": 0.945}
 type Origin = Literal["model", "update", "prior"]  # which data a Posterior has seen
@@ -66,7 +70,7 @@ class Posterior:
     def _given(self, seen: Summaries, origin: Origin) -> Posterior:
         return Posterior(self._fit_plan, self._summariser, seen, self._labels, origin)
 
-    def __getitem__(self, name: Any) -> ClosedForm:
+    def __getitem__(self, name: str | Variable) -> ClosedForm:
         name, network = getattr(name, "name", name), self._network
         if name in self.plan.reasons and name not in self.plan.exact:
             raise NotConjugateError(f"'{name}' has no closed form. {self.plan.reasons[name]}")
@@ -86,7 +90,7 @@ class Posterior:
         """The same closed forms before any data: the priors, and the prior predictives."""
         return self._given({i: summary.emptied() for i, summary in self._seen.items()}, "prior")
 
-    def predictive(self, name: Any, data: Mapping[str, Any] | None = None) -> ClosedForm:
+    def predictive(self, name: str | Variable, data: NewData | None = None) -> ClosedForm:
         """The distribution of one new observation, for each setting of its parameters.
 
         Observations that share a latent are dependent, so the elements' densities do not
@@ -150,7 +154,7 @@ class Posterior:
             tables.append(table)
         return pd.concat(tables)
 
-    def update(self, data: Any) -> Posterior:
+    def update(self, data: NewData | Iterable[NewData]) -> Posterior:
         """The posterior after more data, at a cost that depends on the new data alone.
 
         Parameters
@@ -184,7 +188,7 @@ class Posterior:
                 part.require_defined()
         return updated
 
-    def sample(self, draws: int = 1000, **kwargs: Any) -> xr.DataTree:
+    def sample(self, draws: int = 1000, **kwargs: object) -> xr.DataTree:
         """Independent draws, as :func:`sample` returns them.
 
         After :meth:`update` the result has no data groups, since the batches are not kept.
@@ -202,7 +206,7 @@ class Posterior:
         groups["posterior"].attrs[CHECKSUMS] = json.dumps(dict.fromkeys(self._labels.arrays))
         return as_tree(groups)
 
-    def plot(self, var_names: Iterable[str] | None = None, max_panels: int = 12) -> Any:
+    def plot(self, var_names: Iterable[str] | None = None, max_panels: int = 12) -> Figure:
         """Each prior against its posterior, and each predictive against the model's data.
 
         Returns

@@ -23,7 +23,7 @@ from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.rows import readings
 from pymc_conjugate.graph import core
 from pymc_conjugate.graph.core import Expr, as_expr
-from pymc_conjugate.graph.kernels import Array, Shape, Value
+from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.match.products import Products
 from pymc_conjugate.read.checks import in_support
@@ -35,12 +35,10 @@ from pymc_conjugate.rules import registry
 from pymc_conjugate.rules.base import BINOMIAL, GAMMA, NORMAL, Named
 
 
-def _by_ancestors(
-    factor: Factor, updates: Updates
-) -> Callable[[np.random.Generator, Shape], Array]:
+def _by_ancestors(factor: Factor, updates: Updates) -> Callable[[Rng, Shape], Array]:
     """Draw the latents, and then the observation."""
 
-    def draw(rng: np.random.Generator, size: Shape) -> Array:
+    def draw(rng: Rng, size: Shape) -> Array:
         resized = change_dist_size(factor.rv, factor.value.shape)
         program = Program([forward_draw(resized, factor.network.scope)])
         point = {

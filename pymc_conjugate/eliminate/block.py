@@ -27,7 +27,7 @@ from pymc_conjugate.gaussian.scales import rescaled
 from pymc_conjugate.gaussian.symbolic import InGraph
 from pymc_conjugate.graph import core
 from pymc_conjugate.graph.core import Expr, Point, as_expr
-from pymc_conjugate.graph.kernels import Array, Sparse, Value
+from pymc_conjugate.graph.kernels import Array, Rng, Sparse, Value
 from pymc_conjugate.graph.op import Routine
 from pymc_conjugate.match.form import OFFSET
 from pymc_conjugate.match.products import Products
@@ -166,7 +166,7 @@ class BlockTerm(Term):
         scatter = outer.ravel().summed_into(as_expr(bins.ravel()), latent.size)
         return as_expr(2 * power[..., 0, 0] / size), scatter.reshape(*latent.shape)
 
-    def draw(self, point: Point, rng: np.random.Generator, draws: int, density: bool) -> Value:
+    def draw(self, point: Point, rng: Rng, draws: int, density: bool) -> Value:
         if not self.variables:
             return 0.0
         rows, conditional = self.rows, self.gaussian.given(point, draws)

@@ -15,7 +15,7 @@ from pymc_conjugate.eliminate.term import Families, Term
 from pymc_conjugate.eliminate.update import Sign, Update, Updates
 from pymc_conjugate.errors import Declined, InvalidModelError
 from pymc_conjugate.graph.core import Expr, Point, add_all
-from pymc_conjugate.graph.kernels import Value
+from pymc_conjugate.graph.kernels import Rng, Value
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.match.products import Products
 from pymc_conjugate.read.network import Factor, Network
@@ -97,9 +97,7 @@ class Part:
         for term in self.terms:
             term.release()
 
-    def recover(
-        self, point: Point, rng: np.random.Generator, draws: int, density: bool = False
-    ) -> Value:
+    def recover(self, point: Point, rng: Rng, draws: int, density: bool = False) -> Value:
         """Add a joint draw of the eliminated variables to `point`. Returns its density if asked."""
         log_density: Value = 0.0
         for z, update in self.updates.items():

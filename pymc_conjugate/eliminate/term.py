@@ -18,7 +18,7 @@ import numpy as np
 
 from pymc_conjugate.eliminate.update import Sign, Updates
 from pymc_conjugate.graph.core import Expr, Point, as_expr
-from pymc_conjugate.graph.kernels import Value
+from pymc_conjugate.graph.kernels import Rng, Value
 from pymc_conjugate.read.network import Factor, Network
 from pymc_conjugate.rules.base import Family, Kernel, Params
 
@@ -68,7 +68,7 @@ class Term(ABC):
     def statistics(self, latent: Expr, family: Family) -> Params:
         """For each element of one of the `conjugates`."""
 
-    def draw(self, point: Point, rng: np.random.Generator, draws: int, density: bool) -> Value:
+    def draw(self, point: Point, rng: Rng, draws: int, density: bool) -> Value:
         """Add draws of the `variables` to `point`. Returns their log density, if asked."""
         return 0.0
 

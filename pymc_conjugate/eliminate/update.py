@@ -19,7 +19,7 @@ import scipy
 from pymc_conjugate.graph import core
 from pymc_conjugate.graph.classes import classify
 from pymc_conjugate.graph.core import Expr, Point, as_expr, cast
-from pymc_conjugate.graph.kernels import Array, Value
+from pymc_conjugate.graph.kernels import Array, Rng, Value
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.match.products import Products
 from pymc_conjugate.read.checks import conditions, within
@@ -90,7 +90,7 @@ class Update:
         values = self.program(point, draws)
         return [v if p.deps else p.value for v, p in zip(values, self.posterior)]
 
-    def draw(self, point: Point, rng: np.random.Generator, draws: int) -> Array:
+    def draw(self, point: Point, rng: Rng, draws: int) -> Array:
         with np.errstate(all="ignore"):
             values = self.family.draw(
                 rng, (draws, *self.variable.shape), *self.parameters(point, draws)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, SupportsIndex
 
 import pymc as pm
 from pymc.sampling import mcmc
@@ -14,6 +14,7 @@ from pymc.step_methods import STEP_METHODS
 from pymc.util import get_random_generator
 
 from pymc_conjugate.errors import warn_caller
+from pymc_conjugate.graph.kernels import Value
 from pymc_conjugate.workers import Workers, default_cores
 
 _DEFAULTS = {name: p.default for name, p in inspect.signature(mcmc.sample).parameters.items()}
@@ -33,7 +34,7 @@ _IDATA_KEYWORDS = {
 }
 
 
-def _count(name: str, value: Any, least: int) -> int:
+def _count(name: str, value: SupportsIndex, least: int) -> int:
     if operator.index(value) < least:
         raise ValueError(f"`{name}` must be at least {least}, not {value}.")
     return operator.index(value)
@@ -100,7 +101,7 @@ class Options:
         )
 
     @property
-    def initvals(self) -> dict[str, Any]:
+    def initvals(self) -> dict[str, object]:
         initvals = self["initvals"]
         first = initvals[0] if isinstance(initvals, list | tuple) else initvals
         return {getattr(key, "name", key): value for key, value in (first or {}).items()}
@@ -109,7 +110,7 @@ class Options:
         """The keywords for `pm.sample` on a model of some of the variables."""
         names = {var.name for var in (*model.free_RVs, *model.value_vars)}
 
-        def own(initvals: Any) -> Any:
+        def own(initvals: Value) -> object:
             if isinstance(initvals, list | tuple):
                 return [own(one) for one in initvals]
             pairs = ((getattr(key, "name", key), value) for key, value in (initvals or {}).items())

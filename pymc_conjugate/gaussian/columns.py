@@ -42,7 +42,7 @@ class Columns:
     def __init__(self, summands: Summands, problem: Problem, budget: float) -> None:
         size, count = self.size, self.noise_size = problem.size, problem.size + problem.groups
         self.cost = costs.KERNEL_SUMMAND * len(summands.i)
-        if self.cost + costs.KERNEL_ENTRY * count > budget or not size:
+        if self.cost > budget or not size:
             raise TooExpensive
         entries = summands.collected(np.arange(count))
         # Columns of equal length take the fewest updates, so that the budget bounds the entries.
@@ -62,7 +62,7 @@ class Columns:
         fill = scipy.sparse.csr_array((np.ones(len(found)), found, ends)).tocsc()
         self._starts, self.rows = fill.indptr.astype(int), fill.indices.astype(int)
         self.updates = (np.diff(self._starts) ** 2.0).sum() / 2
-        self.cost += costs.KERNEL_ENTRY * fill.nnz + costs.KERNEL_UPDATE * self.updates
+        self.cost += costs.KERNEL_UPDATE * self.updates
         if self.cost > budget or self.updates > _MOST_UPDATES:
             raise TooExpensive
         at = np.searchsorted(row_of_entries(fill.T) * count + self.rows, j * count + i)

@@ -23,7 +23,7 @@ from pymc_conjugate.gaussian.solver import Problem
 from pymc_conjugate.gaussian.sweeps import Sweeps
 from pymc_conjugate.graph.classes import classify, row_of_entries
 from pymc_conjugate.graph.core import Expr, Point
-from pymc_conjugate.graph.kernels import Array, Value
+from pymc_conjugate.graph.kernels import Array, Rng, Value
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.graph.special import LOG_2PI
 from pymc_conjugate.match.form import OFFSET, AffineForm
@@ -59,7 +59,7 @@ class Conditional(NamedTuple):
         """The affine map that makes draws of standard Normal `noise`, which it may overwrite."""
         return self.rows.latents_at(self.solution.monomials, self.solution.unknowns(noise))
 
-    def draw(self, rng: np.random.Generator) -> Point:
+    def draw(self, rng: Rng) -> Point:
         return self.from_white(self.solution.noise(rng, self.draws))
 
 

@@ -14,7 +14,7 @@ from pymc_conjugate.gaussian.normal_equations import Factoriser, NormalEquations
 from pymc_conjugate.gaussian.orthogonal import Orthogonal
 from pymc_conjugate.gaussian.row_space import RowSpace
 from pymc_conjugate.gaussian.solver import PIVOT_LOSS, Problem, Solver, TooExpensive, pieces
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Rng
 from pymc_conjugate.match.form import AffineForm
 
 type Piece = tuple[Array | slice, Solver, object]  # some settings, their solver and its parts
@@ -82,7 +82,7 @@ class Solution:
             x[:, at] = values
         return x
 
-    def noise(self, rng: np.random.Generator, draws: int) -> Array:
+    def noise(self, rng: Rng, draws: int) -> Array:
         return rng.standard_normal((self.source.solver.noise_size, draws))
 
     @cached_property

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import scipy
 
@@ -11,7 +9,7 @@ from pymc_conjugate.graph.classes import classify, rank_in_group, row_of_entries
 from pymc_conjugate.graph.kernels import Array, Sparse
 
 
-def packed(matrix: Sparse, kinds: Array) -> tuple[Any, Array]:
+def packed(matrix: Sparse, kinds: Array) -> tuple[Sparse, Array]:
     """Rows with the same cross-products: each kind's, if they outnumber their columns, by QR.
 
     Also returns the kind of each new row.

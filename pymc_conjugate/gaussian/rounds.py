@@ -19,7 +19,7 @@ The arithmetic runs unchanged on NumPy arrays and on PyTensor tensors.
 from __future__ import annotations
 
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -71,7 +71,7 @@ def independent_set(i: Array, j: Array, alive: Array) -> tuple[Array, Array]:
     return chosen, degree
 
 
-def _distinct_rows(matrix: Sparse, rescale: bool) -> tuple[Any, Array, Array]:
+def _distinct_rows(matrix: Sparse, rescale: bool) -> tuple[Sparse, Array, Array]:
     """The distinct rows up to a positive factor if `rescale`, and each row's class and factor."""
     counts = np.diff(matrix.indptr)
     factor = np.ones(len(counts))

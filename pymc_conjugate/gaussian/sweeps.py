@@ -18,7 +18,7 @@ from pymc_conjugate.gaussian.rounds import Eliminated, Rounds
 from pymc_conjugate.gaussian.rows import Rows
 from pymc_conjugate.gaussian.solver import PIVOT_LOSS, Problem, TooExpensive
 from pymc_conjugate.graph.classes import classify, summing
-from pymc_conjugate.graph.kernels import Array, Sparse
+from pymc_conjugate.graph.kernels import Array, Rng, Sparse
 
 _SMALL = 40  # unknowns that cost little in every subset
 
@@ -52,7 +52,7 @@ class Subset:
         log_integral = -(factor.log_det + factor.squares[0]) / 2
         return np.where(factor.loss < PIVOT_LOSS, log_integral, np.nan), factor.parts
 
-    def redrawn(self, parts: Eliminated, unknowns: Array, rng: np.random.Generator) -> Array:
+    def redrawn(self, parts: Eliminated, unknowns: Array, rng: Rng) -> Array:
         noise, unknowns = (
             rng.standard_normal((len(self.columns) + 1, unknowns.shape[1])),
             unknowns.copy(),

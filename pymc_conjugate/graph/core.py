@@ -69,7 +69,7 @@ class Expr(NDArrayOperatorsMixin):
     name = ""
 
     def __init__(
-        self, op: Op, args: Sequence[Expr], shape: Shape, dtype: Any, **details: Unpack[Details]
+        self, op: Op, args: Sequence[Expr], shape: Shape, dtype: Value, **details: Unpack[Details]
     ) -> None:
         self.op, self.args, self.details = op, tuple(args), details
         self.shape, self.size, self.dtype = shape, math.prod(shape), dtype
@@ -109,7 +109,7 @@ class Expr(NDArrayOperatorsMixin):
         return self.op.name if self.routine is None else self.routine.name
 
     @property
-    def value(self) -> Any:
+    def value(self) -> Value:
         """The node's value, at the reference point if it is not constant."""
         if self._value is None and self.deps:
             values: dict[Expr, Any] = {RANDOMNESS: (np.random.default_rng(0), 1)}
@@ -134,7 +134,7 @@ class Expr(NDArrayOperatorsMixin):
     def mT(self) -> Expr:
         return rearrange(self, lambda a: a.mT)
 
-    def __getitem__(self, key: Any) -> Expr:
+    def __getitem__(self, key: Value) -> Expr:
         return rearrange(self, lambda a: a[key])
 
     def reshape(self, *shape: int) -> Expr:
@@ -174,20 +174,20 @@ class Expr(NDArrayOperatorsMixin):
         """For the table's own formulas, where an operation has no ufunc."""
         return elementwise(op, *args)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Value, **kwargs: Any) -> Expr:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Value, **kwargs: object) -> Expr:
         if method != "__call__" or set(kwargs) - {"out"}:
             return NotImplemented
         if ufunc is np.matmul:
             return matmul(*map(as_expr, args))
         return elementwise(ops.of_ufunc(ufunc), *args)
 
-    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(self, func: Callable, types: object, args: tuple, kwargs: dict) -> Value:
         if func not in _FUNCTIONS:
             return NotImplemented
         return _FUNCTIONS[func](*args, **kwargs)
 
 
-def constant(value: Any, name: str = "") -> Expr:
+def constant(value: Value, name: str = "") -> Expr:
     """An array, or another of PyTensor's constants such as a sparse matrix."""
     shape, dtype = getattr(value, "shape", ()), getattr(value, "dtype", None)
     node = Expr(ops.CONSTANT, (), shape, dtype, name=name)
@@ -210,7 +210,7 @@ def as_expr(value: Value) -> Expr:
     return value if isinstance(value, Expr) else constant(np.asarray(value))
 
 
-def batched(value: Any) -> Any:
+def batched(value: Value) -> Value:
     """A constant as a batch of one."""
     return value[None] if isinstance(value, np.ndarray) else value
 
@@ -363,7 +363,7 @@ def nodes(outputs: Sequence[Expr], skip: Callable[[Expr], bool] | None = None) -
     return sorted(seen, key=lambda node: node.order)
 
 
-_FUNCTIONS: dict[Any, Any] = {
+_FUNCTIONS: dict[Callable, Callable] = {
     np.where: where,
     np.sum: Expr.sum,
     np.shape: lambda x: x.shape,

@@ -16,7 +16,8 @@ from pytensor.tensor.variable import TensorVariable
 
 type Array = np.ndarray
 type Shape = tuple[int, ...]
-type Value = Any  # an Expr, an array or a number
+type Rng = np.random.Generator
+type Value = Any  # what NumPy's functions take: an array, a number, an Expr or a PyTensor tensor
 type Sparse = scipy.sparse.csr_array
 
 _STIRLING_FROM = 1e4  # the next term of the series is then below 3e-15

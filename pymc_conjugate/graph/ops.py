@@ -225,12 +225,7 @@ elementwise(
 elementwise(sp.gammainc, pt.gammainc, None, lambda y, a, x: slopes.gamma_density(a, x))
 elementwise(sp.gammaincc, pt.gammaincc, None, lambda y, a, x: -slopes.gamma_density(a, x))
 elementwise(sp.gammaincinv, pt.gammaincinv, None, lambda y, a, p: 1 / slopes.gamma_density(a, y))
-elementwise(
-    sp.gammainccinv,
-    pt.gammainccinv,
-    None,
-    lambda y, a, p: -1 / slopes.gamma_density(a, y),
-)
+elementwise(sp.gammainccinv, pt.gammainccinv, None, lambda y, a, p: -1 / slopes.gamma_density(a, y))
 elementwise(sp.betainc, pt.betainc, None, None, lambda y, a, b, x: slopes.beta_density(a, b, x))
 elementwise(
     sp.betaincinv, pt.betaincinv, None, None, lambda y, a, b, p: 1 / slopes.beta_density(a, b, y),

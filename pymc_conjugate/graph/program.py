@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -11,9 +10,7 @@ from pytensor.tensor.variable import TensorVariable
 
 from pymc_conjugate.graph import ops
 from pymc_conjugate.graph.core import RANDOMNESS, Expr, Point, batched, nodes
-from pymc_conjugate.graph.kernels import Array
-
-type Generator = np.random.Generator | None
+from pymc_conjugate.graph.kernels import Array, Rng, Value
 
 
 def _in_order(outputs: Sequence[Expr], define: Mapping[Expr, Expr]) -> list[Expr]:
@@ -64,23 +61,24 @@ class Program:
         self.computed = [node for node, _, _ in steps]
         self.cost = sum(node.op.cost(node) for node in self.computed)
         """Estimated nanoseconds per draw."""
+        self.data_size = sum(node.size for node in self._constants)
         routines = [node.routine for node in self.computed if node.routine is not None]
         self.width = max([1, *(n.size for n in self.computed), *(r.width for r in routines)])
         """Elements per draw in the largest intermediate array."""
 
-    def __call__(self, point: Point, draws: int, rng: Generator = None) -> list[Array]:
+    def __call__(self, point: Point, draws: int, rng: Rng | None = None) -> list[Array]:
         with np.errstate(all="ignore"):
             return self._run(point, draws, rng)
 
-    def watched(self, point: Point, draws: int, rng: Generator = None) -> tuple[list[Array], bool]:
+    def watched(self, point: Point, draws: int, rng: Rng | None = None) -> tuple[list[Array], bool]:
         """The outputs, and whether any step overflowed, divided by zero or was undefined."""
         events: list[str] = []
         with np.errstate(all="call", under="ignore", call=lambda kind, _: events.append(kind)):
             results = self._run(point, draws, rng)
         return results, bool(events)
 
-    def _run(self, point: Point, draws: int, rng: Generator) -> list[Array]:
-        values: dict[Expr, Any] = {**point, **self._constants, RANDOMNESS: (rng, draws)}
+    def _run(self, point: Point, draws: int, rng: Rng | None) -> list[Array]:
+        values: dict[Expr, Value] = {**point, **self._constants, RANDOMNESS: (rng, draws)}
         for node, run, args, finished in self._steps:
             values[node] = run(node, *[values[arg] for arg in args])
             for arg in finished:
@@ -102,7 +100,7 @@ def to_pytensor(
     outputs: Sequence[Expr], inputs: Mapping[Expr, TensorVariable]
 ) -> list[TensorVariable]:
     """The same computation as a differentiable PyTensor graph of `inputs`."""
-    built: dict[Expr, Any] = {}
+    built: dict[Expr, TensorVariable] = {}
     graph = nodes(outputs)
     gated = set(nodes([node.args[1] for node in graph if node.op is ops.GATED]))
     for node in graph:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_conjugate import costs
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Rng
 from pymc_conjugate.infer import mixture
 from pymc_conjugate.infer.method import Unreliable
 from pymc_conjugate.infer.mixture import Component, Mixture, Proposal, Warp
@@ -63,7 +63,7 @@ def autocorrelation_times(batch: Batch) -> Array:
 
 
 class Adaptation:
-    def __init__(self, target: Target, workers: Workers, rng: np.random.Generator) -> None:
+    def __init__(self, target: Target, workers: Workers, rng: Rng) -> None:
         self.target, self.workers, self.rng = target, workers, rng
         self.cost = target.cost + costs.PROPOSAL * (target.dimension + 2)
         self.pool: list[Batch] = []

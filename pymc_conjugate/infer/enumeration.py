@@ -11,7 +11,7 @@ import scipy
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph.core import Point
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Rng
 from pymc_conjugate.graph.program import Program, take
 from pymc_conjugate.infer.driver import guarded
 from pymc_conjugate.infer.judge import judged
@@ -68,7 +68,7 @@ class ExactMove(Move[Array]):
 
     log_joint: Array
 
-    def step(self, state: Array, rng: np.random.Generator) -> tuple[Array, None]:
+    def step(self, state: Array, rng: Rng) -> tuple[Array, None]:
         return rng.choice(
             len(self.log_joint), state.shape, p=scipy.special.softmax(self.log_joint)
         ), None

@@ -16,7 +16,7 @@ from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.solver import TooExpensive
 from pymc_conjugate.gaussian.sweeps import Subset, Sweeps, small_and_large
-from pymc_conjugate.graph.kernels import Array, solve_lower
+from pymc_conjugate.graph.kernels import Array, Rng, solve_lower
 from pymc_conjugate.infer.method import Draws, Job, Method, Move, Sampler, Unreliable
 from pymc_conjugate.infer.mixture import Component
 from pymc_conjugate.infer.modes import Density, Mode, find_modes
@@ -45,7 +45,7 @@ def _climb(subset: Subset, space: Space, density: Density, start: Array) -> Mode
 class _Start:
     """Finds the bulk of the posterior, and spreads the chains around it."""
 
-    def __init__(self, part: Part, rng: np.random.Generator) -> None:
+    def __init__(self, part: Part, rng: Rng) -> None:
         self.conditionals, self.rng = Conditionals(part), rng
         self.target, self.gaussian = self.conditionals.target, part.blocks[0].gaussian
         self.subsets = self.gaussian.sweeps.subsets

@@ -16,7 +16,7 @@ import numpy as np
 
 from pymc_conjugate import costs
 from pymc_conjugate.eliminate.part import Part
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Rng
 from pymc_conjugate.infer.adaptation import Adaptation, Batch, autocorrelation_times
 from pymc_conjugate.infer.method import Draws, Job, Method, Move, Sampler, Unreliable
 from pymc_conjugate.infer.target import Target, few_dimensions
@@ -40,7 +40,7 @@ class IndependenceMove(Move[Walk]):
     stride: int
     thinning: int
 
-    def step(self, state: Walk, rng: np.random.Generator) -> tuple[Walk, Array]:
+    def step(self, state: Walk, rng: Rng) -> tuple[Walk, Array]:
         (steps, used, held), shape = state, (len(state.held), self.stride, self.thinning)
         offered = used + np.arange(math.prod(shape)).reshape(len(held), -1)
         if (lacking := used + offered.size - len(steps.x)) > 0:

@@ -11,7 +11,7 @@ import numpy as np
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph.core import Expr, Point
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Rng
 from pymc_conjugate.graph.program import take
 from pymc_conjugate.workers import Workers
 
@@ -34,7 +34,7 @@ class Job(NamedTuple):
     tune: int | None
     initvals: Mapping[str, object]
     workers: Workers
-    rng: np.random.Generator
+    rng: Rng
 
 
 class Draws(NamedTuple):
@@ -53,7 +53,7 @@ class Move[State](ABC):
     """A random change of all chains' states, which leaves the posterior as it is."""
 
     @abstractmethod
-    def step(self, state: State, rng: np.random.Generator) -> tuple[State, Array | None]:
+    def step(self, state: State, rng: Rng) -> tuple[State, Array | None]:
         """The new state. If the move can reject, also the share of its proposals that each chain
         accepted for each draw, which is NaN where a density could not be computed."""
 

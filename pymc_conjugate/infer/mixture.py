@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from pymc_conjugate.graph.kernels import Array, Value, solve_lower
+from pymc_conjugate.graph.kernels import Array, Rng, Value, solve_lower
 from pymc_conjugate.graph.special import log_student
 from pymc_conjugate.infer.modes import Mode
 
@@ -45,7 +45,7 @@ class Mixture:
             squares, log_det, self._df[:, None], x.shape[1]
         )
 
-    def draw(self, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
+    def draw(self, rng: Rng, count: int) -> tuple[Array, Array]:
         """Points in the order of their components, and whether each came from a defensive one."""
         counts, parts = rng.multinomial(count, self._weights), []
         for c, own in zip(self.components, counts):
@@ -109,7 +109,7 @@ class Proposal:
     def of(cls, components: Sequence[Component], warp: Warp | None = None) -> Proposal:
         return cls(np.ones(1), [(warp or Warp(), Mixture(components))])
 
-    def draw(self, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
+    def draw(self, rng: Rng, count: int) -> tuple[Array, Array]:
         """Independent points, and whether each came from a defensive component."""
         parts, counts = [], rng.multinomial(count, self.shares / self.shares.sum())
         for (warp, mixture), own in zip(self.regions, counts):
@@ -140,7 +140,7 @@ def defended(
     return [*(c._replace(weight=c.weight * (1 - share)) for c in body), tail]
 
 
-def fit(x: Array, weights: Array, most: int, rng: np.random.Generator) -> list[Component]:
+def fit(x: Array, weights: Array, most: int, rng: Rng) -> list[Component]:
     """Up to `most` components by expectation-maximisation, as many as the points can support."""
     d, size = x.shape[1], effective_size(weights)
     weights = weights / weights.sum()

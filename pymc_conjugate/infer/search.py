@@ -12,7 +12,7 @@ import itertools
 import numpy as np
 
 from pymc_conjugate import costs
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Rng
 from pymc_conjugate.infer import scans
 from pymc_conjugate.infer.method import Unreliable
 from pymc_conjugate.infer.modes import Density, Mode, find_modes, narrowed, promising
@@ -34,7 +34,7 @@ class Search:
     a way to have it without asking PyMC about the points at which it overflows."""
 
     def __init__(
-        self, space: Space, density: Density, cost: float, rng: np.random.Generator,
+        self, space: Space, density: Density, cost: float, rng: Rng,
         as_traced: Density | None = None,
     ) -> None:  # fmt: skip
         self.space, self.rng = space, rng

@@ -11,7 +11,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from pymc_conjugate.graph import core, ops
 from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Rng
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.infer.target import Target
 from pymc_conjugate.read.density import forward_draw
@@ -35,7 +35,7 @@ def _prior_draw(factor: Factor) -> Expr | None:
     return factor.forward_draw if plain and factor.transform is None else None
 
 
-def _dispersed(target: Target, start: Array, rng: np.random.Generator, count: int) -> Array:
+def _dispersed(target: Target, start: Array, rng: Rng, count: int) -> Array:
     """Points near and far from `start`. In half of them, variables also range over their priors."""
     spread = np.exp(rng.uniform(np.log(0.3), np.log(3), (count, 1)))
     x = start + spread * rng.standard_normal((count, target.dimension))
@@ -87,7 +87,7 @@ class Space:
     def log_prior(self, x: Array) -> Array:
         return self.target.log_prior(self.whole(x))
 
-    def dispersed(self, rng: np.random.Generator, count: int) -> Array:
+    def dispersed(self, rng: Rng, count: int) -> Array:
         return _dispersed(self.target, self._start, rng, count)[:, self.own]
 
     @cached_property

@@ -14,7 +14,7 @@ import numpy as np
 
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.gaussian.sweeps import Subset
-from pymc_conjugate.graph.kernels import Array, Sparse, Value
+from pymc_conjugate.graph.kernels import Array, Rng, Sparse, Value
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.infer.method import Move, Unreliable
 from pymc_conjugate.infer.mixture import Component, Proposal
@@ -62,7 +62,7 @@ class RedrawMove(Move[State]):
 
     subset: Subset
 
-    def step(self, state: State, rng: np.random.Generator) -> tuple[State, None]:
+    def step(self, state: State, rng: Rng) -> tuple[State, None]:
         integral, parts = self.subset.integrate(state.monomials, state.unknowns)
         if not np.isfinite(integral).all():
             raise Unreliable("the density is not finite where a chain is")
@@ -86,7 +86,7 @@ class SubsetMove(Move[State]):
             [Component(0.9, centre, root, 8.0), Component(0.1, centre, 2 * root, 2.0)]
         )
 
-    def _proposed(self, old: Array, rng: np.random.Generator) -> tuple[Array, Value]:
+    def _proposed(self, old: Array, rng: Rng) -> tuple[Array, Value]:
         """New values, and the log ratio of the reverse and forward proposal densities."""
         if rng.random() < _WALK_SHARE:
             return old + rng.standard_normal(old.shape) @ self.typical.root.T * 2 / len(
@@ -95,7 +95,7 @@ class SubsetMove(Move[State]):
         new, _ = self.proposal.draw(rng, len(old))
         return new, np.subtract(*self.proposal.log_density(np.vstack([old, new])).reshape(2, -1))
 
-    def step(self, state: State, rng: np.random.Generator) -> tuple[State, Array]:
+    def step(self, state: State, rng: Rng) -> tuple[State, Array]:
         x, chains = state.x.copy(), len(state.x)
         x[:, self.own], correction = self._proposed(x[:, self.own], rng)
         new = self.conditionals.state(x, state.unknowns)
@@ -134,7 +134,7 @@ class IslandMove(Move[State]):
     islands: Sparse
     shifts: Subset
 
-    def step(self, state: State, rng: np.random.Generator) -> tuple[State, None]:
+    def step(self, state: State, rng: Rng) -> tuple[State, None]:
         size, count = self.islands.shape
         extended = np.insert(state.unknowns, [size] * count, 0.0, axis=0)
         integral, parts = self.shifts.integrate(state.monomials, extended)

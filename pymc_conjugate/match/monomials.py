@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -47,7 +46,7 @@ class Monomials:
             monomials = result
         return monomials
 
-    def exponents(self, monomials: Array) -> Any:
+    def exponents(self, monomials: Array) -> Sparse:
         """A sparse matrix of the power of each atom in each of `monomials`."""
         made, parent, atom, power = map(np.concatenate, zip(*self._history))
         known, first = np.unique(made, return_index=True)

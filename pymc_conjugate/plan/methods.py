@@ -57,11 +57,11 @@ class Nuts:
         self.left = sum(f.size for f in part.sampled)
         self.whole = self.left + sum(x.size for x in part.eliminated)
         self.gradients = costs.HARD_GRADIENTS if self.hard else costs.EASY_GRADIENTS
-        self.density = Program([f.logp for f in part.factors]).cost
-        self.plain = self._run(self.density, self.whole)
+        self.density = Program([f.logp for f in part.factors])
+        self.plain = self._run(self.density.cost, self.density.data_size)
 
-    def _run(self, density: float, dimensions: int) -> float:
-        gradient = costs.NUTS_GRADIENT * density + costs.NUTS_COORDINATE * dimensions
+    def _run(self, density: float, data_size: int = 0) -> float:
+        gradient = costs.NUTS_GRADIENT * density + costs.NUTS_DATUM * data_size
         return costs.NUTS_START + self.gradients * (costs.NUTS_STEP + gradient)
 
     @property
@@ -78,11 +78,11 @@ class Nuts:
         budget = 10 * self.plain / steps / self.gradients
         density, compiling = self.part.marginal_cost(budget), 0.05 * costs.NUTS_START
         for block in (b for b in self.part.blocks if b.variables and b.gaussian.varies):
-            if steps * self._run(density, self.left) < self.plain:  # else it has lost already
+            if steps * self._run(density) < self.plain:  # else it has lost already
                 graph = block.in_graph(budget)
                 density += graph.solver.cost - block.gaussian.plan().solver.cost
                 compiling += costs.NUTS_START_BY_ROUND * (graph.rounds + 3)
-        return steps * (compiling + self._run(2 * density, self.left)) / self.plain
+        return steps * (compiling + self._run(2 * density / costs.NUTS_GRADIENT)) / self.plain
 
 
 def choose_method(part: Part, purpose: Purpose) -> Method | None:

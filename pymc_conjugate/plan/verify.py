@@ -14,7 +14,7 @@ from pymc_conjugate.eliminate.block import BlockTerm
 from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph.core import Expr, Point
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Rng
 from pymc_conjugate.graph.program import Program, take
 from pymc_conjugate.workers import evaluate
 
@@ -22,7 +22,7 @@ _POINTS = 3
 _REACHES = (0.5, 1.0, 2.0, 2.0, 4.0, 4.0, 8.0, 8.0, 16.0)  # tried until some point is possible
 
 
-def _by_rows(block: BlockTerm, point: Point, rng: np.random.Generator) -> Array:
+def _by_rows(block: BlockTerm, point: Point, rng: Rng) -> Array:
     """For a block that is never factorised whole: its rows' own density, at a new z in `point`."""
     monomials, constant = Program([block.rows.monomials, block.rows.log_constant])(point, _POINTS)
     unknowns = np.vstack([rng.standard_normal((block.rows.size, _POINTS)), np.ones(_POINTS)])
@@ -30,7 +30,7 @@ def _by_rows(block: BlockTerm, point: Point, rng: np.random.Generator) -> Array:
     return constant - (block.rows.form.evaluate(monomials.T, unknowns) ** 2).sum(axis=0) / 2
 
 
-def _by_conditional(part: Part, point: Point, rng: np.random.Generator, reach: float) -> Array:
+def _by_conditional(part: Part, point: Point, rng: Rng, reach: float) -> Array:
     """The right side, at a new z in `point`. Where it has no conditional, any z will do."""
     ours = np.array(Program([part.log_marginal])(point, _POINTS)[0])
     possible = np.isfinite(ours)
@@ -46,7 +46,7 @@ def _by_conditional(part: Part, point: Point, rng: np.random.Generator, reach: f
     return ours
 
 
-def _other_states(part: Part, rng: np.random.Generator) -> Point:
+def _other_states(part: Part, rng: Rng) -> Point:
     """For the discrete variables: the largest, the smallest and a usual draw from their priors."""
     states = {}
     for factor in (f for f in part.sampled if f.value.dtype.kind != "f" and f.dist.is_known):
@@ -81,7 +81,7 @@ def discrepancy(part: Part, uses_marginal: bool) -> float | None:
     raise Declined("no point was found at which its closed form could be checked")
 
 
-def _compare(part: Part, point: Point, ours: Array, rng: np.random.Generator) -> float | None:
+def _compare(part: Part, point: Point, ours: Array, rng: Rng) -> float | None:
     factors = part.consumed
     logps = [factor.logp.sum() for factor in factors]
     terms = _each(logps, point)
@@ -107,9 +107,7 @@ def _each(logps: Sequence[Expr], point: Point) -> Array:
     return np.array(evaluate(Program(logps), point, _POINTS))
 
 
-def _rounding(
-    part: Part, logps: Sequence[Expr], point: Point, terms: Array, rng: np.random.Generator
-) -> Array:
+def _rounding(part: Part, logps: Sequence[Expr], point: Point, terms: Array, rng: Rng) -> Array:
     """What PyMC's own formulas lose: to the last digits of the point and of large data, which
     third differences show, and to large log-gammas."""
     noise = np.zeros(_POINTS)

@@ -13,7 +13,7 @@ from pytensor.graph.basic import Variable
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph import core
 from pymc_conjugate.graph.core import Expr, Point
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Rng
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.predict.decisions import Decisions
 from pymc_conjugate.read.clone import substitute
@@ -54,7 +54,7 @@ def draw(
     posterior: xr.Dataset,
     model: pm.Model,
     workers: Workers,
-    rng: np.random.Generator,
+    rng: Rng,
 ) -> dict[str, Array]:
     """Raises `ValueError` or `Declined` where the model cannot be evaluated."""
     plain = without_xtensors(model)
@@ -66,7 +66,7 @@ def draw(
     def run(exprs: list[Expr], watched: bool) -> dict[str, Array]:
         program = Program(exprs)
 
-        def compute(point: Point, own_rng: np.random.Generator, draws: int) -> list[Array]:
+        def compute(point: Point, own_rng: Rng, draws: int) -> list[Array]:
             results, overflowed = program.watched(point, draws, own_rng)
             if watched and (overflowed or not all(np.isfinite(r).all() for r in results)):
                 raise _Overflow

@@ -19,7 +19,7 @@ from pytensor.graph.traversal import ancestors
 from pymc_conjugate.errors import InvalidModelError
 from pymc_conjugate.graph import core
 from pymc_conjugate.graph.core import RANDOMNESS, Expr
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Rng
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.plan.barren import is_drawable
 from pymc_conjugate.predict.matching import Places, matched, refusal
@@ -108,7 +108,7 @@ class Regrouping:
             _require_independent(factor, places, lengths)
             require_no_sums(factor, places, lengths, outputs, params)
 
-    def new_draws(self, rng: np.random.Generator) -> dict[str, Array]:
+    def new_draws(self, rng: Rng) -> dict[str, Array]:
         """Of the regrouped variables, with axes (1, draw, ...)."""
         names = {rv.name for rv in set(ancestors(self.request.outputs)) & set(self.model.basic_RVs)}
         network = Network(self.model, only=names, generative=True)
@@ -150,7 +150,7 @@ class Regrouping:
         both.require_same_effects([model[var.name] for var in self.request.outputs])
         return [name for name in draws if both.has_same_prior(name)]
 
-    def applied(self, rng: np.random.Generator) -> tuple[xr.Dataset, list[str]]:
+    def applied(self, rng: Rng) -> tuple[xr.Dataset, list[str]]:
         """The new posterior, and those of its variables that PyMC need not warn about reusing."""
         draws, model, dims = self.new_draws(rng), self.model, self.request.sample_dims
         regrouped = {model[name] for name in draws}

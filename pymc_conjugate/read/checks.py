@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -11,7 +11,7 @@ import pymc as pm
 from pymc_conjugate.errors import Declined, InvalidModelError
 from pymc_conjugate.graph import core
 from pymc_conjugate.graph.core import Expr, as_expr, constant, nodes
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Value
 from pymc_conjugate.read.distributions import Dist
 from pymc_conjugate.read.facts import BOUND, MATRIX, NON_NEGATIVE, POSITIVE, REAL, Domain
 from pymc_conjugate.read.network import Factor
@@ -39,7 +39,7 @@ def parameter_requirements(dist: Dist, skip: int | None = None) -> Iterator[Requ
         if i != skip:
             yield Requirement(f"parameter {name}", domain, param)
     if dist.facts.bounded and skip != len(dist.params) - 1:
-        classes: Sequence[Any] = dist.key if isinstance(dist.key, tuple) else [dist.key]
+        classes: Value = dist.key if isinstance(dist.key, tuple) else [dist.key]
         may_meet = any(c is pm.Censored or issubclass(c, pm.Discrete) for c in classes)
         width = _AT_LEAST_ZERO if may_meet else _ABOVE_ZERO
         yield Requirement(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from typing import Any
 
 import pymc as pm
 import pytensor
@@ -19,7 +18,7 @@ type Replacement = Callable[[Variable], Variable]
 """Adds a variable to the model in context, and returns what stands for the one that it is given."""
 
 
-def empty_copy(model: pm.Model) -> Any:
+def empty_copy(model: pm.Model) -> pm.Model:
     """A new model with the same coordinates and no variables."""
     new = pm.Model(model=None, check_bounds=model.check_bounds)
     for dim, length in model.dim_lengths.items():
@@ -65,7 +64,9 @@ def variant(model: pm.Model, name: str, replacement: Replacement) -> pm.Model:
     return new
 
 
-def substitute(output: Variable, copies: dict[Any, Any], freeze: bool = False) -> Any:
+def substitute(
+    output: Variable, copies: dict[Variable, Variable], freeze: bool = False
+) -> Variable:
     """A copy of `output` that is built on `copies`, to which its own nodes are added.
 
     With `freeze`, shared data become constants and random generators are copied.
@@ -88,7 +89,7 @@ def substitute(output: Variable, copies: dict[Any, Any], freeze: bool = False) -
     return copies[output]
 
 
-def _frozen(var: Variable) -> Any:
+def _frozen(var: Variable) -> Variable:
     if isinstance(var.type, RandomType):
         return pytensor.shared(copy.deepcopy(var.get_value()))
     return var.type.make_constant(var.get_value())

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -18,7 +17,9 @@ from pymc.logprob.basic import conditional_logp
 from pymc.logprob.transforms import IntervalTransform, LogOddsTransform, LogTransform, Transform
 from pytensor.graph.basic import Variable
 from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.op import Op
 from pytensor.graph.traversal import ancestors
+from pytensor.graph.type import Type
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_conjugate.graph.core import Expr, as_expr, variable
@@ -37,14 +38,14 @@ _BOUNDS = {
 }
 
 
-def _loose(kind: Any) -> Any:
+def _loose(kind: Type) -> Type:
     """A type that keeps only what PyTensor needs for broadcasting."""
     if not isinstance(kind, pt.TensorType):
         return kind
     return kind.clone(shape=[1 if length == 1 else None for length in kind.shape])
 
 
-def _has_template(op: Any) -> bool:
+def _has_template(op: Op) -> bool:
     """Whether the Op and its inputs' types alone decide its graphs. A user's function may also
     read Python values, and Interpolated reads its inputs' own."""
     return isinstance(op, RandomVariable) and class_of(op) not in (None, pm.Interpolated)
@@ -52,20 +53,20 @@ def _has_template(op: Any) -> bool:
 
 @lru_cache(maxsize=512)
 def _template(
-    function: Callable[..., Variable], op: Any, kinds: tuple[Any, ...], float_type: str
+    function: Callable[..., Variable], op: Op, kinds: tuple[Type, ...], float_type: str
 ) -> tuple[list[Variable], Variable]:
     """Building a graph takes longer than the rest of a small fit, so each is built once."""
     inputs = [kind() for kind in kinds]
     return inputs, function(op, *inputs)
 
 
-def _logp_of(op: Any, value: Variable, *inputs: Variable) -> Variable:
+def _logp_of(op: Op, value: Variable, *inputs: Variable) -> Variable:
     logp = _logprob(op, (value,), *inputs)
     return logp[0] if isinstance(logp, list | tuple) else logp
 
 
 def _from_template(
-    function: Callable[..., Variable], rv: Variable, first: Expr, kind: Any, scope: Scope
+    function: Callable[..., Variable], rv: Variable, first: Expr, kind: Type, scope: Scope
 ) -> Expr:
     node = rv.owner
     kinds = [x.type if i == 1 else _loose(x.type) for i, x in enumerate(node.inputs)]
@@ -161,7 +162,9 @@ class Unconstrained:
     """The other direction: `free` as a function of the variable."""
 
 
-def unconstrain(rv: Variable, value: Expr, transform: Any, scope: Scope) -> Unconstrained:
+def unconstrain(
+    rv: Variable, value: Expr, transform: Transform | None, scope: Scope
+) -> Unconstrained:
     if transform is None:
         free = variable(f"{rv.name} (unconstrained)", value.value)
         return Unconstrained(free, free, as_expr(0.0), value)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.logprob.transforms import Transform
 from pytensor.compile.ops import ViewOp
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
@@ -29,12 +28,12 @@ def _is_labelled(var: Variable) -> bool:
 
 
 @node_rewriter([ViewOp])
-def _skip_view(fgraph: Any, node: Any) -> list[Any]:
+def _skip_view(fgraph: object, node: Apply) -> list[Variable]:
     """A Deterministic's view of a labelled tensor would stop the lowering."""
     return node.inputs
 
 
-def _lower(var: Variable, stand_ins: dict[Any, Any]) -> Any:
+def _lower(var: Variable, stand_ins: dict[Variable, Variable]) -> Variable:
     """`var` as a graph of ordinary Ops, with `stand_ins` for the other named variables."""
     used = [v for v in ancestors([var], blockers=stand_ins) if v in stand_ins and v is not var]
     dummies = {v: stand_ins[v].type() for v in used}
@@ -49,7 +48,7 @@ def _lower(var: Variable, stand_ins: dict[Any, Any]) -> Any:
     return substitute(graph, {dummies[v]: stand_ins[v] for v in used})
 
 
-def _as_random_variable(graph: Any, name: str) -> Any:
+def _as_random_variable(graph: Variable, name: str) -> Variable:
     """Move a transposition of an elementwise random variable onto its parameters."""
     if is_random(graph):
         return graph
@@ -68,7 +67,9 @@ def _as_random_variable(graph: Any, name: str) -> Any:
     raise Declined(f"'{name}' transposes the core dimensions of its distribution")
 
 
-def _has_default_transform(model: pm.Model, rv: Variable, plain: Any, plain_model: Any) -> bool:
+def _has_default_transform(
+    model: pm.Model, rv: Variable, plain: Variable, plain_model: pm.Model
+) -> bool:
     ours, usual = model.rvs_to_transforms[rv], plain_model.rvs_to_transforms[plain]
     if ours is None or usual is None:
         return ours is None
@@ -79,17 +80,17 @@ def _has_default_transform(model: pm.Model, rv: Variable, plain: Any, plain_mode
     return ours.name == usual.name
 
 
-def _bounds(rv: Variable, transform: Any) -> list[Any]:
+def _bounds(rv: Variable, transform: Transform) -> list[Variable]:
     bounds = zip(transform.args_fn(*rv.owner.inputs), (-np.inf, np.inf))
     return [default if b is None else trace([b], Scope())[0].value for b, default in bounds]
 
 
-def without_xtensors(model: pm.Model) -> Any:
+def without_xtensors(model: pm.Model) -> pm.Model:
     """`model` itself, or an equivalent one if it uses labelled tensors."""
     if not any(_is_labelled(var) for var in model.named_vars.values()):
         return model
     plain_model = empty_copy(model)
-    stand_ins: dict[Any, Any] = {}
+    stand_ins: dict[Variable, Variable] = {}
     for name, var in model.named_vars.items():
         if var in model.data_vars:
             plain_model.register_data_var(var)

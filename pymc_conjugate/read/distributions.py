@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import pymc as pm
 import scipy
@@ -12,17 +11,19 @@ from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import PartialObservedRV, SymbolicRandomVariable
 from pymc.distributions.multivariate import _LKJCholeskyCovRV
 from pymc.distributions.transforms import Interval, _default_transform
+from pymc.logprob.transforms import Transform
 from pytensor.graph.basic import Variable, equal_computations
 from pytensor.graph.op import Op
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_conjugate.graph import core, ops
 from pymc_conjugate.graph.core import RANDOMNESS, Expr
+from pymc_conjugate.graph.kernels import Value
 from pymc_conjugate.read.facts import FACTS, Facts, Key, facts_of
 from pymc_conjugate.read.scope import Scope, as_array
 from pymc_conjugate.read.trace import trace
 
-_KNOWN: set[Any] = {key for key, facts in FACTS.items() if facts.support}
+_KNOWN: set[Value] = {key for key, facts in FACTS.items() if facts.support}
 _CLASSES = {
     vars(cls)["rv_type"]: cls
     for cls in vars(pm.distributions).values()
@@ -73,7 +74,7 @@ def is_random(var: Variable) -> bool:
     )
 
 
-def class_of(op: Any) -> type | None:
+def class_of(op: Op) -> type | None:
     """The distribution of PyMC's own that `op` draws from."""
     return _CLASSES.get(type(op))
 
@@ -85,7 +86,7 @@ def is_built_in(op: object) -> bool:
     return own and not users and facts_of(class_of(op)).normalised
 
 
-def _key(op: Any) -> Key:
+def _key(op: Op) -> Key:
     return (
         op._print_name[0] if isinstance(op, CustomDistRV | CustomSymbolicDistRV) else class_of(op)
     )
@@ -148,7 +149,7 @@ def _is_same_bound(a: object, b: object) -> bool:
     )
 
 
-def keeps_support(rv: Variable, transform: Any) -> bool:
+def keeps_support(rv: Variable, transform: Transform | None) -> bool:
     """Whether `transform` is none or the default, so that it confines the variable no further."""
     if transform is None:
         return True

@@ -34,8 +34,7 @@ POSITIVE = Domain("positive and finite", lambda x: (x > 0) & (x < np.inf))
 NON_NEGATIVE = Domain("finite and not negative", lambda x: (x >= 0) & (x < np.inf))
 UNIT = Domain("between 0 and 1", lambda x: (x >= 0) & (x <= 1))
 SIMPLEX = Domain(
-    "probabilities that sum to 1",
-    lambda x: (x >= 0) & (abs(x.sum(-1) - 1) < 1.001e-5)[..., None],
+    "probabilities that sum to 1", lambda x: (x >= 0) & (abs(x.sum(-1) - 1) < 1.001e-5)[..., None]
 )
 MATRIX = Domain("a positive definite matrix", _positive_definite)
 ROOT = Domain("the factor of a positive definite matrix", lambda x: _positive_definite(x @ x.mT))

@@ -32,7 +32,7 @@ from pymc_conjugate import costs
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph import core, ops
 from pymc_conjugate.graph.core import RANDOMNESS, Expr
-from pymc_conjugate.graph.kernels import Array, Shape
+from pymc_conjugate.graph.kernels import Array, Rng, Shape
 from pymc_conjugate.graph.op import Routine
 from pymc_conjugate.read.clone import substitute
 from pymc_conjugate.read.scope import as_array
@@ -119,7 +119,7 @@ class Unsized:
         return self.assume()
 
 
-def _seeds(randomness: tuple[np.random.Generator, int]) -> Array:
+def _seeds(randomness: tuple[Rng, int]) -> Array:
     rng, draws = randomness
     return rng.integers(2**63, size=draws)
 

@@ -6,18 +6,18 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pymc as pm
 from pymc.distributions.distribution import PartialObservedRV
+from pymc.logprob.transforms import Transform
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_conjugate.errors import Declined, InvalidIndexError
 from pymc_conjugate.graph import core
 from pymc_conjugate.graph.core import RANDOMNESS, Expr, Point
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Rng, Value
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.graph.ranges import Ranges, between
 from pymc_conjugate.read import density
@@ -46,7 +46,7 @@ class Factor:
     network: Network = field(repr=False)
     free: bool = False
 
-    def with_value(self, value: Any) -> Factor:
+    def with_value(self, value: Value) -> Factor:
         """The same distribution, at another value."""
         return replace(self, value=core.as_expr(value), free=False)
 
@@ -59,7 +59,7 @@ class Factor:
         return self.dist.name is POTENTIAL
 
     @property
-    def transform(self) -> Any:
+    def transform(self) -> Transform | None:
         return self.network.model.rvs_to_transforms.get(self.rv)
 
     @cached_property
@@ -211,9 +211,7 @@ class Network:
         alone = density.detached(var, self.scope, self.registered)
         return density.stabilised([alone], self.scope)[0]
 
-    def nearby(
-        self, variables: Iterable[Expr], rng: np.random.Generator, draws: int, reach: float = 0.5
-    ) -> Point:
+    def nearby(self, variables: Iterable[Expr], rng: Rng, draws: int, reach: float = 0.5) -> Point:
         """Points within `reach` of the reference point, and in the support of `variables`."""
         ordered = sorted(variables, key=lambda v: v.order)
         maps = {v: self.owner[v].unconstrained for v in ordered if v.dtype.kind == "f"}
@@ -223,9 +221,9 @@ class Network:
             point[free] = free.value + rng.uniform(-reach, reach, (draws, *free.shape))
         return dict(zip(ordered, program(point, draws)))
 
-    def _parents_first(self) -> list[Any]:
+    def _parents_first(self) -> list[Variable]:
         # A model names each variable after its parents, except where it was rebuilt from a graph.
-        order: dict[Any, None] = {}
+        order: dict[Variable, None] = {}
         named = [v for v in self.model.named_vars.values() if v in self.registered]
         stack = named[::-1]
         while stack:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
 from pymc_conjugate.graph.core import Expr
+from pymc_conjugate.graph.kernels import Value
 
 if TYPE_CHECKING:
     from pymc_conjugate.read.foreign import Unsized
 
 
-def as_array(value: Any) -> Any:
+def as_array(value: Value) -> Value:
     """Numeric data as an array, with floats in double precision."""
     if isinstance(value, np.ndarray | np.generic | int | float):
         value = np.asarray(value)

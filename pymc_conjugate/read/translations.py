@@ -36,7 +36,7 @@ from pytensor.xtensor.basic import TensorFromXTensor
 from pymc_conjugate import costs
 from pymc_conjugate.graph import core, ops
 from pymc_conjugate.graph.core import RANDOMNESS, Expr, cast, constant
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Rng
 from pymc_conjugate.graph.op import Routine
 from pymc_conjugate.read import indexing
 from pymc_conjugate.read.elementwise import translate_elementwise
@@ -155,7 +155,7 @@ def _draw(node: Apply, args: list[Expr]) -> list[Expr] | None:
     if not lengths.keys() >= set(op.output_sig):
         return None
 
-    def run(randomness: tuple[np.random.Generator, int], *batches: Array) -> Array:
+    def run(randomness: tuple[Rng, int], *batches: Array) -> Array:
         rng, draws = randomness
         return np.asarray(op.rng_fn(rng, *batches, (draws, *batch)), dtype)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -18,7 +17,7 @@ from pymc_conjugate.read.clone import empty_copy, substitute
 from pymc_conjugate.read.network import Factor
 
 
-def _flat_stand_in(factor: Factor) -> Any:
+def _flat_stand_in(factor: Factor) -> Variable | None:
     """A variable with the same support and no density, where PyMC has one."""
     if factor.value.dtype.kind == "f" and factor.transform is None:
         return pm.Flat.dist(shape=factor.value.shape)
@@ -27,7 +26,7 @@ def _flat_stand_in(factor: Factor) -> Any:
     return None
 
 
-def collapsed_model(plan: FitPlan, parts: Sequence[Part], deterministics: bool) -> Any:
+def collapsed_model(plan: FitPlan, parts: Sequence[Part], deterministics: bool) -> pm.Model:
     network, source = plan.network, plan.network.model
     model, dims = empty_copy(plan.model), plan.model.named_vars_to_dims
     kept = {f for part in parts for f in (*part.sampled, *part.rest)}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import psutil
@@ -11,8 +10,9 @@ import pymc as pm
 
 from pymc_conjugate import costs
 from pymc_conjugate.errors import Declined
+from pymc_conjugate.gaussian.solver import Solver
 from pymc_conjugate.graph.core import Expr, Point, all_true
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Rng
 from pymc_conjugate.graph.program import Program
 from pymc_conjugate.plan.fit_plan import FitPlan
 from pymc_conjugate.read.checks import conditions
@@ -47,12 +47,12 @@ def require_memory(outputs: Outputs, draws: int) -> None:
 
 def fill(
     outputs: Outputs,
-    compute: Callable[[Point, Any, int], Sequence[Array]],
+    compute: Callable[[Point, Rng, int], Sequence[Array]],
     given: Point,
     shape: tuple[int, int],
     work: tuple[int, float],
     workers: Workers,
-    rng: np.random.Generator,
+    rng: Rng,
 ) -> dict[str, Array]:
     """Arrays of (chain, draw, ...) for the named expressions and dtypes, computed in batches.
 
@@ -65,7 +65,7 @@ def fill(
         name: np.empty((chains, draws, *x.shape), dtype) for name, (x, dtype) in outputs.items()
     }
 
-    def some(task: tuple[slice, Any]) -> int:
+    def some(task: tuple[slice, Rng]) -> int:
         rows, own_rng = task
         count = chains * (rows.stop - rows.start)
         point = {v: values[:, rows].reshape(count, *v.shape) for v, values in given.items()}
@@ -122,7 +122,7 @@ class _Barren:
         self.check = Program([all_true(condition) for condition in holds])
         self.inside = _Inside(factor)
 
-    def __call__(self, point: Point, rng: np.random.Generator, draws: int) -> None:
+    def __call__(self, point: Point, rng: Rng, draws: int) -> None:
         try:
             [point[self.variable]] = self.draw(point, draws, rng)
             self.inside(point, draws)
@@ -153,7 +153,7 @@ def complete(
     names: Sequence[str],
     shape: tuple[int, int],
     workers: Workers,
-    rng: np.random.Generator,
+    rng: Rng,
 ) -> dict[str, Array]:
     """The named variables, for `given` draws of the sampled ones. Only what they need is drawn."""
     network = plan.network
@@ -168,7 +168,7 @@ def complete(
     needed.update(*(inside.ends.inputs for inside in narrowed))
     barren = [_Barren(factor) for factor in plan.barren if factor.value in needed]
     parts = [part for part in plan.parts if (needed & set(part.eliminated)) - set(given)]
-    programs: list[Any] = [
+    programs: list[Program | Solver] = [
         program,
         *(b.draw for b in barren),
         *(u.program for part in parts for u in part.updates.values()),
@@ -183,7 +183,7 @@ def complete(
 
     derived = Derived(program, lambda i: network.stable_expression(names[i]))
 
-    def compute(point: Point, own_rng: np.random.Generator, draws: int) -> Sequence[Array]:
+    def compute(point: Point, own_rng: Rng, draws: int) -> Sequence[Array]:
         for part in parts:
             part.recover(point, own_rng, draws)
         for move_inside in narrowed:

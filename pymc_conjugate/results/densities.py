@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 import xarray as xr
@@ -18,7 +17,7 @@ from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels
 from pymc_conjugate.workers import Workers, default_cores
 
 
-def stored_draws(posterior: Any, factors: Iterable[Factor]) -> Point:
+def stored_draws(posterior: xr.Dataset | xr.DataTree, factors: Iterable[Factor]) -> Point:
     """The draws of `factors`, with axes (chain, draw, ...)."""
     point = {}
     for factor in factors:
@@ -36,7 +35,9 @@ def stored_draws(posterior: Any, factors: Iterable[Factor]) -> Point:
     return point
 
 
-def at_each_draw(exprs: Mapping[str, Expr], posterior: Any, network: Network) -> dict[str, Array]:
+def at_each_draw(
+    exprs: Mapping[str, Expr], posterior: xr.Dataset | xr.DataTree, network: Network
+) -> dict[str, Array]:
     """Functions of the free variables, for every stored draw."""
     program = Program(list(exprs.values()))
 
@@ -58,12 +59,15 @@ def at_each_draw(exprs: Mapping[str, Expr], posterior: Any, network: Network) ->
 
 
 def add_densities(
-    groups: dict[str, xr.Dataset], network: Network, labels: Labels, wanted: Mapping[str, Any]
+    groups: dict[str, xr.Dataset],
+    network: Network,
+    labels: Labels,
+    wanted: Mapping[str, bool | Collection[str]],
 ) -> dict[str, xr.Dataset]:
     posterior = groups["posterior"]
     for group, factors in (("log_likelihood", network.observed), ("log_prior", network.free)):
         if names := wanted.get(group):
-            exprs = {f.name: f.logp for f in factors if names is True or f.name in names}
+            exprs = {f.name: f.logp for f in factors if isinstance(names, bool) or f.name in names}
             groups[group] = labels.dataset(
                 at_each_draw(exprs, posterior, network), skip_event_dims=True
             )

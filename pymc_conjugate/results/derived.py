@@ -9,7 +9,7 @@ import numpy as np
 
 from pymc_conjugate.graph import ops
 from pymc_conjugate.graph.core import RANDOMNESS, Expr, Point
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Rng
 from pymc_conjugate.graph.program import Program
 
 
@@ -30,7 +30,7 @@ class Derived:
                 outputs[i] = self._stabilised(i)
         return Program(outputs)
 
-    def __call__(self, point: Point, rng: np.random.Generator, draws: int) -> Sequence[Array]:
+    def __call__(self, point: Point, rng: Rng, draws: int) -> Sequence[Array]:
         results, suspect = self.program.watched(point, draws, rng)
         computed = (r for r, x in zip(results, self.program.outputs) if x.op is not ops.VARIABLE)
         if suspect or not all(np.isfinite(r).all() for r in computed):

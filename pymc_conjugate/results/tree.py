@@ -6,8 +6,7 @@ import copy
 import itertools
 import json
 import zlib
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pymc as pm
@@ -65,7 +64,7 @@ class Labels:
             CHECKSUMS: json.dumps(self.checksums),
         }
 
-    def updated(self, coords: Any = None, dims: Any = None) -> Labels:
+    def updated(self, coords: Mapping | None, dims: Mapping | None) -> Labels:
         new = copy.copy(self)
         new.coords, new.dims = self.coords | (coords or {}), self.dims | (dims or {})
         return new
@@ -76,7 +75,7 @@ class Labels:
         new.coords = {dim: x for dim, x in self.coords.items() if dim in self.latent_dims}
         return new
 
-    def of(self, name: str, shape: Shape) -> tuple[list[str], dict[str, Any]]:
+    def of(self, name: str, shape: Shape) -> tuple[list[str], dict[str, Array]]:
         """The dims and coords of the trailing axes of a variable."""
         own = [None] * len(shape) + self.dims.get(name, [])
         dims = [
@@ -97,9 +96,9 @@ class Labels:
     def dataset(
         self,
         arrays: Mapping[str, Array],
-        sample_dims: Any = SAMPLE_DIMS,
+        sample_dims: Sequence[str] = SAMPLE_DIMS,
         skip_event_dims: bool = False,
-        attrs: Mapping[str, Any] | None = None,
+        attrs: Mapping[str, object] | None = None,
     ) -> xr.Dataset:
         return dict_to_dataset_drop_incompatible_coords(
             arrays,

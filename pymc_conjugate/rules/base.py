@@ -16,10 +16,12 @@ from typing import Any, ClassVar, Literal, Protocol
 
 import numpy as np
 import pymc as pm
+from pytensor.graph.basic import Variable
 
 from pymc_conjugate.graph.core import as_expr
-from pymc_conjugate.graph.kernels import Array, Shape, Value
+from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value
 from pymc_conjugate.graph.special import xlogy
+from pymc_conjugate.read.facts import Key
 
 type Params = tuple[Value, ...]
 type Named = tuple[str, dict[str, Value]]  # a distribution's name, and its arguments
@@ -101,7 +103,7 @@ class Likelihood:
         ``example(u)`` adds a small observed variable to the current model, for testing.
     """
 
-    distribution: Any
+    distribution: Key
     parameter: int
     kernel: Kernel
     statistics: Callable[..., Params]
@@ -109,7 +111,7 @@ class Likelihood:
     reparameterise: Callable[..., Params | None] | None = None
     predictive: Callable[..., Named] | None = None
     selects: bool = False
-    example: Callable[[Any], Any] | None = None
+    example: Callable[[Variable], object] | None = None
 
 
 class Total(Protocol):
@@ -148,7 +150,7 @@ class Family:
         ``example()`` adds a variable with this prior to the current model, for testing.
     """
 
-    distribution: Any
+    distribution: Key
     kernel: ClassVar[Kernel]
     parameters: tuple[str, ...]
     exponent: float | None = 1.0
@@ -177,7 +179,7 @@ class Family:
         """The logarithm of the integral of ``exp(log_kernel)``."""
         raise NotImplementedError
 
-    def draw(self, rng: np.random.Generator, size: Shape, *params: Array) -> Array:
+    def draw(self, rng: Rng, size: Shape, *params: Array) -> Array:
         """Draws of shape `size`, against which the parameters broadcast."""
         raise NotImplementedError
 
@@ -196,7 +198,7 @@ class Family:
 
     def closed_form(self, *params: Value) -> Named:
         """The distribution with these parameters, as users are shown it."""
-        name = getattr(self.distribution, "__name__", self.distribution)
+        name = getattr(self.distribution, "__name__", str(self.distribution))
         return name, dict(zip(self.parameters, params))
 
 
@@ -212,5 +214,5 @@ def is_within(x: Value, low: float, high: float) -> bool:
     return not x.deps and bool(np.all((x.value >= low) & (x.value <= high)))
 
 
-def truncated_example(base: Any, params: tuple[float, ...], lower: Any, upper: Any) -> Any:
+def truncated_example(base: Value, params: Params, lower: float, upper: float) -> Variable:
     return pm.Truncated("z", base.dist(*params), lower, upper)

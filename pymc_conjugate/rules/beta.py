@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 import scipy
 
-from pymc_conjugate.graph.kernels import Array, Shape, Value
+from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value
 from pymc_conjugate.graph.special import TINY, gammaln, log_choose, log_rising, xlogy
 from pymc_conjugate.rules import truncation
 from pymc_conjugate.rules.base import (
@@ -24,7 +24,7 @@ from pymc_conjugate.rules.base import (
 )
 
 
-def draw_beta(rng: np.random.Generator, size: Shape, a: Array, b: Array) -> Array:
+def draw_beta(rng: Rng, size: Shape, a: Array, b: Array) -> Array:
     """Draws strictly between 0 and 1."""
     x = rng.beta(a, b, size)
     return np.clip(x, TINY, 1 - 2**-53, out=x)
@@ -54,7 +54,7 @@ class Beta(Family):
             - total(log_rising, (a + b,), (s + f,))
         )
 
-    def draw(self, rng: np.random.Generator, size: Shape, *params: Array) -> Array:
+    def draw(self, rng: Rng, size: Shape, *params: Array) -> Array:
         return draw_beta(rng, size, *params)
 
     def closed_form(self, *params: Value) -> Named:
@@ -92,7 +92,7 @@ class TruncatedBeta(Beta):
         masses = self._log_mass(*self.update(prior, statistics)), self._log_mass(*prior)
         return super().log_ratio(prior, statistics, total) + total(np.subtract, masses)
 
-    def draw(self, rng: np.random.Generator, size: Shape, *params: Array) -> Array:
+    def draw(self, rng: Rng, size: Shape, *params: Array) -> Array:
         a, b, lower, upper = params
         return truncation.quantile(truncation.BETA, rng.random(size), lower, upper, a, b)
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.graph.kernels import Array, Shape, Value
+from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value
 from pymc_conjugate.graph.special import LOG_2PI
 from pymc_conjugate.rules.base import NORMAL, Family, Named, Params, Total
 from pymc_conjugate.rules.truncation import normal_draw, normal_log_mass
@@ -41,7 +41,7 @@ class TruncatedNormal(Family):
         joint = self._log_prior(posterior[0], *prior) + NORMAL.log(posterior[0], *statistics)
         return total(np.add, (joint, self.log_normalizer(*posterior)))
 
-    def draw(self, rng: np.random.Generator, size: Shape, *params: Array) -> Array:
+    def draw(self, rng: Rng, size: Shape, *params: Array) -> Array:
         return normal_draw(rng, size, *params)
 
     def closed_form(self, *params: Value) -> Named:

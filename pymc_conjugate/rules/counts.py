@@ -8,15 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import scipy
 
 from pymc_conjugate.graph import ops
-from pymc_conjugate.graph.core import as_expr, unwrapped
-from pymc_conjugate.graph.kernels import Array, Shape, Value
+from pymc_conjugate.graph.core import Expr, as_expr, unwrapped
+from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value
 from pymc_conjugate.graph.special import gammaln, log_choose, log_rising, xlogy
 from pymc_conjugate.rules.base import Family, Kernel, Likelihood, Named, Params, Total
 
@@ -50,7 +49,8 @@ class _Unseen(Family):
         return total(lambda x: x, (self._ratio(prior[1:], *statistics[1:]),)) + penalty
 
     def closed_form(self, *params: Value) -> Named:
-        return f"Shifted{self.distribution.__name__}", dict(zip(self.parameters, params))
+        name, named = super().closed_form(*params)
+        return f"Shifted{name}", named
 
 
 class Poisson(_Unseen):
@@ -69,7 +69,7 @@ class Poisson(_Unseen):
     def log_density(self, z: Value, *params: Value) -> Value:
         return scipy.stats.poisson.logpmf(z - params[0], params[1])
 
-    def draw(self, rng: np.random.Generator, size: Shape, *params: Array) -> Array:
+    def draw(self, rng: Rng, size: Shape, *params: Array) -> Array:
         return params[0] + rng.poisson(params[1], size)
 
 
@@ -90,7 +90,7 @@ class Binomial(_Unseen):
     def log_density(self, z: Value, *params: Value) -> Value:
         return scipy.stats.binom.logpmf(z - params[0], *params[1:])
 
-    def draw(self, rng: np.random.Generator, size: Shape, *params: Array) -> Array:
+    def draw(self, rng: Rng, size: Shape, *params: Array) -> Array:
         return params[0] + rng.binomial(params[1].astype(int), params[2], size)
 
 
@@ -116,7 +116,7 @@ class NegativeBinomial(_Unseen):
     def log_density(self, z: Value, *params: Value) -> Value:
         return scipy.stats.nbinom.logpmf(z - params[0], *params[1:])
 
-    def draw(self, rng: np.random.Generator, size: Shape, *params: Array) -> Array:
+    def draw(self, rng: Rng, size: Shape, *params: Array) -> Array:
         return params[0] + rng.negative_binomial(params[1], params[2], size)
 
 
@@ -147,7 +147,7 @@ class Multinomial(_Unseen):
         shift, size, w = params
         return gammaln(size + 1.0) + (xlogy(z - shift, w) - gammaln(z - shift + 1.0)).sum(-1)
 
-    def draw(self, rng: np.random.Generator, size: Shape, *params: Array) -> Array:
+    def draw(self, rng: Rng, size: Shape, *params: Array) -> Array:
         return params[0] + rng.multinomial(params[1].astype(int), params[2], size[:-1])
 
 
@@ -172,11 +172,11 @@ class BetaBinomial(_Unseen):
     def log_density(self, z: Value, *params: Value) -> Value:
         return scipy.stats.betabinom.logpmf(z - params[0], *params[1:])
 
-    def draw(self, rng: np.random.Generator, size: Shape, *params: Array) -> Array:
+    def draw(self, rng: Rng, size: Shape, *params: Array) -> Array:
         return params[0] + rng.binomial(params[1].astype(int), rng.beta(params[2], params[3], size))
 
 
-def _with_urn_size(good: Any, bad: Any, n: Any) -> Params | None:
+def _with_urn_size(good: Expr, bad: Expr, n: Expr) -> Params | None:
     """PyMC stores k and N - k."""
     bad = unwrapped(bad)
     if (

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.graph.kernels import Array, Shape, Value
+from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value
 from pymc_conjugate.graph.special import TINY, gammaln, log_rising, xlogy
 from pymc_conjugate.rules.base import COUNTS, Family, Likelihood, Named, Params, Total
 from pymc_conjugate.rules.beta import Beta, draw_beta
@@ -32,7 +32,7 @@ class Dirichlet(Family):
         (a,), (n,) = prior, statistics
         return total(log_rising, (a,), (n,)) - total(log_rising, (a.sum(-1),), (n.sum(-1),))
 
-    def draw(self, rng: np.random.Generator, size: Shape, *params: Array) -> Array:
+    def draw(self, rng: Rng, size: Shape, *params: Array) -> Array:
         (a,) = params
         if a.max(-1, initial=0).min(initial=1) > 0.1:
             x = rng.standard_gamma(a, size)
@@ -68,7 +68,7 @@ class StickBreaking(Family):
     def log_ratio(self, prior: Params, statistics: Params, total: Total) -> Value:
         return Beta().log_ratio(prior, (statistics[0][..., :-1], _later(statistics[0])), total)
 
-    def draw(self, rng: np.random.Generator, size: Shape, *params: Array) -> Array:
+    def draw(self, rng: Rng, size: Shape, *params: Array) -> Array:
         breaks = draw_beta(rng, (*size[:-1], size[-1] - 1), *params)
         weights = np.ones(size)
         weights[..., :-1] = breaks

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.graph.kernels import Array, Shape, Value
+from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value
 from pymc_conjugate.graph.special import LOG_2PI, TINY, gammaln, log_rising, xlogy
 from pymc_conjugate.rules import truncation
 from pymc_conjugate.rules.base import (
@@ -50,7 +50,7 @@ class Gamma(Family):
         np.maximum(u, TINY, out=u)
         return u if self.q == 1 else u ** (1 / self.q)
 
-    def draw(self, rng: np.random.Generator, size: Shape, *params: Array) -> Array:
+    def draw(self, rng: Rng, size: Shape, *params: Array) -> Array:
         u = rng.standard_gamma(params[0], size)
         u /= params[1]
         return self._from_rate(u)
@@ -121,7 +121,7 @@ class TruncatedGamma(Gamma):
         x = truncation.quantile(truncation.GAMMA, level, *self._standard_bounds(b, lower, upper), a)
         return np.clip(self._from_rate(np.asarray(x / b)), lower, upper)
 
-    def draw(self, rng: np.random.Generator, size: Shape, *params: Array) -> Array:
+    def draw(self, rng: Rng, size: Shape, *params: Array) -> Array:
         return self.quantile(rng.random(size), *params)
 
     def closed_form(self, *params: Value) -> Named:

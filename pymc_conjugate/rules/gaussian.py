@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -14,6 +14,7 @@ from pymc_conjugate.graph.core import Expr, as_expr
 from pymc_conjugate.graph.kernels import Shape, Sparse, Value
 from pymc_conjugate.graph.special import LOG_2PI
 from pymc_conjugate.read.distributions import Dist
+from pymc_conjugate.read.facts import Key
 
 
 class Residuals(NamedTuple):
@@ -137,7 +138,7 @@ def _icar(x: Expr, dist: Dist) -> Gaussian | None:
     return Gaussian(residuals, proper=False)
 
 
-READERS: dict[Any, Callable[[Expr, Dist], Gaussian | None]] = {
+READERS: dict[Key, Callable[[Expr, Dist], Gaussian | None]] = {
     pm.Normal: _normal,
     pm.LogNormal: _log_normal,
     pm.MvNormal: _mv_normal,

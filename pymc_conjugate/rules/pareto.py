@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.graph.kernels import Array, Shape, Value
+from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value
 from pymc_conjugate.rules.base import Family, Kernel, Likelihood, Params, is_always
 
 UPPER_BOUND = Kernel(
@@ -33,7 +33,7 @@ class Pareto(Family):
         alpha, m = params
         return -np.log(alpha) - alpha * np.log(m)
 
-    def draw(self, rng: np.random.Generator, size: Shape, *params: Array) -> Array:
+    def draw(self, rng: Rng, size: Shape, *params: Array) -> Array:
         alpha, m = params
         return m * np.exp(rng.standard_exponential(size) / alpha)
 

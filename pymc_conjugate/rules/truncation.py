@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy
+from pytensor.graph.basic import Variable
 
 from pymc_conjugate.graph import ops
 from pymc_conjugate.graph.core import variable
-from pymc_conjugate.graph.kernels import Array, Value
+from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value
 from pymc_conjugate.graph.program import to_pytensor
 from pymc_conjugate.graph.special import as_function, gammaln, log_ndtr
 
@@ -35,7 +36,7 @@ def normal_log_mass(mu: Value, sigma: Value, lower: Value, upper: Value) -> Valu
 
 
 def normal_draw(
-    rng: np.random.Generator, size: Any, mu: Array, sigma: Array, lower: Array, upper: Array
+    rng: Rng, size: Shape, mu: Array, sigma: Array, lower: Array, upper: Array
 ) -> Array:
     sign, low, high = _lower_side(mu, sigma, lower, upper)
     level = high + np.log1p(rng.random(size) * np.expm1(low - high))
@@ -119,7 +120,7 @@ def _log_mass(base: Standard, lower: Value, upper: Value, *shape: Value) -> Valu
 
 
 def _log_mass_function(base: Standard, shapes: int) -> Callable[..., Value]:
-    def build(*tensors: Any) -> Any:
+    def build(*tensors: Variable) -> Variable:
         inputs = {variable("argument", np.full(t.type.shape, 0.5)): t for t in tensors}
         return to_pytensor([_log_mass(base, *inputs)], inputs)[0]
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.graph.kernels import Array, Shape, Value
+from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value
 from pymc_conjugate.graph.special import LOG_2PI, log_i0
 from pymc_conjugate.rules.base import Family, Kernel, Likelihood, Params
 
@@ -31,7 +31,7 @@ class VonMises(Family):
     def log_normalizer(self, *params: Value) -> Value:
         return LOG_2PI + log_i0(params[1])
 
-    def draw(self, rng: np.random.Generator, size: Shape, *params: Array) -> Array:
+    def draw(self, rng: Rng, size: Shape, *params: Array) -> Array:
         return rng.vonmises(params[0], params[1], size)
 
 

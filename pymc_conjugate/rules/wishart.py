@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.graph.kernels import Array, Shape, Value, solve_lower
+from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value, solve_lower
 from pymc_conjugate.graph.special import gammaln, log_det
 from pymc_conjugate.rules.base import WISHART, Family, Named, Params
 
@@ -38,7 +38,7 @@ class Wishart(Family):
         constant = size * (size - 1) / 4 * np.log(np.pi)
         return nu / 2 * (size * np.log(2) - log_det(inverse_scale)) + log_gamma + constant
 
-    def draw(self, rng: np.random.Generator, size: Shape, *params: Array) -> Array:
+    def draw(self, rng: Rng, size: Shape, *params: Array) -> Array:
         """Bartlett's decomposition."""
         nu, inverse_scale = params
         diagonal = np.arange(size[-1])

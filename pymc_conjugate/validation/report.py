@@ -5,13 +5,24 @@ from __future__ import annotations
 import html
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_conjugate.pictures import plot_validation
-from pymc_conjugate.validation.compare import Columns
+from pymc_conjugate.closed.distribution import ClosedForm
+from pymc_conjugate.closed.pictures import finish, grid, histogram, plot_density, plot_draws
+from pymc_conjugate.closed.posterior import Posterior
+from pymc_conjugate.errors import NotConjugateError
+from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.validation.compare import Columns, effective_sizes
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+type Verdict = Literal["agree", "disagree", "inconclusive"]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -34,34 +45,46 @@ class Validation:
         This library's run, and that of NUTS.
     """
 
-    verdict: Literal["agree", "disagree", "inconclusive"]
+    verdict: Verdict
     reason: str
     table: pd.DataFrame
     threshold: float
     speedup: pd.DataFrame
     idata: xr.DataTree
-    reference: Any
+    reference: xr.DataTree
     _draws: Mapping[str, tuple[list[str], Columns]]
-    _posterior: Any
+    _posterior: Posterior | Mapping[str, ClosedForm]
 
     def raise_for_disagreement(self, *, inconclusive: bool = False) -> None:
         """Raise `AssertionError` on a disagreement, and with `inconclusive` on anything but agreement."""
         if self.verdict == "disagree" or (inconclusive and self.verdict != "agree"):
             raise AssertionError(repr(self))
 
-    def plot(self, max_elements: int = 4) -> Any:
+    def plot(self, max_elements: int = 4) -> Figure:
         """For the worst elements, the exact density over the NUTS draws, and the ECDF difference.
 
         Returns
         -------
         matplotlib.figure.Figure
         """
-        worst = self.table[self.table["variable"].isin(list(self._draws))].drop_duplicates(
-            "element"
-        )
-        return plot_validation(
-            worst.head(max_elements), self._draws, self._posterior, self.threshold
-        )
+        drawn = self.table[self.table["variable"].isin(list(self._draws))]
+        worst = drawn.drop_duplicates("element").head(max_elements)
+        figure, axes = grid(len(worst), 2)
+        for (left, right), row in zip(axes, worst.itertuples()):
+            labels, both = self._draws[row.variable]
+            element = labels.index(row.element)
+            ours, theirs = (x[..., element] for x in both)
+            histogram(left, theirs.ravel(), "NUTS")
+            try:
+                plot_density(
+                    left, self._posterior[row.variable], element, color="C0", label="exact"
+                )
+            except (KeyError, NotConjugateError):
+                plot_draws(left, ours.ravel(), color="C0", label="conjugate")
+            finish(left, row.element)
+            _ecdf_difference(right, ours, theirs, self.threshold)
+            finish(right, f"ECDF difference (worst z = {row.z:.1f})", loc="upper center", ncols=2)
+        return figure
 
     def _worst(self) -> pd.DataFrame:
         return self.table.drop(columns=["variable", "agrees"]).head(5)
@@ -79,3 +102,18 @@ class Validation:
             self.speedup.to_html(float_format="{:,.2f}".format),
         )
         return f"<p><b>{self.verdict}</b>: {html.escape(self.reason)}</p>{''.join(tables)}"
+
+
+def _ecdf_difference(axis: Axes, ours: Array, theirs: Array, threshold: float) -> None:
+    cuts = np.unique(np.quantile(ours, np.linspace(0.005, 0.995, 100), method="nearest"))
+    a, b = (np.searchsorted(np.sort(x.ravel()), cuts, "right") / x.size for x in (ours, theirs))
+    share = (a + b) / 2
+    inverse_size = sum(1 / effective_sizes(x[..., None], "bulk")[0] for x in (ours, theirs))
+    band = threshold * np.sqrt(share * (1 - share) * inverse_size)
+    axis.fill_between(
+        a, -band, band, color="C0", alpha=0.15, linewidth=0, label="Monte Carlo error"
+    )
+    axis.axhline(0, color="C0", linewidth=0.8)
+    axis.plot(a, b - a, color="0.2", label="NUTS minus conjugate")
+    axis.set_xlabel("quantile level")
+    axis.margins(y=0.2)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import time
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -13,28 +12,28 @@ import pymc as pm
 import xarray as xr
 from pymc.util import RandomGenerator
 
-from pymc_conjugate.closed.posterior import posterior
+from pymc_conjugate.closed.posterior import Posterior, posterior
 from pymc_conjugate.errors import NotConjugateError
 from pymc_conjugate.fit.run import pymc_sample
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph.kernels import Array, Rng, Value
 from pymc_conjugate.prediction import sample_posterior_predictive
 from pymc_conjugate.results.belonging import require_same_model
 from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels
 from pymc_conjugate.sampling import sample
 from pymc_conjugate.validation.compare import Columns, compare, effective_sizes, unreliability
-from pymc_conjugate.validation.report import Validation
+from pymc_conjugate.validation.report import Validation, Verdict
 from pymc_conjugate.workers import stream
 
 _PREDICTED_ELEMENTS, _PREDICTED_NUMBERS = 30, 5e7
 
 
-def _timed(given: Any, run: Callable[[], Any]) -> tuple[Any, float]:
+def _timed(given: xr.DataTree | None, run: Callable[[], xr.DataTree]) -> tuple[xr.DataTree, float]:
     """The run, and how long its call took if it was made here."""
     start = time.perf_counter()
     return (run(), time.perf_counter() - start) if given is None else (given, np.nan)
 
 
-def _columns(name: str, groups: list[Any], labels: Labels) -> tuple[list[str], Columns]:
+def _columns(name: str, groups: Sequence[xr.DataTree], labels: Labels) -> tuple[list[str], Columns]:
     if any(name not in group for group in groups):
         raise ValueError(f"The run has no draws of '{name}', and every free variable is needed.")
     a, b = (group[name].transpose(*SAMPLE_DIMS, ...).values.astype(float) for group in groups)
@@ -49,7 +48,7 @@ def _columns(name: str, groups: list[Any], labels: Labels) -> tuple[list[str], C
 
 
 def _predictives(
-    runs: list[Any], model: pm.Model, labels: Labels, rng: np.random.Generator
+    runs: list[xr.DataTree], model: pm.Model, labels: Labels, rng: Rng
 ) -> dict[str, tuple[list[str], Columns]]:
     """Some elements of each observed variable, drawn by each side's own routine."""
     rows = sum(x.size for x in labels.data_groups().get("observed_data", {}).values())
@@ -69,7 +68,7 @@ def _predictives(
             return {}
         try:
             with warnings.catch_warnings(action="ignore"):
-                found = predict(
+                found: Value = predict(
                     thinned,
                     model,
                     var_names=names,
@@ -78,7 +77,7 @@ def _predictives(
                 )
         except NotImplementedError:  # a likelihood with no way to draw from it
             return {}
-        groups.append(found["posterior_predictive"])
+        groups.append(found.children["posterior_predictive"])
     draws = {}
     for name in names:
         elements, (a, b) = _columns(name, groups, labels)
@@ -97,8 +96,8 @@ def _speedup(seconds: list[float], sides: list[dict[str, Array]]) -> pd.DataFram
     return table
 
 
-def _divergences(run: Any) -> int:
-    stats = run.children.get("sample_stats", {})
+def _divergences(run: xr.DataTree) -> int:
+    stats = run.children.get("sample_stats", xr.DataTree())
     return int(stats["diverging"].sum()) if "diverging" in stats else 0
 
 
@@ -106,12 +105,12 @@ def validate(
     model: pm.Model | None = None,
     idata: xr.DataTree | None = None,
     *,
-    reference: Any = None,
+    reference: xr.DataTree | None = None,
     draws: int = 2000,
     chains: int = 4,
     random_seed: RandomGenerator = None,
     predictive: bool = True,
-    **nuts_kwargs: Any,
+    **nuts_kwargs: object,
 ) -> Validation:
     """Compare this library's posterior with that of NUTS on the untouched model.
 
@@ -154,7 +153,7 @@ def validate(
     )
     runs, labels = [idata, reference], Labels(model)
     found = {
-        rv.name: _columns(rv.name, [run["posterior"] for run in runs], labels)
+        rv.name: _columns(rv.name, [run.children["posterior"] for run in runs], labels)
         for rv in model.free_RVs
     }
     found = {name: columns for name, columns in found.items() if columns[0]}
@@ -169,7 +168,7 @@ def validate(
     failed = table[~table["agrees"]]
     if not causes and failed.empty:
         causes = unreliability("This library's run", sides[0], _divergences(idata))
-    verdict: Any = "inconclusive" if causes else "agree" if failed.empty else "disagree"
+    verdict: Verdict = "inconclusive" if causes else "agree" if failed.empty else "disagree"
     worst = table.iloc[0]
     reason = (
         "; ".join(causes) + "."
@@ -181,17 +180,9 @@ def validate(
         )
     )
     try:
-        closed = posterior(model)
+        closed: Posterior | dict = posterior(model)
     except NotConjugateError:
-        closed = None
+        closed = {}
     return Validation(
-        verdict,
-        reason,
-        table,
-        threshold,
-        _speedup(seconds, sides),
-        idata,
-        reference,
-        found,
-        closed,
+        verdict, reason, table, threshold, _speedup(seconds, sides), idata, reference, found, closed
     )
