@@ -1,7 +1,5 @@
 """Integrate the conjugate variables out for any PyMC sampler, and put them back afterwards."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -9,18 +7,12 @@ import pymc as pm
 import xarray as xr
 from pymc.util import RandomGenerator
 
-from pymc_conjugate.plan.explanation import describe
-from pymc_conjugate.plan.planner import collapsing_plan
-from pymc_conjugate.results.belonging import (
-    CHECKSUM,
-    data_checksum,
-    require_same_model,
-    require_same_posterior,
-)
+from pymc_conjugate.plan import collapsing_plan, describe
+from pymc_conjugate.results import belonging
 from pymc_conjugate.results.collapsed_model import collapsed_model
 from pymc_conjugate.results.complete import complete, stored_names
 from pymc_conjugate.results.densities import stored_draws
-from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels, as_tree, groups_of
+from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels, as_tree, groups_of, shape_of
 from pymc_conjugate.workers import Workers, default_cores, stream
 
 
@@ -42,7 +34,7 @@ def collapse(model: pm.Model | None = None, *, keep: str | Iterable[str] = ()) -
     """
     plan = collapsing_plan(model, keep)
     collapsed = collapsed_model(plan, plan.parts, deterministics=True)
-    pm.Data(CHECKSUM, np.array(data_checksum(plan.model)), model=collapsed)
+    pm.Data(belonging.CHECKSUM, np.array(belonging.data_checksum(plan.model)), model=collapsed)
     return collapsed
 
 
@@ -74,20 +66,20 @@ def recover(
     xarray.DataTree
         `idata` with every free variable and Deterministic, and the original model's data.
     """
-    require_same_model(idata, pm.modelcontext(model))
+    belonging.require_same_model(idata, pm.modelcontext(model))
     plan = collapsing_plan(model, keep)
-    require_same_posterior(idata, plan)
+    belonging.require_same_posterior(idata, plan)
     old = idata["posterior"].to_dataset()
     given = stored_draws(old, plan.sampled)
-    names, shape = stored_names(plan.model, var_names), (old.sizes["chain"], old.sizes["draw"])
+    names, shape = stored_names(plan.model, var_names), shape_of(old)
     with Workers(cores or default_cores(), progressbar) as workers:
         arrays = complete(plan, given, names, shape, workers, stream(random_seed, "recover"))
     labels = Labels(plan.model)
-    posterior = labels.dataset(
-        arrays, attrs=old.attrs | labels.posterior_attrs(describe(plan).to_json())
-    )
-    posterior = posterior.assign_coords(
-        {dim: old[dim].values[: posterior.sizes[dim]] for dim in SAMPLE_DIMS}
-    )
-    groups = {name: group for name, group in groups_of(idata).items() if CHECKSUM not in group}
+    attrs = old.attrs | labels.posterior_attrs(describe(plan).to_json())
+    posterior = labels.dataset(arrays, attrs=attrs)
+    numbers = {dim: old[dim].values[: posterior.sizes[dim]] for dim in SAMPLE_DIMS}
+    posterior = posterior.assign_coords(numbers)
+    groups = {
+        name: group for name, group in groups_of(idata).items() if belonging.CHECKSUM not in group
+    }
     return as_tree(groups | {"posterior": posterior} | labels.data_groups())

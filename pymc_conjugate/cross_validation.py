@@ -12,15 +12,12 @@ import scipy
 import xarray as xr
 from scipy.special import logsumexp
 
-from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import InvalidModelError, NotConjugateError
-from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.graph.kernels import Array, Value
-from pymc_conjugate.graph.program import Program
-from pymc_conjugate.infer.enumeration import Enumeration, States
-from pymc_conjugate.infer.method import Method
-from pymc_conjugate.plan.planner import Request, make_plan
-from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.graph import Array, Expr, Program, Value
+from pymc_conjugate.infer import Enumeration, Method, States
+from pymc_conjugate.plan import Request, make_plan
+from pymc_conjugate.read import Factor, Network
 from pymc_conjugate.results.belonging import as_fitted, require_same_model, require_same_posterior
 from pymc_conjugate.results.densities import at_each_draw
 from pymc_conjugate.results.tree import Labels
@@ -144,9 +141,7 @@ def loo(
     left_out, replicate = _pointwise(part, method, factor)
     count = posterior.sizes["chain"] * posterior.sizes["draw"]
     if left_out.deps:
-        scores = (
-            _by_enumeration(part, left_out, replicate) if isinstance(method, Enumeration) else None
-        )
+        scores = isinstance(method, Enumeration) and _by_enumeration(part, left_out, replicate)
         elpd, k, lppd = scores or _by_draws(plan.network, posterior, left_out, replicate)
     else:
         elpd, k, lppd = left_out.value.ravel(), np.zeros(left_out.size), replicate.value.ravel()
@@ -167,11 +162,9 @@ def loo(
 
     def labelled(values: Array) -> Value:
         own = {dim: coords[dim] for dim in dims}
-        return (
-            xr.DataArray(values.reshape(left_out.shape), own, dims, factor.name)
-            if pointwise
-            else None
-        )
+        if pointwise:
+            return xr.DataArray(values.reshape(left_out.shape), own, dims, factor.name)
+        return None
 
     return ELPDDataLOO(
         elpd=float(elpd.sum()),

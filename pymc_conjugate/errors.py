@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import importlib
 import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Protocol
 
 
@@ -82,3 +84,12 @@ def explained(what: str) -> Iterator[None]:
         yield
     except Declined as refusal:
         raise NotConjugateError(f"{what}: {refusal}.") from None
+
+
+def require(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"This needs {module.split('.')[0]}. Install pymc_conjugate with its '{extra}' extra."
+        ) from error

@@ -1,24 +1,21 @@
 """The marginal likelihood, for Bayes factors."""
 
-from __future__ import annotations
+from typing import Self
 
 import numpy as np
 import pymc as pm
 import scipy
 from pymc.util import RandomGenerator
 
-from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import Declined, UnreliableEstimateError
-from pymc_conjugate.graph.kernels import Rng
+from pymc_conjugate.graph import Rng
+from pymc_conjugate.infer import States, Target, Unreliable, few_dimensions, guarded
 from pymc_conjugate.infer.adaptation import Adaptation
-from pymc_conjugate.infer.driver import guarded
-from pymc_conjugate.infer.enumeration import States
-from pymc_conjugate.infer.method import Unreliable
 from pymc_conjugate.infer.mixture import effective_size
-from pymc_conjugate.infer.target import Target, few_dimensions
+from pymc_conjugate.plan import collapsing_plan
 from pymc_conjugate.plan.normalising import log_normaliser
-from pymc_conjugate.plan.planner import collapsing_plan
-from pymc_conjugate.read.network import quoted
+from pymc_conjugate.read import quoted
 from pymc_conjugate.workers import Workers, default_cores, stream
 
 _LEAST_EFFICIENCY = 0.05
@@ -39,9 +36,7 @@ class Evidence(float):
     standard_error: float
     efficiency: float
 
-    def __new__(
-        cls, value: float, standard_error: float = 0.0, efficiency: float = 1.0
-    ) -> Evidence:
+    def __new__(cls, value: float, standard_error: float = 0.0, efficiency: float = 1.0) -> Self:
         evidence = super().__new__(cls, value)
         evidence.standard_error, evidence.efficiency = standard_error, efficiency
         return evidence
@@ -51,12 +46,8 @@ class Evidence(float):
         return self.standard_error == 0
 
     def __repr__(self) -> str:
-        how = (
-            "exact"
-            if self.exact
-            else f"± {self.standard_error:.2g}, efficiency {self.efficiency:.0%}"
-        )
-        return f"Evidence({float(self):.6g}, {how})"
+        error = f"± {self.standard_error:.2g}, efficiency {self.efficiency:.0%}"
+        return f"Evidence({float(self):.6g}, {'exact' if self.exact else error})"
 
 
 def _of_part(part: Part, draws: int, workers: Workers, rng: Rng) -> Evidence:

@@ -1,7 +1,5 @@
 """Posterior predictive draws in batches, with nothing compiled."""
 
-from __future__ import annotations
-
 import inspect
 import warnings
 from collections.abc import Iterable
@@ -13,12 +11,11 @@ from pymc.sampling.forward import observed_dependent_deterministics
 from pymc.util import _get_seeds_per_chain
 
 from pymc_conjugate.errors import Declined, InvalidModelError, warn_of_internal_error
-from pymc_conjugate.graph.kernels import Array
-from pymc_conjugate.predict.decisions import ask_pymc
-from pymc_conjugate.predict.drawing import draw
+from pymc_conjugate.predict.drawing import ask_pymc, draw
 from pymc_conjugate.predict.groups import Regrouping, Wanted
 from pymc_conjugate.results.belonging import require_not_bambis
-from pymc_conjugate.results.tree import SAMPLE_DIMS, as_tree, groups_of
+from pymc_conjugate.results.filling import Arrays
+from pymc_conjugate.results.tree import SAMPLE_DIMS, Datasets, as_tree, groups_of
 from pymc_conjugate.workers import Workers, collector_paused, default_cores, stream
 
 _SIGNATURE = inspect.signature(pm.sample_posterior_predictive)
@@ -26,7 +23,6 @@ _CHOICES = ("var_names", "sample_vars", "freeze_vars")
 _GROUPS = ("posterior", "observed_data", "constant_data")
 _FOR_PYMC = ("sample_dims", "backend", "compile_kwargs")
 
-type Groups = dict[str, xr.Dataset]
 type Keywords = dict[str, Any]
 
 
@@ -34,7 +30,7 @@ def _listed(names: str | Iterable[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
 
 
-def _request(groups: Groups, model: pm.Model, options: Keywords) -> Wanted:
+def _request(groups: Datasets, model: pm.Model, options: Keywords) -> Wanted:
     """Its outputs include all that PyMC may return."""
     named = options["var_names"] if options["var_names"] is not None else options["sample_vars"]
     if named is None:
@@ -48,17 +44,16 @@ def _request(groups: Groups, model: pm.Model, options: Keywords) -> Wanted:
 
 
 def _quickly(
-    groups: Groups, model: pm.Model, options: Keywords, seed: int | None
-) -> dict[str, Array] | Exception:
+    groups: Datasets, model: pm.Model, options: Keywords, seed: int | None
+) -> Arrays | Exception:
     """The draws, or else why they must be left to PyMC."""
     posterior = groups["posterior"]
     first = groups | {"posterior": posterior.isel(chain=[0], draw=[0])}
     decisions = ask_pymc(as_tree(first), model, {name: options[name] for name in _CHOICES})
     rng = stream(seed, "predictive", *decisions.computed)
     try:
-        with Workers(
-            default_cores(), options["progressbar"], options["progressbar_theme"]
-        ) as workers:
+        bar = options["progressbar"], options["progressbar_theme"]
+        with Workers(default_cores(), *bar) as workers:
             return draw(decisions, posterior, model, workers, rng)
     except (InvalidModelError, MemoryError, Warning):
         raise
@@ -66,7 +61,7 @@ def _quickly(
         return error
 
 
-def _arrays(groups: Groups, model: pm.Model, options: Keywords) -> dict[str, Array]:
+def _arrays(groups: Datasets, model: pm.Model, options: Keywords) -> Arrays:
     seed = options["random_seed"]
     seed = None if seed is None else int(_get_seeds_per_chain(seed, 1)[0])
     regrouping = Regrouping(groups["posterior"], model, _request(groups, model, options))
@@ -74,25 +69,22 @@ def _arrays(groups: Groups, model: pm.Model, options: Keywords) -> dict[str, Arr
         posterior, unchanged = regrouping.applied(stream(seed, "new groups"))
         groups = groups | {"posterior": posterior}
         options = options | {"freeze_vars": _listed(options["freeze_vars"]) + unchanged}
-    found: dict[str, Array] | Exception = Declined("a keyword asks for PyMC's own loop")
+    found: Arrays | Exception = Declined("a keyword asks for PyMC's own loop")
     sizes = groups["posterior"].sizes
     if all(options[name] is None for name in _FOR_PYMC) and all(map(sizes.get, SAMPLE_DIMS)):
         found = _quickly(groups, model, options, seed)
     if not isinstance(found, Exception):
         return found
-    own = {
-        name: options[name] for name in (*_CHOICES, *_FOR_PYMC, "progressbar", "progressbar_theme")
-    }
-    arrays = pm.sample_posterior_predictive(
-        as_tree(groups), model, **own, random_seed=seed, return_inferencedata=False
-    )
+    passed_on = (*_CHOICES, *_FOR_PYMC, "progressbar", "progressbar_theme")
+    own = {name: options[name] for name in passed_on} | {"return_inferencedata": False}
+    arrays = pm.sample_posterior_predictive(as_tree(groups), model, **own, random_seed=seed)
     if not isinstance(found, Declined | ValueError):  # NumPy refuses parameters that Numba does not
         warn_of_internal_error(found, "PyMC made the predictions instead.")
     return arrays
 
 
 def _as_result(
-    arrays: dict[str, Array], trace: xr.DataTree | xr.Dataset, posterior: xr.Dataset,
+    arrays: Arrays, trace: xr.DataTree | xr.Dataset, posterior: xr.Dataset,
     model: pm.Model, options: Keywords,
 ) -> xr.DataTree | xr.Dataset:  # fmt: skip
     extended = trace if options["extend_inferencedata"] and isinstance(trace, xr.DataTree) else None
@@ -101,9 +93,8 @@ def _as_result(
     keywords = {"sample_dims": options["sample_dims"] or list(SAMPLE_DIMS), "model": model}
     keywords |= options["idata_kwargs"] or {}
     lengths = zip(keywords["sample_dims"], next(iter(arrays.values())).shape)
-    keywords["coords"] = {dim: posterior[dim][:n] for dim, n in lengths} | keywords.get(
-        "coords", {}
-    )
+    numbers = {dim: posterior[dim][:n] for dim, n in lengths}
+    keywords["coords"] = numbers | keywords.get("coords", {})
     if options["predictions"]:
         if options["extend_inferencedata"]:
             keywords = {"idata_orig": extended, "inplace": True} | keywords
@@ -124,7 +115,7 @@ def _as_result(
 @collector_paused()
 def sample_posterior_predictive(
     trace: xr.DataTree | xr.Dataset, model: pm.Model | None = None, **kwargs: object
-) -> xr.DataTree | xr.Dataset | dict[str, Array]:
+) -> xr.DataTree | xr.Dataset | Arrays:
     """As :func:`pymc.sample_posterior_predictive`, without the wait for a compiler.
 
     PyMC itself decides what is reused, redrawn, warned about and refused. In addition, if a free

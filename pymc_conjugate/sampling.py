@@ -1,7 +1,5 @@
 """`sample`, and the context in which other libraries get it."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -15,9 +13,7 @@ from pymc_conjugate.errors import Declined, InvalidModelError, warn_of_internal_
 from pymc_conjugate.fit.keywords import doubtful_keyword
 from pymc_conjugate.fit.options import Options
 from pymc_conjugate.fit.run import Fit, pymc_sample
-from pymc_conjugate.plan.fit_plan import FitPlan
-from pymc_conjugate.plan.methods import Purpose
-from pymc_conjugate.plan.planner import Request, follow, named_to_keep
+from pymc_conjugate.plan import FitPlan, Purpose, Request, follow, named_to_keep
 from pymc_conjugate.results.complete import stored_names
 from pymc_conjugate.results.tree import Labels
 from pymc_conjugate.workers import log, shared_by_threads
@@ -51,19 +47,16 @@ def _sample(model: pm.Model | None, keep: str | Iterable[str], options: Options)
     model = pm.modelcontext(model)
     purpose = Purpose.PYMC if options.needs_pymc_sampler else Purpose.SAMPLE
     request = Request(named_to_keep(model, keep), purpose, draws_barren=True)
-    outcome: xr.DataTree | _LeftToPyMC = _LeftToPyMC(
-        f"`{options.needs_whole_model}` needs the whole model"
-    )
     if model.free_RVs and not options.needs_whole_model:
         outcome = follow(model, request, partial(_attempt, Fit(options)))
+    else:
+        outcome = _LeftToPyMC(f"`{options.needs_whole_model}` needs the whole model")
     if not isinstance(outcome, _LeftToPyMC):
         return outcome
     if model.free_RVs and not options["quiet"]:
         log.info("Nothing is solved exactly (%s). Sampling with pm.sample.", outcome.why)
     result = pymc_sample(options.draws, model=model, **options.given)
-    if (
-        outcome.failure is not None
-    ):  # only now is it clear that the model and the keywords are sound
+    if outcome.failure is not None:  # only now are the model and the keywords known to be sound
         warn_of_internal_error(outcome.failure, "The model was fitted by pm.sample instead.")
     return result
 
@@ -127,9 +120,8 @@ def accelerate() -> Iterator[None]:
     def accelerated(
         draws: int = 1000, *, model: pm.Model | None = None, **kwargs: object
     ) -> xr.DataTree:
-        return _sample(
-            model, (), Options(draws, kwargs, soft_sampler=kwargs.get("nuts_sampler") == "pymc")
-        )
+        soft_sampler = kwargs.get("nuts_sampler") == "pymc"
+        return _sample(model, (), Options(draws, kwargs, soft_sampler))
 
     accelerated.unaccelerated = getattr(previous, "unaccelerated", previous)  # type: ignore[attr-defined]
     pm.sample = accelerated

@@ -1,7 +1,5 @@
 """Check a rule against PyMC's own log density."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Iterator
 
@@ -9,15 +7,12 @@ import numpy as np
 import pymc as pm
 from pymc.util import RandomGenerator
 
-from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import ConjugacyCheckWarning
-from pymc_conjugate.graph.core import Point, add_all
-from pymc_conjugate.graph.kernels import Array, Rng
-from pymc_conjugate.graph.program import Program
-from pymc_conjugate.infer import mixture
-from pymc_conjugate.infer.target import Target
-from pymc_conjugate.plan.methods import Purpose
-from pymc_conjugate.plan.planner import Request, make_plan
+from pymc_conjugate.graph import Array, Point, Program, Rng, add_all
+from pymc_conjugate.graph.program import take
+from pymc_conjugate.infer import Target, mixture
+from pymc_conjugate.plan import Purpose, Request, make_plan
 from pymc_conjugate.rules import registry
 from pymc_conjugate.rules.base import NORMAL, WISHART, Family, Likelihood
 
@@ -38,49 +33,36 @@ def _check_discrete(part: Part, point: Point, draws: int, log_evidence: float) -
     joint = Program([add_all([f.logp.sum() for f in part.consumed])])
     states = np.hstack([point[x].reshape(draws, -1) for x in part.eliminated])
     _, first, counts = np.unique(states, axis=0, return_index=True, return_counts=True)
-    expected = draws * np.exp(
-        joint({v: x[first] for v, x in point.items()}, len(first))[0] - log_evidence
-    )
-    _require(
-        2 * (np.sqrt(counts) - np.sqrt(expected)),
-        "The frequencies of the draws differ from their density",
-    )
-    _require(
-        np.sqrt(max(draws - expected.sum() - len(first), 0)), "The draws miss part of their density"
-    )
+    [logs] = joint(take(point, first), len(first))
+    expected = draws * np.exp(logs - log_evidence)
+    z = 2 * (np.sqrt(counts) - np.sqrt(expected))
+    _require(z, "The frequencies of the draws differ from their density")
+    unseen = max(draws - expected.sum() - len(first), 0)
+    _require(np.sqrt(unseen), "The draws miss part of their density")
 
 
 def _check_continuous(part: Part, point: Point, draws: int, log_evidence: float, rng: Rng) -> None:
     """Compare the draws with an importance sample of PyMC's density."""
-    held = [
-        f if f.free and f.value in part.eliminated else f.with_value(f.value) for f in part.consumed
-    ]
+    held = [f if f.value in part.eliminated else f.with_value(f.value) for f in part.consumed]
     target = Target(Part(part.products, held))
-    x = np.hstack(
-        [a.reshape(draws, -1) for a in Program([m.forward for m in target.maps])(point, draws)]
-    )
+    unconstrained = Program([m.forward for m in target.maps])(point, draws)
+    x = np.hstack([values.reshape(draws, -1) for values in unconstrained])
     x = x[np.isfinite(x).all(axis=1)]
     if len(x) < 0.99 * draws:
         raise AssertionError("The draws are outside the support.")
     warp = mixture.fit_warp(x, np.ones(len(x)))
     proposal = mixture.Proposal.of(mixture.fit(warp.backward(x)[0], np.ones(len(x)), 4, rng), warp)
     trial = proposal.draw(rng, draws)[0]
-    logs = (
-        target.program(point | target.split(trial), draws)[0]
-        - proposal.log_density(trial)
-        - log_evidence
-    )
+    [logs] = target.program(point | target.split(trial), draws)
+    logs = logs - proposal.log_density(trial) - log_evidence
     weights = np.nan_to_num(np.exp(logs), posinf=0)  # a point may round onto a pole at a bound
     for factor, start, stop in zip(target.part.sampled, target.ends, target.ends[1:]):
         if getattr(factor.transform, "name", None) == "circular":
             weights *= (np.abs(trial[:, start:stop]) <= np.pi).all(axis=1)
-    _require(
-        (weights.mean() - 1) / np.sqrt(weights.var() / draws), "The density does not integrate to 1"
-    )
-    projections = (
-        np.hstack([np.eye(x.shape[1]), rng.standard_normal((x.shape[1], 8))])
-        / x.std(axis=0)[:, None]
-    )
+    z = (weights.mean() - 1) / np.sqrt(weights.var() / draws)
+    _require(z, "The density does not integrate to 1")
+    directions = np.hstack([np.eye(x.shape[1]), rng.standard_normal((x.shape[1], 8))])
+    projections = directions / x.std(axis=0)[:, None]
     for level in (0.03, 0.25, 0.5, 0.75, 0.97):
         deviation = (trial @ projections <= np.quantile(x @ projections, level, axis=0)) - level
         terms = weights[:, None] * deviation
@@ -105,10 +87,8 @@ def check_model(
             plan = make_plan(pm.modelcontext(model), Request(purpose=Purpose.COLLAPSE))
         except ConjugacyCheckWarning as warning:
             raise AssertionError(f"Bayes' identity fails. {warning}") from None
-    parts, rng = (
-        [part for part in plan.parts if part.eliminated],
-        np.random.default_rng(random_seed),
-    )
+    parts = [part for part in plan.parts if part.eliminated]
+    rng = np.random.default_rng(random_seed)
     if not parts:
         raise AssertionError(f"No rule applied: {plan.reasons}")
     for part in parts:

@@ -1,11 +1,10 @@
 """Run work in batches on several threads, with results that do not depend on how many."""
 
-from __future__ import annotations
-
 import functools
 import gc
 import itertools
 import logging
+import math
 import os
 import threading
 import zlib
@@ -19,9 +18,7 @@ from pymc.util import RandomGenerator, get_random_generator
 from threadpoolctl import threadpool_limits
 
 from pymc_conjugate import costs
-from pymc_conjugate.graph.core import Point
-from pymc_conjugate.graph.kernels import Array, Rng
-from pymc_conjugate.graph.program import Program
+from pymc_conjugate.graph import Array, Point, Program, Rng
 
 log = logging.getLogger("pymc.conjugate")
 
@@ -93,29 +90,11 @@ def spawn(rng: Rng, count: int) -> list[Rng]:
 
 def batches(count: int, width: int, cost: float) -> list[slice]:
     """Split `count` items that each hold `width` numbers and take `cost` nanoseconds."""
-    pieces = max(
-        -(-count * width // costs.BATCH_ELEMENTS), 2 if count * cost > costs.WORTH_THREADS else 1
-    )
-    ends = np.linspace(
-        0, count, min(pieces + (pieces % 2 if pieces > 1 else 0), max(count, 1)) + 1
-    ).astype(int)
+    for_threads = 2 if count * cost > costs.WORTH_THREADS else 1
+    pieces = max(math.ceil(count * width / costs.BATCH_ELEMENTS), for_threads)
+    pieces += pieces % 2 if pieces > 1 else 0
+    ends = np.linspace(0, count, min(pieces, max(count, 1)) + 1).astype(int)
     return [slice(a, b) for a, b in itertools.pairwise(ends)]
-
-
-def evaluate(
-    program: Program, point: Point, draws: int, workers: Workers | None = None
-) -> list[Array]:
-    """`program`, in batches. A value in `point` may be one draw that stands for all."""
-
-    def some(rows: slice) -> list[Array]:
-        own = {v: x if len(x) == 1 else x[rows] for v, x in point.items()}
-        return program(own, rows.stop - rows.start)
-
-    tasks = batches(draws, program.width, program.cost if workers else 0)
-    found = (
-        workers.map(some, tasks, draws * program.cost, "Sampling") if workers else map(some, tasks)
-    )
-    return [np.concatenate(parts) for parts in zip(*found)]
 
 
 class Workers(ExitStack):
@@ -156,3 +135,18 @@ class Workers(ExitStack):
             yield from (self._pool.map if threaded else map)(function, tasks)
 
         return self.tracked(results(), len(tasks), cost, description)
+
+
+def evaluate(
+    program: Program, point: Point, draws: int, workers: Workers | None = None
+) -> list[Array]:
+    """`program`, in batches. A value in `point` may be one draw that stands for all."""
+
+    def some(rows: slice) -> list[Array]:
+        own = {v: x if len(x) == 1 else x[rows] for v, x in point.items()}
+        return program(own, rows.stop - rows.start)
+
+    tasks = batches(draws, program.width, program.cost if workers else 0)
+    cost = draws * program.cost
+    found = workers.map(some, tasks, cost, "Sampling") if workers else map(some, tasks)
+    return [np.concatenate(parts) for parts in zip(*found)]

@@ -1,7 +1,5 @@
 """Put the labelled values of a batch in the order of the model's labels, and of each other's."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,7 +10,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from pymc_conjugate.errors import InvalidModelError
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph import Array
 from pymc_conjugate.results.label_matching import positions
 
 type Values = ArrayLike | xr.DataArray | pd.Series | pd.DataFrame
@@ -30,11 +28,9 @@ class Axis(NamedTuple):
 def _labels(values: Values) -> list[pd.Index | None]:
     if isinstance(values, xr.DataArray):
         return [values.indexes.get(dim) for dim in values.dims]
-    return (
-        list(values.axes)
-        if isinstance(values, pd.Series | pd.DataFrame)
-        else [None] * np.ndim(values)
-    )
+    if isinstance(values, pd.Series | pd.DataFrame):
+        return list(values.axes)
+    return [None] * np.ndim(values)
 
 
 def _permutation(labels: pd.Index, target: Array | pd.Index) -> Array | None:
@@ -74,11 +70,9 @@ class Alignment:
     def _in_the_model(self, name: str, dim: str | None, labels: pd.Index) -> Array | None:
         """The model's labels, if they are these in some order."""
         for candidate in self.latent_dims if dim is None else [dim]:
-            if (
-                candidate in self.coords
-                and _permutation(labels, self.coords[candidate]) is not None
-            ):
-                return self.coords[candidate]
+            own = self.coords.get(candidate)
+            if own is not None and _permutation(labels, own) is not None:
+                return own
         if dim is not None and dim in self.latent_dims and dim in self.coords:
             raise InvalidModelError(
                 f"The labels of '{name}' along '{dim}' are not the model's, which begin "
@@ -125,9 +119,8 @@ class Alignment:
             dims, shape = self.dims.get(name, ()), np.shape(values)
             for number, labels in enumerate(_labels(values)):
                 dim = dims[number] if len(dims) == len(shape) else None
-                axis = Axis(
-                    name, number, dim, None if self._are_row_numbers(labels, dim) else labels
-                )
+                own = None if self._are_row_numbers(labels, dim) else labels
+                axis = Axis(name, number, dim, own)
                 key = shape[0] if not number else axis.dim or name
                 together.setdefault(key, []).append(axis)
         for axes in together.values():

@@ -1,7 +1,5 @@
 """Read a model again with a new batch of data, checking the batch as people really pass it."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -12,20 +10,14 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
+from pymc_conjugate.closed import separate
 from pymc_conjugate.closed.alignment import Alignment, Values
-from pymc_conjugate.closed.separate import (
-    require_complete,
-    require_no_potentials,
-    require_separate_rows,
-)
 from pymc_conjugate.errors import InvalidModelError, NotConjugateError
-from pymc_conjugate.graph import core
-from pymc_conjugate.graph.kernels import Array, Value
+from pymc_conjugate.graph import Array, Value, core
+from pymc_conjugate.read import Factor, Network, as_array
 from pymc_conjugate.read.checks import check_inputs, first_position
 from pymc_conjugate.read.clone import shared_values
-from pymc_conjugate.read.distributions import parameter_ndims
-from pymc_conjugate.read.network import Factor, Network
-from pymc_conjugate.read.scope import as_array
+from pymc_conjugate.results.filling import Arrays
 from pymc_conjugate.results.tree import Labels
 
 
@@ -68,18 +60,16 @@ def _without_rows(factor: Factor, missing: Array) -> Factor:
             f"The new values of '{factor.name}' are missing{first_position(missing)}, within a vector."
         )
     params = []
-    for param, ndim in zip(factor.dist.params, parameter_ndims(factor.dist)):
-        params.append(
-            core.broadcast(param, (*rows.shape, *param.shape[param.ndim - ndim :]))[~rows]
-        )
-    return replace(
-        factor, dist=replace(factor.dist, params=tuple(params)), value=factor.value[~rows]
-    )
+    for param, ndim in zip(factor.dist.params, factor.dist.parameter_ndims):
+        shape = (*rows.shape, *param.shape[param.ndim - ndim :])
+        params.append(core.broadcast(param, shape)[~rows])
+    dist = replace(factor.dist, params=tuple(params))
+    return replace(factor, dist=dist, value=factor.value[~rows])
 
 
 def _check_shape(factor: Factor) -> None:
     event, shape = factor.dist.event_ndim, factor.value.shape
-    for i, (param, ndim) in enumerate(zip(factor.dist.params, parameter_ndims(factor.dist))):
+    for i, (param, ndim) in enumerate(zip(factor.dist.params, factor.dist.parameter_ndims)):
         batch, rows = param.shape[: param.ndim - ndim], shape[: len(shape) - event]
         fits = all(n in (1, m) for n, m in zip(batch[::-1], (*rows[::-1], *(1,) * len(batch))))
         if event and ndim and not factor.dist.inner:
@@ -103,6 +93,8 @@ class Reader:
             network.scope.setdefault(var, core.constant(values, var.name or ""))
         self.defaults = {data.name: network.expression(data.name).value for data in model.data_vars}
         self.first = self.fixed | {factor.rv: factor.value.value for factor in network.observed}
+        values = {rv.name: model.rvs_to_values[rv] for rv in model.observed_RVs}
+        self._holders = {name: containers(model, var) for name, var in values.items()}
         self.alignment = Alignment(labels.coords, labels.dims, sorted(labels.latent_dims))
 
     def check_names(self, names: Iterable[str]) -> None:
@@ -117,15 +109,11 @@ class Reader:
                     f"'{name}' is neither an observed variable nor a pm.Data. {hint}"
                 )
 
-    def _given(self, data: Mapping[str, Values]) -> tuple[dict[str, Array], dict[str, Array]]:
+    def _given(self, data: Mapping[str, Values]) -> tuple[Arrays, Arrays]:
         """The values by name in their variables' types, and where observed ones are missing."""
         model = self.model
         observed = {rv.name: rv for rv in model.observed_RVs}
-        holders = {
-            name: rv
-            for rv in model.observed_RVs
-            for name in containers(model, model.rvs_to_values[rv])
-        }
+        holders = {name: model[own] for own, names in self._holders.items() for name in names}
         given, missing = {}, {}
         self.check_names(data)
         for name, raw in self.alignment.applied(data).items():
@@ -143,7 +131,7 @@ class Reader:
 
     def read(
         self, data: Mapping[str, Values], also: Collection[str] = ()
-    ) -> tuple[Network, dict[str, Array]]:
+    ) -> tuple[Network, Arrays]:
         """The network for `data`, and where its observations are missing."""
         given, missing = self._given(data)
         changed = {n for n, x in given.items() if not np.array_equal(x, self.defaults.get(n, x))}
@@ -155,9 +143,8 @@ class Reader:
                 )
         try:
             data = self.defaults | given
-            return Network(
-                self.model, data, names | set(also), fixed=self.fixed, like=self.variables
-            ), missing
+            only = names | set(also)
+            return Network(self.model, data, only, fixed=self.fixed, like=self.variables), missing
         except InvalidModelError:
             raise
         except ValueError as error:
@@ -167,30 +154,27 @@ class Reader:
             ) from None
 
     def _observed_in(self, data: Mapping[str, Values]) -> list[str]:
-        model = self.model
-        return [
-            rv.name
-            for rv in model.observed_RVs
-            if set(data) & {rv.name, *containers(model, model.rvs_to_values[rv])}
-        ]
+        return [name for name, holders in self._holders.items() if set(data) & {name, *holders}]
 
     def factors(self, data: Mapping[str, Values]) -> tuple[Network, dict[str, Factor]]:
         """The network for a batch, and the observed factors that the batch holds."""
         names = self._observed_in(data)
         for name in set(names) - self.names:
             raise NotConjugateError(f"'{name}' is in a part of the model that has no closed form.")
-        require_no_potentials(self.model, [name for name in data if name in self.model.named_vars])
+        separate.require_no_potentials(
+            self.model, [name for name in data if name in self.model.named_vars]
+        )
         network, missing = self.read(data, names)
         if not names and data:
             raise InvalidModelError(
                 f"The batch has values for {list(data)}, but for no observed variable."
             )
-        require_complete(self.model, names, data, missing)
+        separate.require_complete(self.model, names, data, missing)
         factors = {}
         for name in names:
             factor = network.factors[name]
             _check_shape(factor)
-            require_separate_rows(factor, self.first, data)
+            separate.require_separate_rows(factor, self.first, data)
             factors[name] = _without_rows(factor, missing[name]) if name in missing else factor
             check_inputs(factors[name])
         return network, factors

@@ -1,9 +1,7 @@
 """A closed-form distribution, labelled with the model's dims."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pymc as pm
@@ -14,9 +12,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_conjugate.closed.laws import Law, law_of
 from pymc_conjugate.errors import NotConjugateError
-from pymc_conjugate.graph.core import as_expr, variable
-from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value
-from pymc_conjugate.graph.program import to_pytensor
+from pymc_conjugate.graph import Array, Rng, Shape, Value, as_expr, core, to_pytensor
 from pymc_conjugate.results.tree import Labels
 from pymc_conjugate.rules.base import Named
 from pymc_conjugate.workers import stream
@@ -58,9 +54,9 @@ class ClosedForm:
         ndim = _PARAMETER_NDIMS.get(key, self._event_ndim)
         ndim += (self.family, key) in (("MvStudentT", "scale"), ("Categorical", "p"))
         batch = self.shape[: len(self.shape) - self._event_ndim]
-        core = value.shape[value.ndim - ndim :] if value.ndim >= ndim else self.shape[len(batch) :]
+        axes = value.shape[value.ndim - ndim :] if value.ndim >= ndim else self.shape[len(batch) :]
         extra = max(value.ndim - len(batch) - ndim, 0)
-        full = np.broadcast_to(value.reshape(value.shape[extra:]), (*batch, *core))
+        full = np.broadcast_to(value.reshape(value.shape[extra:]), (*batch, *axes))
         return np.array(full, dtype=int if key == "n" and (full % 1 == 0).all() else float)
 
     def _labelled(self, values: Array, name: str | None = None) -> xr.DataArray:
@@ -69,11 +65,7 @@ class ClosedForm:
             source = self._dims[min(axis, len(self._dims) - 1)] if self._dims else self.name
             own = axis < len(self._dims) and length == self.shape[axis]
             dims.append(source if own else f"{source}_{'bis' if self._event_ndim else 'category'}")
-            if (
-                source in self._coords
-                and len(self._coords[source]) == length
-                and (own or self._event_ndim)
-            ):
+            if len(self._coords.get(source, ())) == length > 0 and (own or self._event_ndim):
                 coords[dims[-1]] = self._coords[source]
         return xr.DataArray(values, coords, dims, name or self.name)
 
@@ -109,9 +101,8 @@ class ClosedForm:
         if not ((levels >= 0) & (levels <= 1)).all():
             raise ValueError(f"Quantile levels must be between 0 and 1, not {levels.tolist()}.")
         if levels.ndim:
-            return xr.concat([self.quantile(level) for level in levels], "quantile").assign_coords(
-                quantile=levels
-            )
+            each = [self.quantile(level) for level in levels]
+            return xr.concat(each, "quantile").assign_coords(quantile=levels)
         return self._elementwise("ppf", "quantile", levels)
 
     def logp(self, x: ArrayLike) -> Array:
@@ -122,9 +113,8 @@ class ClosedForm:
     def draw(self, n: int = 1, random_seed: RandomGenerator = None) -> Array:
         """`n` independent draws, along a new first axis."""
         with np.errstate(all="ignore"):
-            draws = self._known("draw", "sampler")(
-                stream(random_seed, "closed form", self.name), (n, *self.shape)
-            )
+            rng = stream(random_seed, "closed form", self.name)
+            draws = self._known("draw", "sampler")(rng, (n, *self.shape))
         return np.asarray(draws, self._dtype)
 
     def dist(self, **kwargs: object) -> Variable:
@@ -140,7 +130,7 @@ class ClosedForm:
                 raise NotImplementedError(
                     f"The density of {self.family} needs a value of static shape."
                 )
-            x = variable("value", np.zeros(shape))
+            x = core.variable("value", np.zeros(shape))
             return to_pytensor([as_expr(formula(x))], {x: value.astype("float64")})[0]
 
         def random(_: Array, rng: Rng | None = None, size: Shape | None = None) -> Array:
@@ -148,24 +138,20 @@ class ClosedForm:
             count = int(np.prod(size[: len(size) - len(batch)]))
             return self.draw(count, rng).reshape(*size, *self.shape[len(batch) :])
 
-        core = f"({','.join('ij'[: self._event_ndim])})"
+        axes = f"({','.join('ij'[: self._event_ndim])})"
         typical = self.draw(1, 0)[0]
         return pm.CustomDist.dist(
             typical,
             logp=logp,
             random=random,
             support_point=lambda rv, size, point: point + rv.zeros_like(),
-            signature=f"{core}->{core}",
+            signature=f"{axes}->{axes}",
             dtype=self._dtype,
             class_name=self.family,
             **kwargs,
         )
 
     def __repr__(self) -> str:
-        shown = (
-            f"{key}={np.array2string(value, precision=4, threshold=12, separator=', ')}".replace(
-                "\n", ""
-            )
-            for key, value in self._arrays.items()
-        )
+        text = partial(np.array2string, precision=4, threshold=12, separator=", ")
+        shown = (f"{key}={text(value)}".replace("\n", "") for key, value in self._arrays.items())
         return f"{self.family}({', '.join(shown)})"

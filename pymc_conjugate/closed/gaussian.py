@@ -5,27 +5,20 @@ precision is in proportion to a scale latent that is Gamma(a, b), it is Student-
 freedom and the squared scale b / a times that covariance. A Wishart gives the multivariate kind.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.eliminate.block import BlockTerm
-from pymc_conjugate.eliminate.update import Update, Updates, end_to_end
+from pymc_conjugate.eliminate import BlockTerm, Update, Updates, end_to_end
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.fixed import FixedRows
 from pymc_conjugate.gaussian.rows import Rows
 from pymc_conjugate.gaussian.scales import find_groups, offset_powers
-from pymc_conjugate.graph import core
-from pymc_conjugate.graph.core import Expr, as_expr
-from pymc_conjugate.graph.kernels import Array, Shape
-from pymc_conjugate.graph.program import Program
-from pymc_conjugate.match.form import OFFSET
+from pymc_conjugate.graph import Array, Expr, Program, Shape, as_expr, core
+from pymc_conjugate.match import OFFSET
 from pymc_conjugate.match.linearity import linearity
-from pymc_conjugate.read.distributions import Dist
-from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.read import Dist, Factor, Network
 from pymc_conjugate.rules.base import Named
 from pymc_conjugate.rules.gaussian import Gaussian, Residuals
 
@@ -35,9 +28,8 @@ _NO_NAME = "its marginal is a mixture over a scale with no name"
 
 def _rows(block: BlockTerm, network: Network, residuals: Residuals) -> Rows:
     """Other rows in the block's unknowns."""
-    found, latents = linearity([residuals.deviation]), set(block.variables)
-    multiplied = any(a & latents and b & latents for a, b in found.products)
-    if multiplied or latents & {*found.nonlinear, *residuals.scale.deps}:
+    latents = set(block.variables)
+    if latents & residuals.scale.deps or not linearity([residuals.deviation]).is_affine_in(latents):
         raise Declined("it is not an affine function of the Gaussian variables")
     unnamed = Factor("", None, Dist(None, ""), residuals.deviation, network)
     rows = block.layout.rows({unnamed: Gaussian([residuals])}, network)
@@ -95,12 +87,8 @@ def _groups_of(block: BlockTerm, rows: Rows) -> Array:
     group[entries.row[unknown]] = own
     excess = groups.column_power[column[unknown]] - power[unknown] - k[own]
     tags = rows.tag[entries.col[unknown]]
-    if (
-        (group[entries.row[unknown]] != own).any()
-        or (abs(excess) > 1e-9).any()
-        or power[~unknown].any()
-        or ((tags >= 0) & (tags != own - 1)).any()
-    ):
+    mixed = (group[entries.row[unknown]] != own) | ((tags >= 0) & (tags != own - 1))
+    if mixed.any() or (abs(excess) > 1e-9).any() or power[~unknown].any():
         raise Declined(_NO_NAME)
     return group
 
@@ -142,15 +130,11 @@ def predictive(block: BlockTerm, updates: Updates, factor: Factor, shape: Shape)
         if abs(2 * power - updates[z].family.q) > 1e-9 and not wishart:
             raise Declined("it has another power of the scale than the data")
     mean, covariance = _moments(block, _values(block, network, mu), width)
-    unit = {
-        z: np.broadcast_to(np.eye(width) if wishart else 1.0, (1, *z.shape))
-        for z in block.conjugates
-    }
+    one = np.eye(width) if wishart else 1.0
+    unit = {z: np.broadcast_to(one, (1, *z.shape)) for z in block.conjugates}
     noise = Program([scale if joint else scale**2])(unit, 1)[0][0]
-    covariance += np.broadcast_to(noise, (*mu.shape, width) if joint else mu.shape).reshape(
-        covariance.shape
-    )
-    name, params = _over_scales(
-        scales, groups.of_row[len(block.rows.form) :: width], mean, covariance, shape
-    )
+    noise = np.broadcast_to(noise, (*mu.shape, width) if joint else mu.shape)
+    covariance += noise.reshape(covariance.shape)
+    group = groups.of_row[len(block.rows.form) :: width]
+    name, params = _over_scales(scales, group, mean, covariance, shape)
     return (f"Log{name}" if factor.dist.key is pm.LogNormal else name), params

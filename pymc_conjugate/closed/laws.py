@@ -13,7 +13,7 @@ import pytensor.tensor as pt
 import scipy
 from pytensor.graph.basic import Variable
 
-from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value, solve_lower
+from pymc_conjugate.graph import Array, Rng, Shape, Value, solve_lower
 from pymc_conjugate.graph.special import LOG_2PI, log_det, log_student
 from pymc_conjugate.rules import beta, dirichlet, gamma, truncation, wishart
 
@@ -35,15 +35,9 @@ class Law:
         return replace(other, **{name: f for name, f in vars(self).items() if f is not None})
 
 
-def _of(frozen: Frozen, dist: Callable[..., Variable] | None = None) -> Law:
-    return Law(
-        frozen.logpmf if hasattr(frozen.dist, "logpmf") else frozen.logpdf,
-        lambda rng, size: frozen.rvs(size, random_state=rng),
-        frozen.mean,
-        frozen.std,
-        frozen.ppf,
-        dist,
-    )
+def _of(frozen: Frozen) -> Law:
+    logp = frozen.logpmf if hasattr(frozen.dist, "logpmf") else frozen.logpdf
+    return replace(_marginals(frozen), logp=logp, draw=lambda rng, size: frozen.rvs(size, rng))
 
 
 def _marginals(frozen: Frozen) -> Law:
@@ -56,9 +50,8 @@ def _dirichlet(a: Array) -> Law:
 
 def _generalized_dirichlet(alpha: Array, beta: Array) -> Law:
     def moment(k: int) -> Array:
-        own, rest = (
-            scipy.special.poch(x, k) / scipy.special.poch(alpha + beta, k) for x in (alpha, beta)
-        )
+        own = scipy.special.poch(alpha, k) / scipy.special.poch(alpha + beta, k)
+        rest = scipy.special.poch(beta, k) / scipy.special.poch(alpha + beta, k)
         one = np.ones_like(own[..., :1])
         return np.concatenate([own, one], -1) * np.concatenate([one, np.cumprod(rest, -1)], -1)
 
@@ -74,13 +67,8 @@ def _categorical(p: Array) -> Law:
     def logp(y: Array) -> Array:
         return np.log((p * (y[..., None] == k)).sum(-1))
 
-    return Law(
-        logp,
-        lambda rng, size: ppf(rng.random(size)),
-        lambda: p @ k,
-        lambda: np.sqrt(p @ k**2 - (p @ k) ** 2),
-        ppf,
-    )
+    mean, sd = p @ k, np.sqrt(p @ k**2 - (p @ k) ** 2)
+    return Law(logp, lambda rng, size: ppf(rng.random(size)), lambda: mean, lambda: sd, ppf)
 
 
 def _dirichlet_multinomial(n: Array, a: Array) -> Law:
@@ -88,9 +76,8 @@ def _dirichlet_multinomial(n: Array, a: Array) -> Law:
         return rng.multinomial(n.astype(int), dirichlet.Dirichlet().draw(rng, size, a))
 
     marginals = _marginals(scipy.stats.betabinom(n[..., None], a, a.sum(-1, keepdims=True) - a))
-    return replace(
-        marginals, logp=lambda y: scipy.stats.dirichlet_multinomial.logpmf(y, a, n), draw=draw
-    )
+    logp = partial(scipy.stats.dirichlet_multinomial.logpmf, alpha=a, n=n)
+    return replace(marginals, logp=logp, draw=draw)
 
 
 def _elliptical(mu: Array, scale: Array, nu: Value = None) -> Law:
@@ -106,25 +93,19 @@ def _elliptical(mu: Array, scale: Array, nu: Value = None) -> Law:
 
     def draw(rng: Rng, shape: Shape) -> Array:
         noise = np.einsum("...ij,...j->...i", root, rng.standard_normal(shape))
-        return mu + (
-            noise if nu is None else noise * np.sqrt(nu / rng.chisquare(nu, shape[:-1]))[..., None]
-        )
+        scaling = 1 if nu is None else np.sqrt(nu / rng.chisquare(nu, shape[:-1]))[..., None]
+        return mu + noise * scaling
 
-    frozen = (
-        scipy.stats.norm(mu, spread) if nu is None else scipy.stats.t(nu[..., None], mu, spread)
-    )
+    standard = scipy.stats.norm if nu is None else partial(scipy.stats.t, nu[..., None])
+    frozen = standard(mu, spread)
     return replace(_marginals(frozen), logp=logp, draw=draw)
 
 
 def _wishart(nu: Array, V: Array) -> Law:
     diagonal, nus = np.diagonal(V, axis1=-2, axis2=-1), nu[..., None, None]
-    return Law(
-        mean=lambda: nus * V,
-        std=lambda: np.sqrt(nus * (V**2 + diagonal[..., None] * diagonal[..., None, :])),
-        dist=lambda **kw: pm.Wishart.dist(
-            pt.as_tensor(nu * 1.0), V, **kw
-        ),  # a plain nu would be cut to an integer
-    )
+    variance = nus * (V**2 + diagonal[..., None] * diagonal[..., None, :])
+    dist = partial(pm.Wishart.dist, pt.as_tensor(nu * 1.0), V)  # PyMC would round a plain nu
+    return Law(mean=lambda: nus * V, std=lambda: np.sqrt(variance), dist=dist)
 
 
 def _inverse_wishart(nu: Array, psi: Array) -> Law:
@@ -149,11 +130,10 @@ def _by_moments(
 
 
 def _truncated_beta(alpha: Array, beta_: Array, lower: Array, upper: Array) -> Law:
-    normalizer = beta.TruncatedBeta().log_normalizer
+    log_integral = beta.TruncatedBeta().log_normalizer
+    whole = log_integral(alpha, beta_, lower, upper)
     return _by_moments(
-        lambda k: (
-            normalizer(alpha + k, beta_, lower, upper) - normalizer(alpha, beta_, lower, upper)
-        ),
+        lambda k: log_integral(alpha + k, beta_, lower, upper) - whole,
         lambda level: truncation.quantile(truncation.BETA, level, lower, upper, alpha, beta_),
         lambda **kw: pm.Truncated.dist(pm.Beta.dist(alpha, beta_), lower, upper, **kw),
     )
@@ -174,9 +154,7 @@ def _truncated_gamma(power: float, alpha: Array, rate: Array, lower: Array, uppe
         if (shape > 0).all():
             return exact
         # The incomplete gamma function needs a positive shape, so integrate the quantiles.
-        found = scipy.integrate.quad_vec(
-            lambda level: ppf(np.asarray(level)) ** k, 0, 1, limit=200
-        )[0]
+        found, _ = scipy.integrate.quad_vec(lambda q: ppf(np.asarray(q)) ** k, 0, 1, limit=200)
         return np.where(shape > 0, exact, np.where(np.isfinite(upper), np.log(found), np.inf))
 
     dist = base and (lambda **kw: pm.Truncated.dist(base.dist(alpha, rate), lower, upper, **kw))
@@ -185,10 +163,8 @@ def _truncated_gamma(power: float, alpha: Array, rate: Array, lower: Array, uppe
 
 def _beta_negative_binomial(a: Array, b: Array, r: Value, shift: int) -> Law:
     variance = r * b * (r + a - 1) * (a + b - 1) / ((a - 2) * (a - 1) ** 2)
-    return Law(
-        mean=lambda: shift + np.where(a > 1, r * b / (a - 1), np.inf),
-        std=lambda: np.sqrt(np.where(a > 2, variance, np.inf)),
-    )
+    mean = shift + np.where(a > 1, r * b / (a - 1), np.inf)
+    return Law(mean=lambda: mean, std=lambda: np.sqrt(np.where(a > 2, variance, np.inf)))
 
 
 def _shifted(shift: Array, frozen: Frozen, base: type[pm.Discrete], *params: Array) -> Law:
@@ -202,9 +178,8 @@ def _shifted(shift: Array, frozen: Frozen, base: type[pm.Discrete], *params: Arr
         )
 
     shift = shift.astype(int)
-    return Law(
-        None, None, lambda: shift + frozen.mean(), frozen.std, lambda q: shift + frozen.ppf(q), dist
-    )
+    law = Law(std=frozen.std, dist=dist)
+    return replace(law, mean=lambda: shift + frozen.mean(), ppf=lambda q: shift + frozen.ppf(q))
 
 
 def _log_student(nu: Array, mu: Array, sigma: Array) -> Law:

@@ -1,7 +1,5 @@
 """The closed form of one named variable."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np
@@ -11,14 +9,10 @@ from pymc_conjugate.closed import gaussian
 from pymc_conjugate.closed.distribution import ClosedForm
 from pymc_conjugate.closed.laws import Law
 from pymc_conjugate.closed.predictive import predictive
-from pymc_conjugate.eliminate.part import Part
-from pymc_conjugate.eliminate.update import prior_of
+from pymc_conjugate.eliminate import Part, prior_of
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph import ops
-from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.graph.kernels import Value
-from pymc_conjugate.read.checks import in_support
-from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.graph import Expr, Value, ops
+from pymc_conjugate.read import Factor, Network, in_support
 from pymc_conjugate.results.tree import Labels
 from pymc_conjugate.rules import registry
 from pymc_conjugate.rules.base import WISHART, Family, Params
@@ -44,17 +38,10 @@ def _without_data(factor: Factor, labels: Labels) -> ClosedForm:
     dist = factor.dist
     if dist.key in (pm.Normal, pm.LogNormal, pm.MvNormal):
         params = dict(zip(dist.facts.parameters, (p.value for p in dist.params)))
-        return ClosedForm(
-            factor.name,
-            (dist.name.replace("Multivariate", "Mv"), params),
-            factor.value.shape,
-            labels,
-            dist.op.ndim_supp,
-        )
+        named = dist.name.replace("Multivariate", "Mv"), params
+        return ClosedForm(factor.name, named, factor.value.shape, labels, dist.event_ndim)
     for kind in registry.FAMILIES:
-        prior = (
-            prior_of(factor, kind()) if kind.distribution == dist.key and kind.exponent else None
-        )
+        prior = kind.distribution == dist.key and kind.exponent and prior_of(factor, kind())
         if prior and len(prior) == len(kind.parameters):
             return _of_family(factor, kind(), prior, labels)
     raise Declined(f"its {dist.name} prior is in no family")
@@ -79,8 +66,6 @@ def marginal(parts: Mapping[Expr, Part], network: Network, name: str, labels: La
                 return ClosedForm(name, named, x.shape, labels, event_ndim)
     if factor is None:
         raise Declined("it is not an affine function of Gaussian variables")
-    return (
-        predictive(parts, factor, labels, x.shape)
-        if factor.parents
-        else _without_data(factor, labels)
-    )
+    if factor.parents:
+        return predictive(parts, factor, labels, x.shape)
+    return _without_data(factor, labels)

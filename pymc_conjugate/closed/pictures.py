@@ -10,9 +10,8 @@ import numpy as np
 import scipy
 
 from pymc_conjugate.closed.distribution import ClosedForm
-from pymc_conjugate.errors import NotConjugateError
-from pymc_conjugate.graph.kernels import Array, Value
-from pymc_conjugate.optional import require
+from pymc_conjugate.errors import NotConjugateError, require
+from pymc_conjugate.graph import Array, Value
 from pymc_conjugate.results.tree import Labels
 
 if TYPE_CHECKING:
@@ -24,9 +23,8 @@ if TYPE_CHECKING:
 
 def grid(rows: int, columns: int) -> tuple[Figure, Array]:
     pyplot = require("matplotlib.pyplot", "plot")
-    return pyplot.subplots(
-        rows, columns, figsize=(4.2 * columns, 2.6 * rows), squeeze=False, layout="constrained"
-    )
+    size = 4.2 * columns, 2.6 * rows
+    return pyplot.subplots(rows, columns, figsize=size, squeeze=False, layout="constrained")
 
 
 def _is_discrete(x: Array) -> bool:
@@ -81,28 +79,21 @@ def _panels(
     for name in names:
         with suppress(NotConjugateError):
             form = post[name]
-            yield [
-                (name, form, i, label) for i, label in enumerate(labels.elements(name, form.shape))
-            ]
+            titles = labels.elements(name, form.shape)
+            yield [(name, form, i, title) for i, title in enumerate(titles)]
 
 
 def plot_posterior(
-    post: Posterior,
-    data: Mapping[str, Array],
-    labels: Labels,
-    var_names: Iterable[str] | None,
-    most: int,
+    post: Posterior, data: Mapping[str, Array], labels: Labels, names: list[str], most: int
 ) -> Figure:
-    names = [var_names] if isinstance(var_names, str) else list(var_names or [*post, *data])
     predictives = {}
     for name in (name for name in names if name in data and data[name].size):
         with suppress(NotConjugateError):
             predictives[name] = post.predictive(name)
     by_variable = list(_panels(post, (name for name in names if name not in data), labels))
     room = max(most - len(predictives), 1)
-    panels = [panel for own in by_variable for panel in own[: max(room // len(by_variable), 1)]][
-        :room
-    ]
+    each = max(room // max(len(by_variable), 1), 1)
+    panels = [panel for own in by_variable for panel in own[:each]][:room]
     count = len(panels) + len(predictives)
     if not count:
         raise NotConjugateError(f"None of {names} has a closed form to plot.")
@@ -111,9 +102,7 @@ def plot_posterior(
         plot_density(axis, form, element, color="C0", label="posterior")
         (low, high), top = axis.get_xlim(), axis.get_ylim()[1]
         with suppress(NotConjugateError, ValueError):  # an improper prior has no density
-            plot_density(
-                axis, post.prior[name], element, color="0.5", linestyle="--", label="prior"
-            )
+            plot_density(axis, post.prior[name], element, color="0.5", ls="--", label="prior")
         wide_low, wide_high = axis.get_xlim()
         axis.set_xlim(max(wide_low, 2 * low - high), min(wide_high, 2 * high - low))
         axis.set_ylim(0, min(axis.get_ylim()[1], 2 * top))

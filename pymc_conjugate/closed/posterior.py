@@ -21,17 +21,14 @@ from pymc_conjugate.closed.distribution import ClosedForm
 from pymc_conjugate.closed.pictures import plot_posterior
 from pymc_conjugate.closed.predictive import predictive
 from pymc_conjugate.closed.streams import NewData, Summaries, Summariser, added, holding
-from pymc_conjugate.eliminate.part import Part
-from pymc_conjugate.eliminate.term import Statistics
+from pymc_conjugate.eliminate import Part, Statistics
 from pymc_conjugate.errors import NotConjugateError, explained
 from pymc_conjugate.fit.options import Options
 from pymc_conjugate.fit.run import Fit
-from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.plan.explanation import describe
-from pymc_conjugate.plan.fit_plan import FitPlan
+from pymc_conjugate.graph import Expr
+from pymc_conjugate.plan import FitPlan, collapsing_plan, describe
 from pymc_conjugate.plan.normalising import log_normaliser
-from pymc_conjugate.plan.planner import collapsing_plan
-from pymc_conjugate.read.clone import snapshot
+from pymc_conjugate.read import snapshot
 from pymc_conjugate.results.tree import CHECKSUMS, Labels, as_tree, groups_of
 
 if TYPE_CHECKING:
@@ -143,9 +140,8 @@ class Posterior:
         tables = []
         for name in self:
             shape = self._network.factors[name].value.shape
-            table = pd.DataFrame(
-                np.nan, self._labels.elements(name, shape), ["mean", "sd", *_LEVELS]
-            )
+            elements = self._labels.elements(name, shape)
+            table = pd.DataFrame(np.nan, elements, ["mean", "sd", *_LEVELS])
             with suppress(NotConjugateError):
                 form = self[name]
                 quantiles = {column: partial(form.quantile, q) for column, q in _LEVELS.items()}
@@ -215,7 +211,8 @@ class Posterior:
         """
         exact = self._summariser.reader.names
         data = {f.name: f.value.value for f in self._network.observed if f.name in exact}
-        return plot_posterior(self, data, self._labels, var_names, max_panels)
+        names = [var_names] if isinstance(var_names, str) else list(var_names or [*self, *data])
+        return plot_posterior(self, data, self._labels, names, max_panels)
 
     def _lines(self) -> list[tuple[str, str]]:
         lines = []

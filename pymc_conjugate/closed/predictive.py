@@ -1,7 +1,5 @@
 """The closed form of one new observation."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Mapping
 
@@ -12,24 +10,16 @@ from pymc.distributions.shape_utils import change_dist_size
 from pymc_conjugate.closed import gaussian
 from pymc_conjugate.closed.distribution import ClosedForm
 from pymc_conjugate.closed.laws import Law, law_of
-from pymc_conjugate.eliminate.block import BlockTerm
+from pymc_conjugate.eliminate import BlockTerm, Part, Term, Update, Updates, end_to_end
 from pymc_conjugate.eliminate.bounded_mean import BoundedMeanTerm, elements_of
 from pymc_conjugate.eliminate.likelihood import LikelihoodTerm, read
-from pymc_conjugate.eliminate.part import Part
 from pymc_conjugate.eliminate.placement import place
-from pymc_conjugate.eliminate.term import Term
-from pymc_conjugate.eliminate.update import Update, Updates, end_to_end
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.rows import readings
-from pymc_conjugate.graph import core
-from pymc_conjugate.graph.core import Expr, as_expr
-from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value
-from pymc_conjugate.graph.program import Program
-from pymc_conjugate.match.products import Products
-from pymc_conjugate.read.checks import in_support
+from pymc_conjugate.graph import Array, Expr, Program, Rng, Shape, Value, as_expr, core
+from pymc_conjugate.match import Products
+from pymc_conjugate.read import Factor, in_support, quoted
 from pymc_conjugate.read.density import forward_draw
-from pymc_conjugate.read.distributions import parameter_ndims
-from pymc_conjugate.read.network import Factor, quoted
 from pymc_conjugate.results.tree import Labels
 from pymc_conjugate.rules import registry
 from pymc_conjugate.rules.base import BINOMIAL, GAMMA, NORMAL, Named
@@ -41,10 +31,7 @@ def _by_ancestors(factor: Factor, updates: Updates) -> Callable[[Rng, Shape], Ar
     def draw(rng: Rng, size: Shape) -> Array:
         resized = change_dist_size(factor.rv, factor.value.shape)
         program = Program([forward_draw(resized, factor.network.scope)])
-        point = {
-            v: updates[v].draw({}, rng, size[0])
-            for v in sorted(factor.parents, key=lambda v: v.order)
-        }
+        point = {v: updates[v].draw({}, rng, size[0]) for v in core.in_order(factor.parents)}
         return program(point, size[0], rng)[0].reshape(size)
 
     return draw
@@ -62,9 +49,8 @@ def _by_term(factor: Factor, term: Term, updates: Updates) -> Law:
             possible = possible & x.equals(np.floor(x))
         new = factor.with_value(core.where(possible & (abs(x) < np.inf), x, typical))
         assert term.recipe is not None
-        value = core.where(
-            possible, term.recipe([new], factor.network).pointwise(new, updates, 1), -np.inf
-        )
+        alone = term.recipe([new], factor.network)
+        value = core.where(possible, alone.pointwise(new, updates, 1), -np.inf)
         while value.ndim > x.ndim and value.shape[0] == 1:  # axes that PyMC added to the parameters
             value = value.reshape(*value.shape[1:])
         return value if isinstance(y, Expr) else value.value
@@ -77,19 +63,17 @@ def _by_term(factor: Factor, term: Term, updates: Updates) -> Law:
 def _mixed(factor: Factor, update: Update, elements: Array, prior: str) -> Named:
     """For a predictive that has no name of its own."""
     params = (p.value for p in update.gathered(update.posterior, elements))
-    return f"{prior}Mixed{factor.dist.name.replace(' ', '')}", dict(
-        zip(update.family.parameters, params)
-    )
+    name = f"{prior}Mixed{factor.dist.name.replace(' ', '')}"
+    return name, dict(zip(update.family.parameters, params))
 
 
 def _categorical(term: LikelihoodTerm, updates: Updates) -> Named:
     """The probabilities are linear in each latent, so their means follow from the latents' means."""
     form, own = term.products.of(term.reading.u), [updates[z] for z in term.conjugates]
     occurrences = place(term.products, form, term.conjugates).occurrences
-    elements = [np.broadcast_to(o.index.value, form.shape) for o in occurrences]
-    repeated = any(
-        ((a == b) & (a < term.count)).any() for a, b in itertools.combinations(elements, 2)
-    )
+    elements = [np.broadcast_to(o.element.value, form.shape) for o in occurrences]
+    pairs = itertools.combinations(elements, 2)
+    repeated = any(((a == b) & (a < term.count)).any() for a, b in pairs)
     shared = len(elements) > 1 and any(u.family.event_ndim for u in own)
     if repeated or shared or any(power != 1 for power, _ in form.slots):
         raise Declined("its probabilities are not linear in each latent")
@@ -108,7 +92,7 @@ def _named(term: LikelihoodTerm, updates: list[Update]) -> Named | None:
     if row.predictive is None or found.any_without or found.overlapping or not natural:
         return None
     [occurrence] = found.occurrences
-    params = [p[occurrence.index.value] for p in end_to_end(updates)]
+    params = [p[occurrence.element.value] for p in end_to_end(updates)]
     if row.kernel == BINOMIAL:
         params = [p.value for p in occurrence.oriented(tuple(params), BINOMIAL)]
     elif row.kernel == GAMMA:
@@ -128,7 +112,7 @@ def _by_rule(factor: Factor, term: LikelihoodTerm, updates: Updates) -> tuple[Na
         return named, Law()
     if any(updates[z].family.event_ndim for z in term.conjugates):
         raise Declined("its latent has been seen once already")
-    index = term.placement.occurrences[0].index.value
+    index = term.placement.occurrences[0].element.value
     for z, at in ((z, term.elements(z)) for z in term.conjugates):
         if named is None and ((index >= at.start) & (index < at.stop)).all():
             named = _mixed(factor, updates[z], index - at.start, updates[z].factor.dist.name)
@@ -142,20 +126,18 @@ def _by_bounded_mean(factor: Factor, term: Term, updates: Updates) -> tuple[Name
         raise Declined(f"a {factor.dist.name} under a bounded mean has no named predictive")
     [z], shape = term.conjugates, factor.value.shape
     at_one = readings([factor.with_value(np.ones(shape))])
-    form = BoundedMeanTerm(
-        at_one, factor.network.owner[z], Products(factor.network.ranges)
-    ).rows.form
+    network = factor.network
+    form = BoundedMeanTerm(at_one, network.owner[z], Products(network.ranges)).rows.form
     named = _mixed(factor, updates[z], elements_of(form).reshape(shape), "TruncatedNormal")
     return named, _by_term(factor, term, updates)
 
 
 def _rule_for(factor: Factor, updates: Updates) -> LikelihoodTerm | None:
-    latents = sorted(factor.parents, key=lambda v: v.order)
+    latents = core.in_order(factor.parents)
     for row in registry.LIKELIHOODS if latents and set(latents) <= set(updates) else ():
         reading, families = read(factor, row), [updates[z].family for z in latents]
-        if reading and all(
-            reading.serves(f.kernel) and reading.is_only_in_u(z) for z, f in zip(latents, families)
-        ):
+        kernels = zip(latents, (family.kernel for family in families))
+        if reading and all(reading.serves(k) and reading.is_only_in_u(z) for z, k in kernels):
             term = LikelihoodTerm(reading, latents, Products(factor.network.ranges))
             if all(abs((term.exponent(z) or f.q) - f.q) < 1e-9 for z, f in zip(latents, families)):
                 return term
@@ -169,21 +151,16 @@ def predictive(
     dist, event_ndim = factor.dist, factor.dist.event_ndim
     event = factor.value.shape[factor.value.ndim - event_ndim :]
     if shape is None:
-        batch = np.broadcast_shapes(
-            *(p.shape[: p.ndim - n] for p, n in zip(dist.params, parameter_ndims(dist)))
-        )
+        shapes = (p.shape[: p.ndim - n] for p, n in zip(dist.params, dist.parameter_ndims))
+        batch = np.broadcast_shapes(*shapes)
         shape = batch[next((i for i, n in enumerate(batch) if n != 1), len(batch)) :] + event
     else:
         batch = shape[: len(shape) - event_ndim]
     # Only the shape of the value is used, and 0 is a category of any Categorical.
     factor = factor.with_value(core.broadcast(np.zeros((), factor.value.dtype), batch + event))
-    own = dict.fromkeys(
-        parts[v] for v in sorted(factor.parents, key=lambda v: v.order) if v in parts
-    )
+    own = dict.fromkeys(parts[v] for v in core.in_order(factor.parents) if v in parts)
     updates = {z: update for part in own for z, update in part.updates.items()}
-    terms = [
-        t for part in own for t in part.terms if factor.parents <= {*t.conjugates, *t.variables}
-    ]
+    terms = [t for p in own for t in p.terms if factor.parents <= {*t.conjugates, *t.variables}]
     term = max(terms, key=lambda t: factor.name in [f.name for f in t.factors], default=None)
     if by_rule := _rule_for(factor, updates):
         named, law = _by_rule(factor, by_rule, updates)

@@ -4,8 +4,6 @@ The batch's containers are traced as variables, which shows what each row is com
 comes from the number of rows is a constant by then, and shows in a second trace with more rows.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from functools import reduce
 
@@ -16,14 +14,11 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.shape import Shape, Shape_i
 
 from pymc_conjugate.errors import InvalidModelError, NotConjugateError
-from pymc_conjugate.graph import core
-from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph import Array, Expr, core
 from pymc_conjugate.graph.origins import NONE, SEVERAL, along, merged, merged_along, origins
-from pymc_conjugate.read.distributions import parameter_ndims, read_dist
+from pymc_conjugate.read import Factor, Scope
+from pymc_conjugate.read.distributions import read_dist
 from pymc_conjugate.read.indexing import IndexOutOfRange
-from pymc_conjugate.read.network import Factor
-from pymc_conjugate.read.scope import Scope
 from pymc_conjugate.read.trace import trace
 
 type Data = Mapping[Variable, Array]
@@ -41,9 +36,8 @@ def _not_separate(factor: Factor, why: str) -> NotConjugateError:
 def _inputs(model: pm.Model, var: Variable) -> set[Variable]:
     """All that `var` is computed from short of the free variables, with observed values' own inputs."""
     found = set(ancestors(var.owner.inputs if var.owner else [], blockers=model.basic_RVs)) | {var}
-    return found | set(
-        ancestors([model.rvs_to_values[rv] for rv in model.observed_RVs if rv in found])
-    )
+    values = [model.rvs_to_values[rv] for rv in model.observed_RVs if rv in found]
+    return found | set(ancestors(values))
 
 
 def require_no_potentials(model: pm.Model, names: Collection[str]) -> None:
@@ -61,9 +55,8 @@ def _traced(factor: Factor, data: Data) -> tuple[list[Expr], Scope]:
     scope = Scope(network.given, network.scope.check_bounds)
     scope |= {f.rv: f.value for f in network.free}
     scope |= {v: core.variable(v.name, x) if x.ndim else core.constant(x) for v, x in data.items()}
-    for rv in _inputs(network.model, factor.rv).intersection(network.model.observed_RVs) - set(
-        data
-    ):
+    observed = set(network.model.observed_RVs) - set(data)
+    for rv in _inputs(network.model, factor.rv) & observed:
         [scope[rv]] = trace([network.model.rvs_to_values[rv]], scope)
     return [scope[factor.rv], *read_dist(factor.rv, scope).params], scope
 
@@ -95,11 +88,10 @@ def _require_own_data(factor: Factor, first: Data, given: Data, axis: int) -> No
     rows = {scope[var]: along(scope[var].shape, own) for var, own in axes.items()}
     found, event = origins(exprs, rows), factor.dist.event_ndim
     by_row = []
-    for x, ndim in zip(exprs, [event, *parameter_ndims(factor.dist)]):
+    for x, ndim in zip(exprs, [event, *factor.dist.parameter_ndims]):
         inner = tuple(range(x.ndim - ndim, x.ndim))
-        by_row.append(
-            merged_along(found.get(x, np.full((1,) * x.ndim, NONE)), inner).squeeze(inner)
-        )
+        origin = found.get(x, np.full((1,) * x.ndim, NONE))
+        by_row.append(merged_along(origin, inner).squeeze(inner))
     if (reduce(merged, by_row) == SEVERAL).any():
         raise _not_separate(factor, "a row depends on others, as by a mean, a lag or a running sum")
 
@@ -143,9 +135,8 @@ def require_complete(
 ) -> None:
     """An outcome that is also an input must come with the batch, in full and wherever it is used."""
     for name in observed:
-        inputs = set(
-            ancestors(model[name].owner.op.dist_params(model[name].owner), model.basic_RVs)
-        )
+        node = model[name].owner
+        inputs = set(ancestors(node.op.dist_params(node), model.basic_RVs))
         for rv in model.observed_RVs:
             holders = set(ancestors([model.rvs_to_values[rv]])) & set(model.data_vars) & inputs
             if rv in inputs and rv.name not in observed:

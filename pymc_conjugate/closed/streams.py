@@ -1,7 +1,5 @@
 """Summarise one batch, many batches, or the partitions of a Dask DataFrame."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,11 +8,9 @@ import pandas as pd
 
 from pymc_conjugate.closed.alignment import Values
 from pymc_conjugate.closed.batch import Reader
-from pymc_conjugate.eliminate.part import Part
-from pymc_conjugate.eliminate.term import Statistics, Summary
-from pymc_conjugate.errors import explained
-from pymc_conjugate.optional import require
-from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.eliminate import Part, Statistics, Summary
+from pymc_conjugate.errors import explained, require
+from pymc_conjugate.read import Factor, Network
 from pymc_conjugate.results.tree import Labels
 
 type NewData = Mapping[str, Values] | pd.DataFrame
@@ -83,7 +79,5 @@ class Summariser:
 
 def holding(parts: Sequence[Part], summaries: Summaries) -> list[Part]:
     """`parts`, with the summarised data in place of their own."""
-    position = itertools.count()
-    return [
-        replace(p, terms=[t.holding(summaries[next(position)]) for t in p.terms]) for p in parts
-    ]
+    own = (summaries[i] for i in itertools.count())
+    return [replace(part, terms=[t.holding(next(own)) for t in part.terms]) for part in parts]

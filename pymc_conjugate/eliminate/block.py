@@ -22,16 +22,12 @@ from pymc_conjugate.eliminate.term import Families, Summary, Term
 from pymc_conjugate.eliminate.update import Sign, Updates
 from pymc_conjugate.gaussian.fixed import FixedRows
 from pymc_conjugate.gaussian.latent import LatentGaussian, log_integral
+from pymc_conjugate.gaussian.least_squares import InGraph
 from pymc_conjugate.gaussian.rows import Rows, build_rows, readings
 from pymc_conjugate.gaussian.scales import rescaled
-from pymc_conjugate.gaussian.symbolic import InGraph
-from pymc_conjugate.graph import core
-from pymc_conjugate.graph.core import Expr, Point, as_expr
-from pymc_conjugate.graph.kernels import Array, Rng, Sparse, Value
-from pymc_conjugate.graph.op import Routine
-from pymc_conjugate.match.form import OFFSET
-from pymc_conjugate.match.products import Products
-from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.graph import Array, Expr, Point, Rng, Routine, Sparse, Value, as_expr, core
+from pymc_conjugate.match import OFFSET, Products
+from pymc_conjugate.read import Factor, Network
 from pymc_conjugate.rules.base import Family, Params
 from pymc_conjugate.rules.gaussian import Gaussian
 
@@ -49,9 +45,8 @@ class Layout(NamedTuple):
         """Of `gaussians` alone."""
         latents, scales = ([network.owner[x] for x in xs] for xs in (self.variables, self.scales))
         means = {f: Gaussian([], mean=prior.mean) for f, prior in readings(latents).items()}
-        return build_rows(
-            {**means, **gaussians}, latents, scales, Products(network.ranges), basis=self.basis
-        )
+        products = Products(network.ranges)
+        return build_rows({**means, **gaussians}, latents, scales, products, basis=self.basis)
 
     def term(self, factors: Sequence[Factor], network: Network) -> BlockTerm:
         gaussians = readings(factors)
@@ -65,11 +60,9 @@ class BlockTerm(Term):
         self, gaussians: Mapping[Factor, Gaussian], rows: Rows, products: Products
     ) -> None:
         self.gaussians, self.rows, self.products = gaussians, rows, products
-        self.factors, self.variables, self.conjugates = (
-            list(gaussians),
-            list(rows.columns),
-            rows.scales,
-        )
+        self.factors = list(gaussians)
+        self.variables = list(rows.columns)
+        self.conjugates = rows.scales
         self.network = self.factors[0].network
         self.layout = Layout(self.variables, rows.scales, rows.basis)
         self.recipe = self.layout.term
@@ -98,9 +91,8 @@ class BlockTerm(Term):
             extra = [solution.residuals] if with_residuals else []
             return np.vstack([solution.log_det, solution.squares, *extra]).T
 
-        routine = Routine(
-            "the Gaussian integral", run, lambda x: self.in_graph()(x), solver.cost, solver.width
-        )
+        name, cost, width = "the Gaussian integral", solver.cost, solver.width
+        routine = Routine(name, run, lambda monomials: self.in_graph()(monomials), cost, width)
         size = 1 + self.gaussian.groups.count + with_residuals * len(self.rows.form)
         return core.call(routine, [self.rows.monomials], (size,))
 
@@ -115,9 +107,8 @@ class BlockTerm(Term):
 
     @cached_property
     def log_base(self) -> Expr:  # type: ignore[override]
-        value = log_integral(
-            self.rows, self.rows.log_constant, self._integral[0], self._integral[1]
-        )
+        log_det, squares = self._integral[0], self._integral[1]
+        value = log_integral(self.rows, self.rows.log_constant, log_det, squares)
         return core.where(self.lost_in_rounding, np.nan, value)
 
     @cached_property
@@ -177,9 +168,8 @@ class BlockTerm(Term):
         noise = solution.unknowns(solution.noise(rng, draws), offset=0.0)
         unknowns, log_density = solution.mean + noise, np.zeros(draws)
         if rows.scales:
-            unknowns[:-1], log_density = rescaled(
-                rows, self.gaussian.groups, point, solution.mean[:-1], noise[:-1]
-            )
+            groups, mean = self.gaussian.groups, solution.mean
+            unknowns[:-1], log_density = rescaled(rows, groups, point, mean[:-1], noise[:-1])
         if density:
             squares = (rows.form.evaluate(solution.monomials, noise) ** 2).sum(axis=0)
             log_density -= log_integral(rows, 0.0, solution.log_det, -squares)
@@ -195,16 +185,11 @@ class BlockTerm(Term):
 
     def summary(self, families: Families) -> FixedRows:
         observed = {factor: own for factor, own in self.gaussians.items() if not factor.free}
-        rows = (
-            self.rows
-            if len(observed) == len(self.factors)
-            else self.layout.rows(observed, self.network)
-        )
+        rows = self.layout.rows(observed, self.network) if self.variables else self.rows
         return FixedRows.of(rows).compressed()
 
     def holding(self, summary: Summary) -> BlockTerm:
         assert isinstance(summary, FixedRows)
         priors = {factor: own for factor, own in self.gaussians.items() if factor.free}
-        return BlockTerm(
-            self.gaussians, summary.after(self.layout.rows(priors, self.network)), self.products
-        )
+        rows = summary.after(self.layout.rows(priors, self.network))
+        return BlockTerm(self.gaussians, rows, self.products)

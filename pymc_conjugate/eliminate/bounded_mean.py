@@ -4,8 +4,6 @@ If no row a z + o holds two elements of z, each element has the kernel exp(-H (z
 the precision H = Σa² and the mean m = -Σa·o / H. What is left of the sum of squares is Σo² - H m².
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -17,25 +15,20 @@ from pymc_conjugate.eliminate.update import Sign, Updates
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.gram import Gram
 from pymc_conjugate.gaussian.rows import build_rows, log_weights, readings
-from pymc_conjugate.graph import core
+from pymc_conjugate.graph import Array, Expr, Routine, as_expr, core
 from pymc_conjugate.graph.classes import row_of_entries
-from pymc_conjugate.graph.core import Expr, as_expr
-from pymc_conjugate.graph.kernels import Array
-from pymc_conjugate.graph.op import Routine
-from pymc_conjugate.match.form import OFFSET, AffineForm, shifted_by
-from pymc_conjugate.match.products import Products
-from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.match import OFFSET, AffineForm, Products, shifted_by
+from pymc_conjugate.read import Factor, Network
 from pymc_conjugate.rules.base import Family, Params
 from pymc_conjugate.rules.gaussian import Gaussian
 
 
 def _sums(form: AffineForm, monomials: Expr, size: int) -> tuple[Expr, Expr, Expr]:
     """Σa² and Σa·o for each element, and Σo²."""
-    gram = Gram(form.matrix, form.column % (size + 1), form.monomial, monomials.size, size)
+    gram = Gram(form, monomials.size, size)
     i, j, weight, position, count = gram.summands
-    routine = Routine(
-        "products", lambda m: gram.basis(m.T).T, lambda m: gram.basis(m[:, None])[:, 0], gram.cost
-    )
+    run, build = lambda m: gram.basis(m.T).T, lambda m: gram.basis(m[:, None])[:, 0]
+    routine = Routine("products", run, build, gram.cost)
     wanted = (i == j) | (i == size)
     at = np.where(i == size, size + j, j)[wanted], position[wanted]
     matrix = scipy.sparse.csr_array((weight[wanted], at), (2 * size + 1, count))
@@ -68,9 +61,8 @@ class BoundedMeanTerm(Term):
         # Measure z from a typical solution, so that data far from zero lose no digits.
         precision, moment, _ = _sums(rows.form, as_expr(np.nan_to_num(rows.monomials.value)), size)
         centre = -moment.value / np.where(precision.value > 0, precision.value, 1)
-        precision, moment, squares = _sums(
-            rows.form.substituted(shifted_by(centre)), rows.monomials, size
-        )
+        centred = rows.form.substituted(shifted_by(centre))
+        precision, moment, squares = _sums(centred, rows.monomials, size)
         step = -moment / core.where(precision > 0, precision, 1.0)
         self.log_base = rows.log_constant - (squares + (moment * step).sum()) / 2
         self._statistics = tuple(x.reshape(*latent.value.shape) for x in (precision, centre + step))

@@ -6,20 +6,15 @@ V = I + H. Without it in the data, its density has the same squares eᵀV⁻¹e 
 determinant the other way up. If a scale latent multiplies the rows, those squares are its statistic.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from pymc_conjugate import costs
 from pymc_conjugate.eliminate.update import Sign, Updates
 from pymc_conjugate.gaussian.latent import LatentGaussian
 from pymc_conjugate.gaussian.rows import Span, log_weights, tag_table, without_scales
-from pymc_conjugate.graph import core
-from pymc_conjugate.graph.core import Expr, as_expr
-from pymc_conjugate.graph.kernels import Array
-from pymc_conjugate.graph.op import Routine
+from pymc_conjugate.graph import Array, Expr, Routine, as_expr, core
 from pymc_conjugate.graph.special import log_det
-from pymc_conjugate.match.products import Products
+from pymc_conjugate.match import Products
 from pymc_conjugate.rules.base import Params
 
 _LEAST_SPREAD = 1e-6  # below this, I - H has lost too many digits to be found by subtraction
@@ -34,9 +29,8 @@ class Leverages:
         self.width = width = span.shape[-1] if span.residuals.joint else 1
         self._rows = np.r_[span.rows]
         self._form, count = gaussian.rows.form.take(self._rows), len(self._rows)
-        routine = Routine(
-            "leverages", self._run, cost=costs.PYTENSOR_CALL + costs.DRAW * count * width
-        )
+        cost = costs.PYTENSOR_CALL + costs.DRAW * count * width
+        routine = Routine("leverages", self._run, cost=cost)
         both = core.call(routine, [gaussian.rows.monomials], (count * (1 + width),))
         self.residual = both[:count].reshape(-1, width, 1)
         self.unexplained = both[count:].reshape(-1, width, width)
@@ -79,6 +73,5 @@ class Leverages:
                 which, statistics = which // width**2, (1.0, (residual @ solved.mT)[own])
             change = updates[scale].change(which, statistics, sign)
             terms.append(change.summed_into(as_expr(own), len(group)))
-        return core.add_all(terms).reshape(
-            *(span.shape[:-1] if span.residuals.joint else span.shape)
-        )
+        batch = span.shape[:-1] if span.residuals.joint else span.shape
+        return core.add_all(terms).reshape(*batch)

@@ -5,8 +5,6 @@ of which latent u is. Under a scale link u = c z^q, the kernel u^h exp(-t u) is 
 kernel in z^q, with statistics h and c t. The statistics are then summed by element.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import cached_property, partial
@@ -18,17 +16,11 @@ from pymc_conjugate.eliminate.placement import Occurrence, place
 from pymc_conjugate.eliminate.term import Term
 from pymc_conjugate.eliminate.update import Sign, Update, Updates
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph import core, ops
+from pymc_conjugate.graph import Array, Expr, Program, Shape, Value, as_expr, cast, core, ops
 from pymc_conjugate.graph.classes import classify
-from pymc_conjugate.graph.core import Expr, as_expr, cast
-from pymc_conjugate.graph.kernels import Array, Shape, Value
-from pymc_conjugate.graph.program import Program
 from pymc_conjugate.graph.special import xlogy
-from pymc_conjugate.match.product import Product
-from pymc_conjugate.match.products import Products
-from pymc_conjugate.match.sums import sum_by, total
-from pymc_conjugate.read.checks import conditions, refuse, within
-from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.match import Product, Products, sum_by, total
+from pymc_conjugate.read import Factor, Network, conditions, refuse, within
 from pymc_conjugate.rules.base import BINOMIAL, Family, Kernel, Likelihood, Params
 
 
@@ -41,9 +33,8 @@ class Reading(NamedTuple):
     others: tuple[Expr, ...]
 
     def serves(self, kernel: Kernel) -> bool:
-        return kernel == self.row.kernel or (
-            kernel == BINOMIAL and self.row.kernel.link == "product"
-        )
+        own = self.row.kernel
+        return kernel == own or (kernel == BINOMIAL and own.link == "product")
 
     def is_only_in_u(self, latent: Expr) -> bool:
         return not any(latent in x.deps for x in (self.factor.value, *self.others))
@@ -52,11 +43,8 @@ class Reading(NamedTuple):
 def read(factor: Factor, row: Likelihood) -> Reading | None:
     if row.distribution != factor.dist.key:
         return None
-    params = (
-        factor.dist.params
-        if row.reparameterise is None
-        else row.reparameterise(*factor.dist.params)
-    )
+    reparameterise = row.reparameterise or (lambda *params: params)
+    params = reparameterise(*factor.dist.params)
     if params is None:
         return None
     others = tuple(cast(as_expr(p), "float64") for i, p in enumerate(params) if i != row.parameter)
@@ -109,9 +97,8 @@ class LikelihoodTerm(Term):
         shape = np.broadcast_shapes(y.shape, form.shape[:-1])
         at = np.broadcast_to(y, shape)[..., None]
         full = (*shape, form.shape[-1])
-        return form.rearranged(
-            shape, lambda a: np.take_along_axis(np.broadcast_to(a, full), at, -1)[..., 0]
-        )
+        chosen = partial(np.take_along_axis, indices=at, axis=-1)
+        return form.rearranged(shape, lambda a: chosen(np.broadcast_to(a, full))[..., 0])
 
     def _require_simplex(self, form: Product) -> None:
         """The probabilities must be polynomials that sum to 1.
@@ -121,20 +108,13 @@ class LikelihoodTerm(Term):
         u, owner = self.reading.u, self.factor.network.owner
         sources = self.products.atoms.sources_in(form)
         place(self.products, form, self.conjugates)  # for its more telling refusals
-        plain = all(
-            s.op in (ops.VARIABLE, ops.SUBTRACT) and self.products.is_positive(s) for s in sources
-        )
+        plain = all(s.op in (ops.VARIABLE, ops.SUBTRACT) for s in sources)
+        plain &= self.products.has_positive_atoms(form)
         plain &= all(s.op is ops.VARIABLE or s.args[1].op is ops.VARIABLE for s in sources)
-        if (
-            plain
-            and all(p > 0 and p % 1 == 0 for p, _ in form.slots)
-            and (form.coefficient >= 0).all()
-        ):
+        polynomial = all(p > 0 and p % 1 == 0 for p, _ in form.slots)
+        if plain and polynomial and (form.coefficient >= 0).all():
             rng = np.random.default_rng(0)
-            point = {
-                v: rng.uniform(0.1, 0.9, (1, *v.shape))
-                for v in sorted(u.deps, key=lambda v: v.order)
-            }
+            point = {v: rng.uniform(0.1, 0.9, (1, *v.shape)) for v in core.in_order(u.deps)}
             for v in point:
                 if owner[v].dist.facts.simplex:
                     point[v] /= point[v].sum(-1, keepdims=True)
@@ -160,9 +140,8 @@ class LikelihoodTerm(Term):
             raise Declined("it is multiplied by something else", self.conjugates)
         elif any(powers - {1.0} for powers in found.exponents.values()):
             raise Declined("it is raised to a power", self.conjugates)
-        if np.maximum in (self.kernel.combine or ()) and (
-            self.factor.free or found.occurrences[0].index.deps
-        ):
+        varies = self.factor.free or found.occurrences[0].element.deps
+        if varies and np.maximum in (self.kernel.combine or ()):
             raise Declined("its largest observation is not fixed", self.conjugates)
 
     def _check_multiplier(self, multiplier: Product) -> None:
@@ -172,20 +151,17 @@ class LikelihoodTerm(Term):
         sources = self.products.atoms.sources_in(multiplier)
         if not all(map(self.products.is_positive, [*sources, *self.conjugates])):
             raise Declined("its multiplier may be negative", self.conjugates)
-        self._refuse(
-            "exposure or multiplier", "finite and not negative", multiplier.coefficient, bad
-        )
+        text = "finite and not negative"
+        self._refuse("exposure or multiplier", text, multiplier.coefficient, bad)
 
     def _refuse(self, what: str, text: str, values: Array, bad: Array) -> None:
         refuse(self.factor, what, text, values, np.broadcast_to(bad, self.shape))
 
     def exponent(self, latent: Expr) -> float | None:
         """For a scale link, the power of the latent in the parameter."""
-        return (
-            next(iter(self.placement.exponents[latent]), None)
-            if self.kernel.link == "scale"
-            else 1.0
-        )
+        if self.kernel.link == "scale":
+            return next(iter(self.placement.exponents[latent]), None)
+        return 1.0
 
     @cached_property
     def pieces(self) -> Pieces:
@@ -201,22 +177,20 @@ class LikelihoodTerm(Term):
             h, coefficient = statistics[0], found.multiplier.coefficient
             base.append((h * varying, self.shape))
             if (coefficient != 1).any():
-                base.append(
-                    (h * fixed if coefficient.all() else xlogy(h, as_expr(coefficient)), self.shape)
-                )
+                constant = h * fixed if coefficient.all() else xlogy(h, as_expr(coefficient))
+                base.append((constant, self.shape))
         if self.kernel.link == "product":
             return Pieces(base, [(o, (statistics[0] * o.power,)) for o in found.occurrences])
         [occurrence] = found.occurrences
         multiplier = self.products.atoms.expression(found.multiplier)
-        without = occurrence.index.equals(self.count) if found.any_without else None
+        without = occurrence.element.equals(self.count) if found.any_without else None
         if self.kernel.link == "scale":
             statistics = statistics[0], multiplier * statistics[1]
             if without is not None:
                 base.append((core.where(without, -statistics[1], 0.0), self.shape))
         elif without is not None:
-            base.append(
-                (core.where(without, self.kernel.log(multiplier, *statistics), 0.0), self.shape)
-            )
+            fixed_kernel = self.kernel.log(multiplier, *statistics)
+            base.append((core.where(without, fixed_kernel, 0.0), self.shape))
         return Pieces(base, [(occurrence, statistics)])
 
     def release(self) -> None:
@@ -225,10 +199,8 @@ class LikelihoodTerm(Term):
     def _require_exposure(self) -> None:
         h, coefficient = self.pieces.statistics[0][1][0], self.placement.multiplier.coefficient
         if self.kernel.link in ("scale", "product") and not h.deps and not coefficient.all():
-            text, bad = (
-                "positive, since something was observed there",
-                (coefficient == 0) & (h.value > 0),
-            )
+            text = "positive, since something was observed there"
+            bad = (coefficient == 0) & (h.value > 0)
             self._refuse("exposure or probability", text, coefficient, bad)
 
     def _conditions(self) -> list[Expr]:
@@ -264,13 +236,10 @@ class LikelihoodTerm(Term):
     def statistics(self, latent: Expr, family: Family) -> Params:
         kernel = family.kernel
         if kernel not in self._totals:
-            sums = [
-                [
-                    self._sum(s, o.index, kernel.merger(i))
-                    for i, s in enumerate(o.oriented(own, kernel))
-                ]
-                for o, own in self.pieces.statistics
-            ]
+            sums = []
+            for occurrence, statistics in self.pieces.statistics:
+                own = enumerate(occurrence.oriented(statistics, kernel))
+                sums.append([self._sum(s, occurrence.element, kernel.merger(i)) for i, s in own])
             self._totals[kernel] = [core.add_all(column) for column in zip(*sums)]
         at = self.elements(latent)
         return tuple(x[at].reshape(*latent.shape) for x in self._totals[kernel])
@@ -281,7 +250,7 @@ class LikelihoodTerm(Term):
         return slice(start, start + latent.size)
 
     def pointwise(self, factor: Factor, updates: Updates, sign: Sign) -> Expr | None:
-        if any(occurrence.index.deps for occurrence in self.placement.occurrences):
+        if any(occurrence.element.deps for occurrence in self.placement.occurrences):
             return None
         count, extra = math.prod(self.batch), (1,) * (len(self.shape) - len(self.batch))
         numbers = np.arange(count).reshape(self.batch)
@@ -295,30 +264,21 @@ class LikelihoodTerm(Term):
 
     def _change(self, update: Update, row: Array, sign: Sign) -> Expr:
         """What one latent adds to each observation's density. `row` says whose each cell is."""
-        indices = np.stack(
-            [np.broadcast_to(o.index.value, self.shape) for o in self.placement.occurrences]
-        )
+        elements = (occurrence.element.value for occurrence in self.placement.occurrences)
+        indices = np.stack([np.broadcast_to(x, self.shape) for x in elements])
         at, event = self.elements(update.variable), update.variable.shape[len(update.batch) :]
         cells, own = math.prod(event), (indices >= at.start) & (indices < at.stop)
         which, cell = np.divmod(indices[own] - at.start, cells)
         rows = np.broadcast_to(row, indices.shape)[own]
         # Statistics are summed for each pair of an observation and an independent element.
         pair, members = classify(rows, which)
-        bins, kernel = np.full(indices.shape, len(members) * cells), update.family.kernel
+        length, kernel = len(members) * cells, update.family.kernel
+        bins = np.full(indices.shape, length)
         bins[own], which = pair * cells + cell, which[members]
-        sums = [
-            [
-                sum_by(self.products, s, b, len(members) * cells + 1)
-                for s in o.oriented(statistics, kernel)
-            ]
-            for (o, statistics), b in zip(self.pieces.statistics, bins)
-        ]
+        sums = []
+        for (occurrence, given), into in zip(self.pieces.statistics, bins):
+            oriented = occurrence.oriented(given, kernel)
+            sums.append([sum_by(self.products, s, into, length + 1) for s in oriented])
         statistics = tuple(core.add_all(x)[:-1].reshape(len(members), *event) for x in zip(*sums))
-        without = tuple(
-            update.largest_without(self, i, which, s.value)
-            if sign < 0 and kernel.merger(i) is np.maximum
-            else None
-            for i, s in enumerate(statistics)
-        )
-        change = core.broadcast(update.change(which, statistics, sign, without), members.shape)
+        change = core.broadcast(update.change(which, statistics, sign, self), members.shape)
         return change.summed_into(as_expr(rows[members]), math.prod(self.batch))

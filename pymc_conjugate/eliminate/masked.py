@@ -5,16 +5,12 @@ In PyMC zero times NaN is NaN. So where such a term is undefined, as ``mask * lo
 some `c`, the density is zero, and the closed form must say so too.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 import numpy as np
 
-from pymc_conjugate.graph import core, ops
-from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.graph.ranges import Ranges
-from pymc_conjugate.read.network import Factor
+from pymc_conjugate.graph import Expr, Ranges, core, ops
+from pymc_conjugate.read import Factor
 
 _PARTIAL = (ops.SQRT, ops.LOG, ops.LOG1P, ops.POWER)
 

@@ -1,7 +1,5 @@
 """An independent part of a model: what is sampled, and what is integrated out."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,11 +12,9 @@ from pymc_conjugate.eliminate.masked import masked_terms
 from pymc_conjugate.eliminate.term import Families, Term
 from pymc_conjugate.eliminate.update import Sign, Update, Updates
 from pymc_conjugate.errors import Declined, InvalidModelError
-from pymc_conjugate.graph.core import Expr, Point, add_all
-from pymc_conjugate.graph.kernels import Rng, Value
-from pymc_conjugate.graph.program import Program
-from pymc_conjugate.match.products import Products
-from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.graph import Expr, Point, Program, Rng, Value, add_all
+from pymc_conjugate.match import Products
+from pymc_conjugate.read import Factor, Network
 from pymc_conjugate.rules.base import Params
 
 
@@ -84,9 +80,8 @@ class Part:
         """Of one evaluation of the whole density. Raises `TooExpensive` before it would plan a
         solver that takes over `budget`."""
         for block in self.blocks:
-            block.gaussian.plan(
-                min(budget if block.gaussian.varies else np.inf, costs.LONGEST_FACTORISATION)
-            )
+            own = budget if block.gaussian.varies else np.inf  # a fixed one is factorised once
+            block.gaussian.plan(min(own, costs.LONGEST_FACTORISATION))
         return Program([self.log_marginal + self.log_rest]).cost
 
     def release(self) -> None:

@@ -1,29 +1,23 @@
 """Which element of which latent each row of a likelihood's parameter is, and times what."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph import core, ops
-from pymc_conjugate.graph.core import Expr, as_expr
-from pymc_conjugate.graph.kernels import Array
-from pymc_conjugate.match.atoms import obstacle
-from pymc_conjugate.match.product import ONE, Product, join
-from pymc_conjugate.match.products import Products
-from pymc_conjugate.read.network import quoted
+from pymc_conjugate.graph import Array, Expr, as_expr, core, ops
+from pymc_conjugate.match import ONE, Product, Products, join, obstacle
+from pymc_conjugate.read import quoted
 from pymc_conjugate.rules.base import BINOMIAL, Kernel, Params
 
 
-@dataclass(frozen=True)
-class Occurrence:
-    """Each row holds element `index` of the latents laid end to end, or one minus it if `flipped`,
-    raised to `power`. Rows without a latent have the index just past the last element."""
+class Occurrence(NamedTuple):
+    """Each row holds element `element` of the latents laid end to end, or one minus it if `flipped`,
+    raised to `power`. Rows without a latent have the number just past the last element."""
 
-    index: Expr
+    element: Expr
     flipped: Expr
     power: Expr
 
@@ -68,9 +62,8 @@ def place(products: Products, form: Product, latents: Sequence[Expr]) -> Placeme
     elements = dict(zip(latents, core.positions_in(latents)))
     used = {source for sources in present for source in sources}
     flips = [c for c in complements if c in used]
-    index_of = products.atoms.lookup(
-        [*elements.items(), *((c, elements[complements[c]]) for c in flips)], count
-    )
+    flipped_elements = {c: elements[complements[c]] for c in flips}
+    index_of = products.atoms.lookup((elements | flipped_elements).items(), count)
     is_flip = products.atoms.lookup([(c, True) for c in flips], False)
     occurrences, rest = [], []
     exponents: dict[Expr, set[float]] = {z: set() for z in latents}
@@ -106,13 +99,8 @@ def _merged(occurrences: list[Occurrence], count: int) -> Occurrence:
         return Occurrence(as_expr(count), as_expr(False), as_expr(1.0))
     merged = occurrences[0]
     for other in occurrences[1:]:
-        here = other.index < count
-        merged = Occurrence(
-            *(
-                core.where(here, getattr(other, f), getattr(merged, f))
-                for f in ("index", "flipped", "power")
-            )
-        )
+        here = other.element < count
+        merged = Occurrence(*(core.where(here, new, old) for new, old in zip(other, merged)))
     return merged
 
 
@@ -126,9 +114,8 @@ def _options(node: Expr, leaves: list[Expr], latents: frozenset[Expr]) -> Expr:
             return _options(node.args[0], leaves, latents).take(selector)
         return core.where(selector, *(_options(arg, leaves, latents) for arg in node.args[1:]))
     if node.op is ops.MOVE:
-        return core.move(
-            [_options(arg, leaves, latents) for arg in node.args], core.positions_of(node)
-        )
+        options = [_options(arg, leaves, latents) for arg in node.args]
+        return core.move(options, core.positions_of(node))
     leaves.append(node)
     return as_expr(core.positions_in(leaves)[-1])
 
@@ -143,9 +130,8 @@ def _place_choice(
     tangled = any(s.deps & wanted for _, a in others for s in products.atoms.sources_of(a))
     leaves: list[Expr] = []
     picks: Expr = _options(source, leaves, wanted)
-    options = join(
-        [products.of(leaf) for leaf in leaves], np.arange(sum(leaf.size for leaf in leaves))
-    )
+    forms = [products.of(leaf) for leaf in leaves]
+    options = join(forms, np.arange(sum(leaf.size for leaf in leaves)))
     raised = products.raised(options, power)
     if tangled or raised is None or (atoms == ONE).any():
         raise Declined(f"it is picked by {quoted(source.deps - wanted)} and also rescaled", wanted)
@@ -157,17 +143,15 @@ def _place_choice(
 
     def picked(entries: Expr) -> Expr:
         same = not entries.deps and entries.size and (entries.value == entries.value.flat[0]).all()
-        return (
-            as_expr(entries.value.flat[0])
-            if same
-            else core.broadcast(entries, options.shape).take(pick)
-        )
+        if same:
+            return as_expr(entries.value.flat[0])
+        return core.broadcast(entries, options.shape).take(pick)
 
     [entry] = menu.occurrences
     outer = Product(form.shape, form.coefficient, others)
     return replace(
         menu,
-        occurrences=[Occurrence(picked(entry.index), picked(entry.flipped), picked(entry.power))],
+        occurrences=[Occurrence(*map(picked, entry))],
         multiplier=outer * products.of(picked(products.atoms.expression(menu.multiplier))),
         scaled=menu.scaled or bool(others) or bool((form.coefficient != 1).any()),
     )

@@ -3,22 +3,17 @@
 That covers a second density of the prior's family, and a likelihood written out by hand.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import scipy
 
 from pymc_conjugate.eliminate.term import Term
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph import core, ops
-from pymc_conjugate.graph.core import Expr, as_expr
+from pymc_conjugate.graph import Expr, as_expr, core, ops
+from pymc_conjugate.match import OFFSET, ONE, AffineForm, Product, Products
 from pymc_conjugate.match.affine import Affine
-from pymc_conjugate.match.form import OFFSET, AffineForm
 from pymc_conjugate.match.linearity import linearity
 from pymc_conjugate.match.monomials import UNIT, Monomials
-from pymc_conjugate.match.product import ONE, Product
-from pymc_conjugate.match.products import Products
-from pymc_conjugate.read.network import Factor
+from pymc_conjugate.read import Factor
 from pymc_conjugate.rules.base import BINOMIAL, COUNTS, GAMMA, Family
 
 # For each kernel: which of log z, log(1 - z) and z its statistics multiply, and their signs.
@@ -44,11 +39,9 @@ class _Rewriter:
         if x.op is ops.LOG and self._is_positive(self.products.of(x.args[0])):
             inside, clear = 0.0, np.isinf(bound.value)
         elif self._is_positive(form := self.products.of(x)):
-            below_one = (form.coefficient <= 1).all() and all(
-                power > 0 and self.products.is_positive(self.products.atoms.complement(source))
-                for power, atoms in form.slots
-                for source in self.products.atoms.sources_of(atoms)
-            )
+            complements = map(self.products.atoms.complement, self.products.atoms.sources_in(form))
+            below_one = (form.coefficient <= 1).all() and all(p > 0 for p, _ in form.slots)
+            below_one = below_one and all(map(self.products.is_positive, complements))
             inside, clear = 0.5, (bound.value <= 0) | (bound.value >= (1 if below_one else np.inf))
         else:
             return None
@@ -61,10 +54,8 @@ class _Rewriter:
             return None
         own = [self.z, self.complement]
         table = products.atoms.lookup(zip(own, core.positions_in(own)), count)
-        terms = [
-            power * core.move([*self.leaves[:2], as_expr(0.0)], np.asarray(table[atoms]))
-            for power, atoms in form.slots
-        ]
+        logs = [*self.leaves[:2], as_expr(0.0)]
+        terms = [p * core.move(logs, np.asarray(table[atoms])) for p, atoms in form.slots]
         rest = tuple((p, np.where(table[a] < count, ONE, a)) for p, a in form.slots)
         constant = np.log(products.atoms.expression(Product(x.shape, form.coefficient, rest)))
         return core.broadcast(core.add_all([*terms, constant]), x.shape)
@@ -108,10 +99,7 @@ class PotentialTerm(Term):
             raise refusal
         rewriter = _Rewriter(z, products)
         total, leaves = rewriter.rewrite(factor.value).sum(), set(rewriter.leaves)
-        found = linearity([total])
-        if leaves & set(found.nonlinear) or any(
-            a & leaves and b & leaves for a, b in found.products
-        ):
+        if not linearity([total]).is_affine_in(leaves):
             raise refusal
         monomials = Monomials(products)
         affine = Affine(monomials, leaves, np.zeros(3 * z.size, dtype=bool))
@@ -124,8 +112,9 @@ class PotentialTerm(Term):
         if not np.isfinite(weights).all() or set(column[column != OFFSET] // z.size) - set(signs):
             raise refusal
         at = column % (3 * z.size + 1), np.arange(len(feature))
+        matrix = scipy.sparse.csr_array((weights, at), (3 * z.size + 1, len(feature)))
         coefficients = monomials.evaluate(monomials.exponents(form.monomial[feature])).mapped_by(
-            scipy.sparse.csr_array((weights, at), (3 * z.size + 1, len(feature)))
+            matrix
         )
         by_leaf, self.log_base = coefficients[:-1].reshape(3, *z.shape), coefficients[-1]
         self._statistics = tuple(sign * by_leaf[leaf] for leaf, sign in signs.items())

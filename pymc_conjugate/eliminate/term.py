@@ -17,9 +17,8 @@ from typing import Protocol, Self
 import numpy as np
 
 from pymc_conjugate.eliminate.update import Sign, Updates
-from pymc_conjugate.graph.core import Expr, Point, as_expr
-from pymc_conjugate.graph.kernels import Rng, Value
-from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.graph import Expr, Point, Rng, Value, as_expr
+from pymc_conjugate.read import Factor, Network
 from pymc_conjugate.rules.base import Family, Kernel, Params
 
 type Families = Mapping[Expr, Family]
@@ -52,9 +51,8 @@ class Statistics:
         return Statistics(log_base, self.kernels, [values for values, _ in merged])
 
     def emptied(self) -> Statistics:
-        return Statistics(
-            0.0, self.kernels, [tuple(map(np.zeros_like, own)) for own in self.values]
-        )
+        zeros = [tuple(map(np.zeros_like, own)) for own in self.values]
+        return Statistics(0.0, self.kernels, zeros)
 
 
 class Term(ABC):
@@ -80,10 +78,8 @@ class Term(ABC):
     def summary(self, families: Families) -> Summary:
         """For a term with no hyperparameters."""
         kinds = [families[z] for z in self.conjugates]
-        values = [
-            tuple(as_expr(s).value for s in own)
-            for own in map(self.statistics, self.conjugates, kinds)
-        ]
+        statistics = map(self.statistics, self.conjugates, kinds)
+        values = [tuple(as_expr(s).value for s in own) for own in statistics]
         return Statistics(float(self.log_base.value), [kind.kernel for kind in kinds], values)
 
     def holding(self, summary: Summary) -> Term:
@@ -98,10 +94,8 @@ class Term(ABC):
 class _Summed(Term):
     def __init__(self, term: Term, summary: Statistics) -> None:
         self.factors, self.conjugates, self.recipe = term.factors, term.conjugates, term.recipe
-        self.log_base, self._values = (
-            as_expr(summary.log_base),
-            dict(zip(term.conjugates, summary.values)),
-        )
+        self.log_base = as_expr(summary.log_base)
+        self._values = dict(zip(term.conjugates, summary.values))
 
     def statistics(self, latent: Expr, family: Family) -> Params:
         return self._values[latent]

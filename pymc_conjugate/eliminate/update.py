@@ -5,8 +5,6 @@ latent leaves in the marginal, and an observation with statistics t has the dens
 R(s + t) / R(s) if it is new, or R(s) / R(s - t) if it is among s and is left out.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -16,14 +14,11 @@ from typing import Literal
 import numpy as np
 import scipy
 
-from pymc_conjugate.graph import core
+from pymc_conjugate.graph import Array, Expr, Point, Program, Rng, Value, as_expr, cast, core
 from pymc_conjugate.graph.classes import classify
-from pymc_conjugate.graph.core import Expr, Point, as_expr, cast
-from pymc_conjugate.graph.kernels import Array, Rng, Value
-from pymc_conjugate.graph.program import Program
-from pymc_conjugate.match.products import Products
-from pymc_conjugate.read.checks import conditions, within
-from pymc_conjugate.read.network import Factor
+from pymc_conjugate.graph.core import add_all
+from pymc_conjugate.match import Products
+from pymc_conjugate.read import Factor, conditions, within
 from pymc_conjugate.rules.base import Family, Params
 
 type Sign = Literal[-1, 1]
@@ -31,11 +26,9 @@ type Sign = Literal[-1, 1]
 type Updates = Mapping[Expr, Update]
 
 
-def _total(
-    function: Callable[..., Value], params: Params, statistics: Params = (), weights: Params = ()
-) -> Expr:
+def _total(function: Callable[..., Value], *arguments: Params) -> Expr:
     """A `Total` that computes each distinct combination of parameters and statistics once."""
-    params, statistics, weights = (tuple(map(as_expr, xs)) for xs in (params, statistics, weights))
+    params, statistics, weights = (tuple(map(as_expr, xs)) for xs in (*arguments, (), ())[:3])
     shape = np.broadcast_shapes(*(x.shape for x in (*params, *statistics, *weights)))
     shared = np.broadcast_shapes(*(p.shape for p in params))
     size = int(np.prod(shape))
@@ -47,14 +40,9 @@ def _total(
     codes, members = classify(*flat, which)
     counts = np.bincount(codes)
     average = scipy.sparse.csr_array((1 / counts[codes], (codes, np.arange(size))))
-    values = function(
-        *(
-            p.reshape(1) if p.size == 1 else core.broadcast(p, shared).ravel()[which[members]]
-            for p in params
-        ),
-        *(s[members] for s in flat),
-        *(core.broadcast(w, shape).mapped_by(average) for w in weights),
-    )
+    own = [core.broadcast(p, shared).ravel()[which[members]] if p.size > 1 else p for p in params]
+    averages = [core.broadcast(w, shape).mapped_by(average) for w in weights]
+    values = function(*(p.ravel() for p in own), *(s[members] for s in flat), *averages)
     return as_expr(values).mapped_by(counts[None] * 1.0).reshape()
 
 
@@ -77,9 +65,7 @@ class Update:
         """The shape of the latent's independent elements, vectors or matrices."""
         self.posterior = tuple(map(as_expr, family.update(self.prior, self.statistics)))
         valid = within(factor, conditions(factor, products.is_positive, support=False))
-        self.log_ratio = core.add_all(
-            [family.log_ratio(self.prior, self.statistics, _total), *valid]
-        )
+        self.log_ratio = add_all([family.log_ratio(self.prior, self.statistics, _total), *valid])
 
     @cached_property
     def program(self) -> Program:
@@ -92,9 +78,8 @@ class Update:
 
     def draw(self, point: Point, rng: Rng, draws: int) -> Array:
         with np.errstate(all="ignore"):
-            values = self.family.draw(
-                rng, (draws, *self.variable.shape), *self.parameters(point, draws)
-            )
+            size = (draws, *self.variable.shape)
+            values = self.family.draw(rng, size, *self.parameters(point, draws))
         return values.astype(self.variable.dtype, copy=False)
 
     def log_density(self, point: Point, draws: int) -> Array:
@@ -105,49 +90,39 @@ class Update:
     def gathered(self, values: Params, which: Array, ndims: Sequence[int] = ()) -> Params:
         """Parameters for the independent elements `which`."""
         found = []
-        for value, ndim in zip(
-            map(as_expr, values), ndims or self.family.parameter_ndims(len(values))
-        ):
+        ndims = ndims or self.family.parameter_ndims(len(values))
+        for value, ndim in zip(map(as_expr, values), ndims):
             own = value.shape[max(value.ndim - ndim, 0) :]
-            found.append(
-                core.broadcast(value, self.batch + own).reshape(math.prod(self.batch), *own)[which]
-            )
+            every = core.broadcast(value, self.batch + own)
+            found.append(every.reshape(math.prod(self.batch), *own)[which])
         return tuple(found)
 
-    def change(self, which: Array, statistics: Params, sign: Sign, without: Params = ()) -> Expr:
-        """The log of the ratio above, for an observation of each of the elements `which`.
-
-        `without` gives those of s - t that subtraction cannot.
-        """
+    def change(self, which: Array, statistics: Params, sign: Sign, term: object = None) -> Expr:
+        """The log of the ratio above, for a `term`'s observation of each of the elements `which`."""
         family, prior = self.family, self.gathered(self.prior, which)
-        now = self.gathered(
-            self.statistics, which, [s.ndim - len(self.batch) for s in self.statistics]
-        )
+        ndims = [s.ndim - len(self.batch) for s in self.statistics]
+        now = self.gathered(self.statistics, which, ndims)
 
-        def each(
-            function: Callable[..., Value],
-            params: Params,
-            statistics: Params = (),
-            weights: Params = (),
-        ) -> Expr:
-            value = as_expr(function(*params, *statistics, *weights))
+        def each(function: Callable[..., Value], *arguments: Params) -> Expr:
+            value = as_expr(function(*itertools.chain(*arguments)))
             return value.sum(tuple(range(which.ndim, value.ndim))) if family.event_ndim else value
 
-        other, correction = family.kernel.merge(now, statistics, sign)
-        other = tuple(
-            old if new is None else new for new, old in itertools.zip_longest(without, other)
-        )
+        merged, correction = family.kernel.merge(now, statistics, sign)
+        other = list(merged)
+        for i, own in enumerate(statistics):
+            if sign < 0 and family.kernel.merger(i) is np.maximum:
+                other[i] = self._largest_without(term, i, which, own.value)
         return sign * (
-            family.log_ratio(prior, other, each) + correction - family.log_ratio(prior, now, each)
+            family.log_ratio(prior, tuple(other), each)
+            + correction
+            - family.log_ratio(prior, now, each)
         )
 
-    def largest_without(self, term: object, position: int, which: Array, own: Array) -> Array:
+    def _largest_without(self, term: object, position: int, which: Array, own: Array) -> Array:
         """For a statistic that is a maximum, its value without each of a term's `own`."""
         others = [heard[position].value.ravel() for t, heard in self.heard.items() if t is not term]
-        second, order = (
-            np.max([np.zeros(self.variable.size), *others], axis=0),
-            np.lexsort((own, which)),
-        )
+        second = np.max([np.zeros(self.variable.size), *others], axis=0)
+        order = np.lexsort((own, which))
         trailing = np.ones(len(own), dtype=bool)
         trailing[order[np.append(np.diff(which[order]) != 0, True)]] = False
         np.maximum.at(second, which[trailing], own[trailing])
@@ -156,7 +131,6 @@ class Update:
 
 def end_to_end(updates: Sequence[Update]) -> list[Array]:
     """Each fixed parameter of the posteriors, for all the elements of their latents."""
-    flat = (
-        [np.broadcast_to(p.value, u.variable.shape).ravel() for p in u.posterior] for u in updates
-    )
+    whole = ((u.posterior, u.variable.shape) for u in updates)
+    flat = ([np.broadcast_to(p.value, shape).ravel() for p in own] for own, shape in whole)
     return [np.concatenate(parts) for parts in zip(*flat)]

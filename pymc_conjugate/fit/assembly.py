@@ -1,7 +1,5 @@
 """From the draws of the sampled variables to the groups of a result."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,14 +13,14 @@ from pymc.stats.convergence import log_warnings, run_convergence_checks
 
 from pymc_conjugate.errors import Declined, InvalidModelError, warn_of_internal_error
 from pymc_conjugate.fit.options import Options
-from pymc_conjugate.graph.core import Point
+from pymc_conjugate.graph import Point
 from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.infer.driver import slowest_elements
-from pymc_conjugate.plan.explanation import describe
-from pymc_conjugate.plan.fit_plan import FitPlan
+from pymc_conjugate.plan import FitPlan, describe
 from pymc_conjugate.results.complete import complete, stored_names
 from pymc_conjugate.results.densities import add_densities, stored_draws
-from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels, as_tree
+from pymc_conjugate.results.filling import Arrays
+from pymc_conjugate.results.tree import SAMPLE_DIMS, Datasets, Labels, as_tree
 from pymc_conjugate.workers import collector_paused
 
 
@@ -31,7 +29,7 @@ class Run(NamedTuple):
 
     shape: tuple[int, int]
     draws: Point
-    groups: dict[str, xr.Dataset]
+    groups: Datasets
     tuning_steps: int = 0
 
 
@@ -49,32 +47,24 @@ class Assembly:
     labels: Labels
     start: float
 
-    def _complete(
-        self, given: Point, names: Sequence[str], shape: tuple[int, int]
-    ) -> dict[str, Array]:
+    def _complete(self, given: Point, names: Sequence[str], shape: tuple[int, int]) -> Arrays:
         with self.options.workers() as workers:
             return complete(self.plan, given, names, shape, workers, self.options.rng)
 
-    def _groups(self, arrays: dict[str, Array]) -> dict[str, xr.Dataset]:
+    def _groups(self, arrays: Arrays) -> Datasets:
         attrs = {
             "tuning_steps": self.run.tuning_steps,
             "sampling_time": time.perf_counter() - self.start,
-            **self.labels.posterior_attrs(describe(self.plan).to_json()),
         }
-        posterior, stats = (
-            self.labels.dataset(arrays, attrs=attrs),
-            _with_diverging(self.run.groups["sample_stats"]),
-        )
+        plan = self.labels.posterior_attrs(describe(self.plan).to_json())
+        posterior = self.labels.dataset(arrays, attrs={**attrs, **plan})
+        stats = _with_diverging(self.run.groups["sample_stats"])
         if (done := posterior.sizes.get("draw", np.inf)) < self.run.shape[1]:
             stats = stats.isel(draw=slice(done))
-        return (
-            {"posterior": posterior}
-            | self.run.groups
-            | {"sample_stats": stats}
-            | self.labels.data_groups()
-        )
+        groups = {"posterior": posterior} | self.run.groups | {"sample_stats": stats}
+        return groups | self.labels.data_groups()
 
-    def _warmup(self, names: Sequence[str]) -> dict[str, xr.Dataset]:
+    def _warmup(self, names: Sequence[str]) -> Datasets:
         """PyMC's warm-up with every variable in it. Exact draws need none, but may be asked for one."""
         options, sampled, theirs = self.options, self.plan.sampled, self.run.groups
         tune = 1000 if options["tune"] is None else options["tune"]
@@ -82,9 +72,8 @@ class Assembly:
             return {}
         given = stored_draws(theirs["warmup_posterior"], sampled) if sampled else {}
         shape = next((x.shape[:2] for x in given.values()), (options.chains, tune))
-        stats = theirs.get("warmup_sample_stats") or self.labels.dataset(
-            {"diverging": np.zeros(shape, bool)}
-        )
+        none = self.labels.dataset({"diverging": np.zeros(shape, bool)})
+        stats = theirs.get("warmup_sample_stats") or none
         posterior = self.labels.dataset(self._complete(given, names, shape))
         return {"warmup_posterior": posterior, "warmup_sample_stats": _with_diverging(stats)}
 
@@ -97,13 +86,12 @@ class Assembly:
             posterior = Labels(pm.Model(model=None)).dataset(watched)
             log_warnings(run_convergence_checks(as_tree({"posterior": posterior}), self.plan.model))
 
-    def _salvaged(self) -> dict[str, xr.Dataset]:
+    def _salvaged(self) -> Datasets:
         """The free variables if they can be drawn, and else the sampled ones."""
         arrays = {v.name: x for v, x in self.run.draws.items()}
         with suppress(Exception):
-            arrays = self._complete(
-                self.run.draws, [f.name for f in self.plan.network.free], self.run.shape
-            )
+            free = [factor.name for factor in self.plan.network.free]
+            arrays = self._complete(self.run.draws, free, self.run.shape)
         return self._groups(arrays)
 
     @collector_paused()

@@ -3,8 +3,6 @@
 A value that is not plainly valid sends the call to `pm.sample`, which refuses it or not.
 """
 
-from __future__ import annotations
-
 import inspect
 import multiprocessing
 from collections.abc import Callable, Mapping
@@ -18,8 +16,8 @@ from pytensor.compile.mode import get_mode
 from pytensor.graph.basic import Variable
 
 from pymc_conjugate.fit.options import STEP_KEYWORDS, STEP_NAMES, Options
-from pymc_conjugate.graph.program import Program
-from pymc_conjugate.read.network import Network
+from pymc_conjugate.graph import Program
+from pymc_conjugate.read import Network
 from pymc_conjugate.read.trace import trace
 from pymc_conjugate.results.complete import stored_names
 
@@ -27,19 +25,10 @@ _INITS = {"auto", "advi", "advi_map", "map", "advi+adapt_diag", "jitter+adapt_di
 _INITS |= {f"{jitter}adapt_{kind}" for jitter in ("", "jitter+") for kind in ("diag", "full")}
 _BARS = {"combined", "split"}
 _BARS |= {text for bar in _BARS for text in (f"{bar}+stats", f"stats+{bar}")}
-_OF_OTHER_NUTS = {
-    "adaptation",
-    "maxdepth",
-    "max_tree_depth",
-    "chain_method",
-    "jitter",
-    "nuts_kwargs",
-}
-_COMPILE_KEYWORDS = {
-    *inspect.signature(pytensor.function).parameters,
-    "backend",
-    "gradient_backend",
-}
+_OF_OTHER_NUTS = {"adaptation", "maxdepth", "max_tree_depth", "chain_method"}
+_OF_OTHER_NUTS |= {"jitter", "nuts_kwargs"}
+_COMPILE_KEYWORDS = set(inspect.signature(pytensor.function).parameters)
+_COMPILE_KEYWORDS |= {"backend", "gradient_backend"}
 
 
 def _is_count(value: object) -> bool:
@@ -51,11 +40,9 @@ def _is_rate(value: object) -> bool:
 
 
 def _are_nuts_settings(value: object) -> bool:
-    return (
-        isinstance(value, Mapping)
-        and set(value) <= STEP_KEYWORDS | _OF_OTHER_NUTS
-        and _is_rate(value.get("target_accept", 0.8))
-    )
+    if not isinstance(value, Mapping) or set(value) - STEP_KEYWORDS - _OF_OTHER_NUTS:
+        return False
+    return _is_rate(value.get("target_accept", 0.8))
 
 
 _IS_PLAIN: dict[str, Callable[[object], bool]] = {
@@ -79,17 +66,15 @@ def _is_possible_start(start: Mapping[str, object], network: Network) -> bool:
         for rv, value in convert_str_to_rv_dict(network.model, named).items():
             if not isinstance(value, str):
                 x = network.factors[rv.name].value
-                value = (
-                    trace([value], network.scope)[0].value if isinstance(value, Variable) else value
-                )
+                if isinstance(value, Variable):
+                    value = trace([value], network.scope)[0].value
                 point[x] = np.broadcast_to(np.asarray(value, x.dtype), x.shape)[None]
     except (KeyError, ValueError, TypeError, AttributeError):
         return False
     given = {x for x, values in point.items() if not np.array_equal(values[0], x.value)}
     terms = [f.logp for f in factors if not f.free and f.parents & given]
-    terms += [
-        x for f in network.free if f.value in given for x in (f.logp, f.unconstrained.forward)
-    ]
+    started = [factor for factor in network.free if factor.value in given]
+    terms += [x for factor in started for x in (factor.logp, factor.unconstrained.forward)]
     return all(np.isfinite(values).all() for values in Program(terms)(point, 1))
 
 
@@ -102,16 +87,12 @@ def doubtful_keyword(options: Options, network: Network) -> str | None:
         if name in STEP_NAMES - {"nuts"} and not network.model.discrete_value_vars:
             return name
     settings = [given[name] for name in ("nuts", "nuts_sampler_kwargs") if name in given]
-    if len(settings) > 1 or (
-        "target_accept" in given and any("target_accept" in s for s in settings)
-    ):
+    twice = "target_accept" in given and any("target_accept" in s for s in settings)
+    if twice or len(settings) > 1:
         return "nuts"
     if "backend" in given or "compile_kwargs" in given:  # these raise as they would in PyMC
-        get_mode(
-            resolve_backend_compile_kwargs(options["backend"], options["compile_kwargs"]).get(
-                "mode"
-            )
-        )
+        resolved = resolve_backend_compile_kwargs(options["backend"], options["compile_kwargs"])
+        get_mode(resolved.get("mode"))
     for group, factors in (("log_likelihood", network.observed), ("log_prior", network.free)):
         names = options.idata_kwargs.get(group)
         if names and names is not True and not set(names) <= {factor.name for factor in factors}:

@@ -1,7 +1,5 @@
 """The keywords of `pm.sample`, and what each means when part of the model is solved exactly."""
 
-from __future__ import annotations
-
 import inspect
 import operator
 from collections.abc import Mapping
@@ -14,24 +12,14 @@ from pymc.step_methods import STEP_METHODS
 from pymc.util import get_random_generator
 
 from pymc_conjugate.errors import warn_caller
-from pymc_conjugate.graph.kernels import Value
+from pymc_conjugate.graph import Value
 from pymc_conjugate.workers import Workers, default_cores
 
 _DEFAULTS = {name: p.default for name, p in inspect.signature(mcmc.sample).parameters.items()}
 STEP_NAMES = {step.name for step in (*STEP_METHODS, pm.DEMetropolis, pm.DEMetropolisZ)}
-STEP_KEYWORDS = {
-    *STEP_NAMES,
-    *inspect.signature(pm.NUTS).parameters,
-    *inspect.signature(pm.NUTS.__mro__[1]).parameters,
-}
-_IDATA_KEYWORDS = {
-    "coords",
-    "dims",
-    "log_likelihood",
-    "log_prior",
-    "include_transformed",
-    "save_warmup",
-}
+STEP_KEYWORDS = STEP_NAMES.union(*(inspect.signature(c).parameters for c in pm.NUTS.__mro__[:2]))
+_IDATA_KEYWORDS = {"log_likelihood", "log_prior", "include_transformed"}
+_IDATA_KEYWORDS |= {"coords", "dims", "save_warmup"}
 
 
 def _count(name: str, value: SupportsIndex, least: int) -> int:
@@ -96,9 +84,8 @@ class Options:
         return self["idata_kwargs"] or {}
 
     def workers(self) -> Workers:
-        return Workers(
-            self.threads, not self["quiet"] and self["progressbar"], self["progressbar_theme"]
-        )
+        progressbar = not self["quiet"] and self["progressbar"]
+        return Workers(self.threads, progressbar, self["progressbar_theme"])
 
     @property
     def initvals(self) -> dict[str, object]:
@@ -116,10 +103,6 @@ class Options:
             pairs = ((getattr(key, "name", key), value) for key, value in (initvals or {}).items())
             return {name: value for name, value in pairs if name in names} or None
 
-        changed: dict[str, Any] = {
-            "var_names": None,
-            "idata_kwargs": None,
-            "initvals": own(self["initvals"]),
-        }
+        changed = {"var_names": None, "idata_kwargs": None, "initvals": own(self["initvals"])}
         changed["discard_tuned_samples"] = not self.keeps_warmup
         return self.given | changed | {"chains": self.chains, "model": model}

@@ -4,18 +4,17 @@ The formulas are those of `rounds`. This is faster where few entries are alike, 
 a weight for each row, once that makes up for loading Numba.
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np
 import scipy
 
 from pymc_conjugate import costs
+from pymc_conjugate.gaussian.dense import diagonal_blocks
 from pymc_conjugate.gaussian.gram import Entries, Magnitudes, Summands
-from pymc_conjugate.gaussian.solver import Factorisation, Problem, TooExpensive, diagonal_blocks
+from pymc_conjugate.gaussian.solver import Factorisation, Problem, TooExpensive
+from pymc_conjugate.graph import Array, Sparse
 from pymc_conjugate.graph.classes import row_of_entries, summing
-from pymc_conjugate.graph.kernels import Array, Sparse
 
 _MOST_ENTRIES, _MOST_UPDATES = 5e6, 5e8  # past these, the factor has a large dense part
 

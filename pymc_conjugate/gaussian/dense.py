@@ -4,7 +4,7 @@ The matrix is bordered by the offsets, [[AᵀA, Aᵀo], [oᵀA, ·]]. Its factor
 L Lᵀ = AᵀA and c = L⁻¹ Aᵀo. Then S = oᵀo - cᵀc, and m = -L⁻ᵀ c.
 """
 
-from __future__ import annotations
+from collections.abc import Callable
 
 import numpy as np
 import pytensor.tensor as pt
@@ -12,18 +12,27 @@ import pytensor.tensor as pt
 from pymc_conjugate import costs
 from pymc_conjugate.gaussian.gram import Entries, Magnitudes
 from pymc_conjugate.gaussian.solver import Factorisation
-from pymc_conjugate.graph.classes import summing
-from pymc_conjugate.graph.kernels import (
-    Array,
-    Value,
-    as_operator,
-    multiply_by,
-    namespace,
-    or_nan,
-    solve_lower,
-)
+from pymc_conjugate.graph import Array, Value, multiply_by, solve_lower, summing
+from pymc_conjugate.graph.kernels import Sparse, as_operator, namespace, or_nan
 
 _CORNER = 1e200  # keeps the bordered matrix positive definite; its own pivot is never read
+_MOST_ELEMENTS = 2**21  # in an array that can be made in pieces
+
+
+def pieces(items: Array, width: int) -> list[Array]:
+    """`items`, split so that `width` numbers for each are not too many at a time."""
+    step = max(1, _MOST_ELEMENTS // (width + 1))
+    return [items[start : start + step] for start in range(0, len(items), step)]
+
+
+def diagonal_blocks(whiten: Callable[[Array], Array], rows: Sparse, width: int) -> Array:
+    """`Solver.covariances`, from a map of dense rowsᵀ to Wᵀ with W Wᵀ = rows (AᵀA)⁻¹ rowsᵀ."""
+    blocks = [np.zeros((0, width, width))]
+    for some in pieces(np.arange(rows.shape[0]).reshape(-1, width), width * rows.shape[1]):
+        white = whiten(rows[some.ravel()].T.toarray())
+        white = white.T.reshape(*some.shape, len(white))
+        blocks.append(white @ white.mT)
+    return np.concatenate(blocks)
 
 
 def substitute_in(roots: Value, right: Value, transposed: bool = True) -> Value:

@@ -18,8 +18,10 @@ import scipy
 
 from pymc_conjugate import costs
 from pymc_conjugate.gaussian.solver import TooExpensive
+from pymc_conjugate.graph import Array, Sparse, Value, multiply_by
 from pymc_conjugate.graph.classes import classify, row_of_entries
-from pymc_conjugate.graph.kernels import Array, Sparse, Value, as_operator, multiply_by, namespace
+from pymc_conjugate.graph.kernels import as_operator, namespace
+from pymc_conjugate.match.form import OFFSET, AffineForm
 
 _MOST_PRODUCTS = 3e7  # each takes about 100 bytes while a solver is planned
 
@@ -57,9 +59,8 @@ class Summands(NamedTuple):
     def collected(self, diagonal: Array) -> Entries:
         """Added up, with an entry at each of `diagonal` even if that is zero."""
         zeros = np.zeros_like(diagonal)
-        i, j, weight, position, size = self._joined(
-            [diagonal, diagonal, zeros, zeros], self.basis_size
-        )
+        padding = diagonal, diagonal, zeros, zeros
+        i, j, weight, position, size = self._joined(padding, self.basis_size)
         entry, members = classify(i * (int(i.max(initial=0)) + 1) + j)
         matrix = scipy.sparse.csr_array((weight, (entry, position)), (len(members), size))
         return Entries(i[members], j[members], matrix)
@@ -111,11 +112,11 @@ def _varying_rows(matrix: Sparse, vertex: Array) -> Array:
 
 
 class Gram:
-    """Feature f of `matrix` belongs to unknown or offset `vertex[f]`, with monomial `monomial[f]`."""
+    """For a form in `size` unknowns. Any columns from `size` on are offsets of their own."""
 
-    def __init__(
-        self, matrix: Sparse, vertex: Array, monomial: Array, monomials: int, size: int
-    ) -> None:
+    def __init__(self, form: AffineForm, monomials: int, size: int) -> None:
+        matrix, monomial = form.matrix, form.monomial
+        vertex = np.where(form.column == OFFSET, size, form.column)
         varying = _varying_rows(matrix, vertex)
         if len(np.unique(vertex[vertex >= size])) > 1:
             varying[:] = False  # dense products would join the groups

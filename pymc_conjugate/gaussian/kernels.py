@@ -6,7 +6,7 @@ The innermost loops run over settings, which lets the processor take several at 
 import numba
 import numpy as np
 
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph import Array
 
 _compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
 

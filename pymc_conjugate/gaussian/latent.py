@@ -5,8 +5,6 @@ a shift s for each row, which make that -w[r] (ρ[r] + s[r])² / 2. That is how 
 Gaussian stand-in for another likelihood, changes the block without the model being read again.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -21,13 +19,11 @@ from pymc_conjugate.gaussian.rows import Rows
 from pymc_conjugate.gaussian.scales import find_groups
 from pymc_conjugate.gaussian.solver import Problem
 from pymc_conjugate.gaussian.sweeps import Sweeps
+from pymc_conjugate.graph import Array, Expr, Point, Program, Rng, Value
 from pymc_conjugate.graph.classes import classify, row_of_entries
-from pymc_conjugate.graph.core import Expr, Point
-from pymc_conjugate.graph.kernels import Array, Rng, Value
-from pymc_conjugate.graph.program import Program
 from pymc_conjugate.graph.special import LOG_2PI
-from pymc_conjugate.match.form import OFFSET, AffineForm
-from pymc_conjugate.read.network import Network, quoted
+from pymc_conjugate.match import OFFSET, AffineForm
+from pymc_conjugate.read import Network, quoted
 
 _FIXED_EVALUATIONS = 20  # what drawing from one factor is like
 
@@ -47,9 +43,8 @@ class Conditional(NamedTuple):
     @property
     def log_integral(self) -> Array:
         [constant] = Program([self.rows.log_constant])(self.point, self.draws)
-        return log_integral(
-            self.rows, constant, self.solution.log_det, self.solution.squares.sum(0)
-        )
+        log_det, squares = self.solution.log_det, self.solution.squares.sum(axis=0)
+        return log_integral(self.rows, constant, log_det, squares)
 
     @property
     def mean(self) -> Point:
@@ -71,19 +66,15 @@ class _Weighted:
         feature, row = form.matrix.indices, row_of_entries(form.matrix)
         product, members = classify(form.monomial[feature], row)
         self._monomial, self._row = form.monomial[feature[members]], row[members]
-        form = form.with_entries(
-            form.matrix.data, np.arange(len(row)), form.column[feature], old + product
-        )
+        column, weights = form.column[feature], form.matrix.data
+        form = form.with_entries(weights, np.arange(len(row)), column, old + product)
         each = np.arange(count)
-        form += AffineForm.one_per_row(
-            np.ones(count), each, np.full(count, OFFSET), old + len(members) + each
-        )
-        reference = self.settings(
-            problem.reference[:, None], np.ones((count, 1)), np.zeros((count, 1))
-        )
-        problem = problem._replace(
-            form=form, reference=reference[:, 0], evaluations=costs.EVALUATIONS, precise=False
-        )
+        shift = old + len(members) + each
+        form += AffineForm.one_per_row(np.ones(count), each, np.full(count, OFFSET), shift)
+        ones = np.ones((count, 1))
+        reference = self.settings(problem.reference[:, None], ones, 0 * ones)[:, 0]
+        problem = problem._replace(form=form, reference=reference, precise=False)
+        problem = problem._replace(evaluations=costs.EVALUATIONS)
         self.solver = LeastSquares(problem, costs.LONGEST_FACTORISATION)
 
     def settings(self, monomials: Array, weights: Array, shifts: Array) -> Array:
@@ -111,15 +102,8 @@ class LatentGaussian:
         if not np.isfinite(reference := self._monomials(point, 1)[0][0]).all():
             reference = np.nan_to_num(monomials.value, nan=1.0)
         evaluations = costs.EVALUATIONS if self.varies else _FIXED_EVALUATIONS
-        return Problem(
-            self.rows.form,
-            reference,
-            groups.of_row,
-            groups.of_column,
-            groups.count,
-            evaluations,
-            not self.varies,
-        )
+        grouping = groups.of_row, groups.of_column, groups.count
+        return Problem(self.rows.form, reference, *grouping, evaluations, precise=not self.varies)
 
     def plan(self, budget: float = costs.LONGEST_FACTORISATION) -> LeastSquares:
         """Raises `TooExpensive` if there is no solver yet, and none within `budget`."""
@@ -149,10 +133,9 @@ class LatentGaussian:
         [monomials] = self._monomials(point, draws)
         if weights is None and shifts is None:
             return Conditional(self.rows, point, draws, self.at(monomials))
-        weights, shifts = (
-            np.broadcast_to(default if x is None else x, (draws, len(self.rows.form))).T
-            for x, default in ((weights, 1.0), (shifts, 0.0))
-        )
+        shape = draws, len(self.rows.form)
+        weights = np.broadcast_to(1.0 if weights is None else weights, shape).T
+        shifts = np.broadcast_to(0.0 if shifts is None else shifts, shape).T
         settings = self._weighted.settings(monomials.T, weights, shifts)
         return Conditional(self.rows, point, draws, self._weighted.solver.solved(settings))
 

@@ -7,20 +7,24 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pytensor.tensor as pt
+from pytensor.tensor.variable import TensorVariable
 
 from pymc_conjugate import costs
 from pymc_conjugate.errors import Declined
+from pymc_conjugate.gaussian.dense import pieces
 from pymc_conjugate.gaussian.normal_equations import Factoriser, NormalEquations, cheapest
 from pymc_conjugate.gaussian.orthogonal import Orthogonal
+from pymc_conjugate.gaussian.rounds import Rounds
 from pymc_conjugate.gaussian.row_space import RowSpace
-from pymc_conjugate.gaussian.solver import PIVOT_LOSS, Problem, Solver, TooExpensive, pieces
-from pymc_conjugate.graph.kernels import Array, Rng
-from pymc_conjugate.match.form import AffineForm
+from pymc_conjugate.gaussian.solver import PIVOT_LOSS, Problem, Solver, TooExpensive
+from pymc_conjugate.graph import Array, Rng
+from pymc_conjugate.match import AffineForm
 
 type Piece = tuple[Array | slice, Solver, object]  # some settings, their solver and its parts
 
 
-def fastest(problem: Problem, budget: float, factoriser: Factoriser) -> RowSpace | NormalEquations:
+def _fastest(problem: Problem, budget: float, factoriser: Factoriser) -> RowSpace | NormalEquations:
     with suppress(TooExpensive):
         return RowSpace(problem, budget)
     return NormalEquations(problem, budget, factoriser)
@@ -30,15 +34,14 @@ class LeastSquares:
     """Raises `TooExpensive` if one factorisation would take over `budget`."""
 
     def __init__(self, problem: Problem, budget: float) -> None:
-        self.problem, self.solver = problem, fastest(problem, budget, cheapest)
+        self.problem, self.solver = problem, _fastest(problem, budget, cheapest)
         self._slow: dict[bool, Orthogonal] = {}
 
     def slow(self, keep_rows: bool = False) -> Orthogonal:
         if keep_rows not in self._slow:
             try:
-                self._slow[keep_rows] = Orthogonal(
-                    self.problem, costs.LONGEST_FACTORISATION, keep_rows
-                )
+                budget = costs.LONGEST_FACTORISATION
+                self._slow[keep_rows] = Orthogonal(self.problem, budget, keep_rows)
             except TooExpensive:
                 reason = "its design is too large and ill-conditioned to factorise accurately"
                 raise Declined(reason) from None
@@ -93,13 +96,12 @@ class Solution:
     def residuals(self) -> Array:
         return self.source.problem.form.evaluate(self.monomials, self.mean)
 
+    @np.errstate(all="ignore")
     def covariances(self, form: AffineForm, width: int) -> Array:
         """With settings first: the covariance within each `width` consecutive rows of `form`."""
-        size, length, settings = (
-            self.source.problem.size,
-            self.source.solver.noise_size,
-            len(self.log_det),
-        )
+        size = self.source.problem.size
+        length = self.source.solver.noise_size
+        settings = len(self.log_det)
         result = np.zeros((len(form) // width, width, width, settings))
         if not size or (settings > 1 and length * form.matrix.nnz < 2e6):
             for source in range(length if size else 0):  # what each element of the noise adds
@@ -109,12 +111,43 @@ class Solution:
                 rows = rows.reshape(-1, width, 1, settings)
                 result += rows * rows.swapaxes(1, 2)
         else:
-            last = {
-                setting: (solver, parts, place)
-                for at, solver, parts in self.pieces
-                for place, setting in enumerate(np.arange(settings)[at])
-            }
-            for setting, (solver, parts, place) in last.items():
-                rows = form.at_setting(self.monomials[:, setting], size)[:, :-1]
-                result[..., setting] = solver.covariances(parts, place, rows, width)
+            for at, solver, parts in self.pieces:
+                for place, setting in enumerate(np.arange(settings)[at]):
+                    rows = form.at_setting(self.monomials[:, setting], size)[:, :-1]
+                    result[..., setting] = solver.covariances(parts, place, rows, width)
         return np.moveaxis(result, -1, 0)
+
+
+class InGraph:
+    """A graph cannot change its solver from one setting to the next.
+
+    So it takes the slow one, unless that is far slower and the fast one seems sound. The residuals
+    are those of the problem's own rows only if `keep_rows`.
+    """
+
+    def __init__(self, problem: Problem, budget: float, keep_rows: bool) -> None:
+        self.problem = problem
+        fast = (NormalEquations if keep_rows else _fastest)(problem, budget, Rounds)
+        self.solver: Solver = fast
+        with np.errstate(all="ignore"), suppress(TooExpensive):
+            sound = fast.factorise(problem.reference[:, None]).loss[0] < PIVOT_LOSS / 1e4
+            affordable = costs.CHEAP / 3 + 20 * fast.cost if sound else costs.LONGEST_FACTORISATION
+            if problem.size:
+                self.solver = Orthogonal(problem, affordable, keep_rows)
+        self._keep_rows = keep_rows
+
+    @property
+    def rounds(self) -> int:
+        """Each adds to the time that PyTensor takes to compile."""
+        return len(getattr(getattr(self.solver, "cholesky", self.solver), "rounds", ()))
+
+    def __call__(self, monomials: TensorVariable) -> TensorVariable:
+        """The log determinant, the sums of squares and any residuals, end to end."""
+        log_det, squares, loss, parts = self.solver.factorise(settings := monomials[:, None])
+        results = [pt.where(loss < PIVOT_LOSS, log_det, np.nan)[None], squares]
+        if self._keep_rows and isinstance(self.solver, Orthogonal):
+            results.append(parts.residuals)
+        elif self._keep_rows:
+            mean = self.solver.solve(parts, pt.zeros((self.solver.noise_size, 1)), 1.0)
+            results.append(self.problem.form.evaluate(settings, mean))
+        return pt.concatenate(results)[:, 0]

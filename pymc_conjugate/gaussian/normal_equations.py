@@ -5,8 +5,6 @@ decorrelated, and if the data are far from zero, v is measured from a typical so
 still a small difference of large numbers, it is summed from the residuals instead.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from types import ModuleType
@@ -18,19 +16,13 @@ import scipy
 
 from pymc_conjugate import costs
 from pymc_conjugate.gaussian.columns import Columns
+from pymc_conjugate.gaussian.dense import pieces
 from pymc_conjugate.gaussian.gram import Gram, Magnitudes, Summands
 from pymc_conjugate.gaussian.rounds import Rounds
-from pymc_conjugate.gaussian.solver import (
-    PIVOT_LOSS,
-    Factorisation,
-    Problem,
-    Solver,
-    TooExpensive,
-    pieces,
-)
+from pymc_conjugate.gaussian.solver import PIVOT_LOSS, Factorisation, Problem, Solver, TooExpensive
+from pymc_conjugate.graph import Array, Sparse, Value, multiply_by
 from pymc_conjugate.graph.classes import classify, row_of_entries, summing
-from pymc_conjugate.graph.kernels import Array, Sparse, Value, multiply_by
-from pymc_conjugate.match.form import OFFSET, AffineForm, shifted_by
+from pymc_conjugate.match import OFFSET, AffineForm, shifted_by
 
 _SQUARES_LOSS = 1e6
 
@@ -82,9 +74,8 @@ class NormalEquations:
     def __init__(self, problem: Problem, budget: float, factoriser: Factoriser = cheapest) -> None:
         self.problem, self._factoriser = problem, factoriser
         form, reference, size = problem.form, problem.reference, problem.size
-        found = (
-            _decorrelating(form, reference, size) if size and not np.ptp(problem.group) else None
-        )
+        one_group = size and not np.ptp(problem.group)
+        found = _decorrelating(form, reference, size) if one_group else None
         self.change: Sparse | None = found and found[0]
         self._log_change = found[1] if found else 0.0
         self._plan(budget)
@@ -100,19 +91,14 @@ class NormalEquations:
     def _plan(self, budget: float) -> None:
         problem, size = self.problem, self.problem.size
         form = problem.form if self.change is None else problem.form.substituted(self.change)
-        self._form, matrix, vertex, monomial = (
-            form,
-            form.matrix,
-            form.column % (size + 1),
-            form.monomial,
-        )
+        self._form = form
         if problem.groups > 1:  # each group has its own offset
-            vertex, monomial = vertex[matrix.indices], monomial[matrix.indices]
-            vertex = vertex + (vertex == size) * problem.row_group[row_of_entries(matrix)]
-            features, members = classify(vertex, monomial)
-            vertex, monomial = vertex[members], monomial[members]
-            matrix = form.with_entries(matrix.data, features, vertex, monomial).matrix
-        self._gram = Gram(matrix, vertex, monomial, len(problem.reference), size)
+            matrix, own = form.matrix, size + problem.row_group[row_of_entries(form.matrix)]
+            column, monomial = form.column[matrix.indices], form.monomial[matrix.indices]
+            column = np.where(column == OFFSET, own, column)
+            features, members = classify(column, monomial)
+            form = form.with_entries(matrix.data, features, column[members], monomial[members])
+        self._gram = Gram(form, len(problem.reference), size)
         _, j, weight, position, basis_size = summands = self._gram.summands
         self.cholesky = self._factoriser(summands, problem, budget)
         corners = weight[j >= size], (j[j >= size] - size, position[j >= size])
@@ -128,23 +114,16 @@ class NormalEquations:
         return multiply_by(by_group, self._form.evaluate(monomials, mean) ** 2)
 
     def factorise(self, monomials: Value) -> Factorisation[object]:
-        basis = self._gram.basis(monomials)
-        log_det, squares, loss, parts = self.cholesky.factorise(basis)
+        basis, factorise = self._gram.basis(monomials), self.cholesky.factorise
+        log_det, squares, loss, parts = factorise(basis)
         if isinstance(basis, np.ndarray):
             cancels = (self._magnitudes(basis) > _SQUARES_LOSS * squares).any(axis=0)
             [inexact] = np.nonzero((self.problem.precise | cancels) & (loss < PIVOT_LOSS))
             for some in pieces(inexact, len(self._form)):
-                own = (
-                    parts
-                    if len(some) == len(loss)
-                    else self.cholesky.factorise(basis[:, some]).parts
-                )
-                squares[:, some] = self._from_residuals(
-                    monomials[:, some], self._mean(own, len(some))
-                )
-        elif (
-            self.problem.precise or self._cancels
-        ):  # at the least value, the mean's gradient is nil
+                own = parts if len(some) == len(loss) else factorise(basis[:, some]).parts
+                mean = self._mean(own, len(some))
+                squares[:, some] = self._from_residuals(monomials[:, some], mean)
+        elif self.problem.precise or self._cancels:  # at the least value, m has no gradient
             mean = pytensor.gradient.disconnected_grad(self._mean(parts, 1, pt))
             squares = self._from_residuals(monomials, mean)
         return Factorisation(log_det - 2 * self._log_change, squares, loss, parts)

@@ -23,25 +23,14 @@ import pytensor.tensor as pt
 import scipy
 
 from pymc_conjugate import costs
-from pymc_conjugate.gaussian.dense import substitute_in
-from pymc_conjugate.gaussian.packing import packed
+from pymc_conjugate.gaussian.dense import diagonal_blocks, pieces, substitute_in
+from pymc_conjugate.gaussian.fixed import packed
 from pymc_conjugate.gaussian.rounds import independent_set
-from pymc_conjugate.gaussian.solver import (
-    Factorisation,
-    Problem,
-    TooExpensive,
-    diagonal_blocks,
-    pieces,
-)
-from pymc_conjugate.graph.classes import (
-    classify,
-    rank_in_group,
-    row_hashes,
-    row_of_entries,
-    summing,
-)
-from pymc_conjugate.graph.kernels import Array, Sparse, Value, multiply_by, namespace, solve_lower
-from pymc_conjugate.match.form import AffineForm
+from pymc_conjugate.gaussian.solver import Factorisation, Problem, TooExpensive
+from pymc_conjugate.graph import Array, Sparse, Value, multiply_by, solve_lower, summing
+from pymc_conjugate.graph.classes import classify, rank_in_group, row_hashes, row_of_entries
+from pymc_conjugate.graph.kernels import namespace
+from pymc_conjugate.match import AffineForm
 
 _MOST_LOSS = 1e26  # of a squared pivot, which then has three good digits
 _MOST_ENTRIES = 1e8
@@ -128,12 +117,10 @@ class Orthogonal:
     """
 
     def __init__(self, problem: Problem, budget: float, keep_rows: bool) -> None:
-        form, size, row_group, groups = (
-            problem.form,
-            problem.size,
-            problem.row_group,
-            problem.groups,
-        )
+        form = problem.form
+        size = problem.size
+        row_group = problem.row_group
+        groups = problem.groups
         matrix, self.noise_size = form.matrix, size
         if not keep_rows:
             matrix, row_group = _with_fewer_rows(form, row_group)
@@ -141,9 +128,8 @@ class Orthogonal:
         row, column = row_of_entries(matrix), form.column[matrix.indices] % (size + 1)
         entry, members = classify(row * (size + 1) + column)
         at = entry, form.monomial[matrix.indices]
-        self._values = scipy.sparse.csr_array(
-            (matrix.data, at), (len(members), len(problem.reference))
-        )
+        shape = len(members), len(problem.reference)
+        self._values = scipy.sparse.csr_array((matrix.data, at), shape)
         row, column = row[members], column[members]
         self._by_column, self._by_group = summing(column, size + 1), summing(row_group, groups)
         self.rounds: list[_Round] = []
@@ -213,9 +199,8 @@ class Orthogonal:
         known = (norms[order] < _MOST_LOSS * pivot).all(axis=0)
         log_det = xp.where(known, xp.log(pivot).sum(axis=0), np.nan)
         squares = multiply_by(self._by_group, residuals**2)
-        return Factorisation(
-            log_det, squares, 1 + 0 * log_det, Orthogonalised(residuals, rounds, q, r, along)
-        )
+        parts = Orthogonalised(residuals, rounds, q, r, along)
+        return Factorisation(log_det, squares, 1 + 0 * log_det, parts)
 
     def solve(self, parts: Orthogonalised, noise: Array, offset: float) -> Array:
         x = np.vstack([noise[: self.size], np.full(noise.shape[1], offset)])
@@ -234,9 +219,8 @@ class Orthogonal:
         x = np.vstack([columns, np.zeros(columns.shape[1])])
         for step, found in zip(self.rounds, parts.rounds):
             own = x[step.pivots]
-            x -= summing(step.slot_column, len(x)) @ (
-                found.multipliers[:, [setting]] * own[step.slot_owner]
-            )
+            by_slot = found.multipliers[:, [setting]] * own[step.slot_owner]
+            x -= summing(step.slot_column, len(x)) @ by_slot
             x[step.pivots] = own / np.sqrt(found.squares[:, [setting]])
         if len(self.tail):
             x[self.tail] = solve_lower(parts.r[setting].T, x[self.tail])

@@ -26,25 +26,12 @@ import pytensor.tensor as pt
 import scipy
 
 from pymc_conjugate import costs
-from pymc_conjugate.gaussian.dense import Dense, substitute_in
+from pymc_conjugate.gaussian.dense import Dense, diagonal_blocks, substitute_in
 from pymc_conjugate.gaussian.gram import Entries, Magnitudes, Summands
-from pymc_conjugate.gaussian.solver import Factorisation, Problem, TooExpensive, diagonal_blocks
-from pymc_conjugate.graph.classes import (
-    classify,
-    rank_in_group,
-    row_hashes,
-    row_of_entries,
-    summing,
-)
-from pymc_conjugate.graph.kernels import (
-    Array,
-    Sparse,
-    Value,
-    as_operator,
-    multiply_by,
-    namespace,
-    solve_lower,
-)
+from pymc_conjugate.gaussian.solver import Factorisation, Problem, TooExpensive
+from pymc_conjugate.graph import Array, Sparse, Value, multiply_by, solve_lower, summing
+from pymc_conjugate.graph.classes import classify, rank_in_group, row_hashes, row_of_entries
+from pymc_conjugate.graph.kernels import as_operator, namespace
 
 
 def _rows(x: Value, index: Array) -> Value:
@@ -124,9 +111,8 @@ class _Round:
         pivot_value, below_value = np.split(value, [len(diagonal)])
         pivot_factor, below_factor = np.split(factor, [len(diagonal)])
         self.values = as_operator(rows)
-        self.distinct_pivots, self.pivot_class, counts = np.unique(
-            pivot_value, return_inverse=True, return_counts=True
-        )
+        distinct = np.unique_all(pivot_value)
+        self.distinct_pivots, _, self.pivot_class, counts = distinct
         self.counts, self.log_factor = counts[None] * 1.0, np.log(pivot_factor).sum()
         self.inverse_root = pivot_factor[:, None] ** -0.5
         self.magnitudes = Magnitudes(rows[self.distinct_pivots])
@@ -179,9 +165,8 @@ class Rounds:
                 break
             chosen, degree = independent_set(entries.i, entries.j, alive[: self.size])
             updates = ((degree[chosen] + 2.0) ** 2).sum() / 2
-            saving = (
-                dense - costs.dense_factor(left - int(chosen.sum())) - costs.ROUND_ENTRY * updates
-            )
+            after = costs.dense_factor(left - int(chosen.sum())) + costs.ROUND_ENTRY * updates
+            saving = dense - after
             if saving * problem.evaluations < costs.PLAN_ROUND + costs.PLAN_UPDATE * updates:
                 break
             if self.cost + costs.ROUND_ENTRY * updates / 2 > budget or updates > 1e8:
@@ -194,9 +179,8 @@ class Rounds:
             alive &= ~is_pivot
         if self.cost + dense > budget:
             raise TooExpensive
-        self.tail = Dense(
-            entries, np.flatnonzero(alive[: self.size]), problem.group, problem.groups
-        )
+        [remaining] = np.nonzero(alive[: self.size])
+        self.tail = Dense(entries, remaining, problem.group, problem.groups)
         self.cost += self.tail.cost
         self.width = max([self.tail.width, problem.groups, *(step.width for step in self.rounds)])
 
@@ -245,9 +229,8 @@ class Rounds:
         count, white = rows.shape[0], [rows[:, :0]]
         for step, (pivots, multipliers) in zip(self.rounds, parts.rounds):
             own, inside = rows[:, step.pivots], step.other < self.size
-            white.append(
-                own * (pivots[step.pivot_class, setting] ** -0.5 * step.inverse_root[:, 0])
-            )
+            roots = pivots[step.pivot_class, setting] ** -0.5 * step.inverse_root[:, 0]
+            white.append(own * roots)
             weights = (step.ratio * multipliers[step.multiplier, setting])[inside]
             at = step.owner[inside], step.other[inside]
             rows = rows - own @ scipy.sparse.csr_array((weights, at), (own.shape[1], self.size))

@@ -10,8 +10,6 @@ To draw, take v from its prior, add noise to the others' residuals r, and move v
 See Bhattacharya, Chakraborty and Mallick, "Fast sampling with Gaussian scale-mixture priors".
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,11 +17,13 @@ import numpy as np
 import scipy
 
 from pymc_conjugate import costs
-from pymc_conjugate.gaussian.dense import Dense, substitute_in
+from pymc_conjugate.gaussian.dense import Dense, diagonal_blocks, substitute_in
 from pymc_conjugate.gaussian.gram import Gram
-from pymc_conjugate.gaussian.solver import Factorisation, Problem, TooExpensive, diagonal_blocks
+from pymc_conjugate.gaussian.solver import Factorisation, Problem, TooExpensive
+from pymc_conjugate.graph import Array, Sparse, Value
 from pymc_conjugate.graph.classes import classify, summing
-from pymc_conjugate.graph.kernels import Array, Sparse, Value, as_operator, namespace
+from pymc_conjugate.graph.kernels import as_operator, namespace
+from pymc_conjugate.match.form import AffineForm
 
 
 class Reduced(NamedTuple):
@@ -50,15 +50,12 @@ class RowSpace:
         own, others = single[first], np.delete(np.arange(len(form)), single[first])
         diagonal = slopes.matrix[own]
         self._weight, self._monomial = diagonal.data, slopes.monomial[diagonal.indices]
-        self._own, self._others, self._slopes = (
-            form.take(own),
-            form.take(others),
-            slopes.take(others),
-        )
+        self._own = form.take(own)
+        self._others = form.take(others)
+        self._slopes = slopes.take(others)
         self._gram = self._plan_covariance(size, count)
-        self._others, self._slopes = (
-            replace(f, matrix=as_operator(f.matrix)) for f in (self._others, self._slopes)
-        )
+        self._others = replace(self._others, matrix=as_operator(self._others.matrix))
+        self._slopes = replace(self._slopes, matrix=as_operator(self._slopes.matrix))
         self._by_unknown = summing(self._slopes.column, size)
         entries = self._gram.summands.with_offsets(count).collected(np.arange(count + 1))
         self._dense = Dense(entries, np.arange(count), np.zeros(count, int), 1)
@@ -79,10 +76,9 @@ class RowSpace:
         monomial = np.append(ratio[1:][entries.col], np.zeros(count, int))
         feature, members = classify(vertex * len(self._above) + monomial)
         weights = np.append(entries.data / self._weight[unknown], np.ones(count))
-        matrix = scipy.sparse.csr_array(
-            (weights, (np.append(unknown, size + np.arange(count)), feature))
-        )
-        return Gram(matrix, vertex[members], monomial[members], len(self._above), count)
+        row = np.append(unknown, size + np.arange(count))
+        matrix = scipy.sparse.csr_array((weights, (row, feature)))
+        return Gram(AffineForm(matrix, vertex[members], monomial[members]), len(self._above), count)
 
     def factorise(self, monomials: Value) -> Factorisation[Reduced]:
         xp, one = namespace(monomials), monomials[:1]
@@ -90,9 +86,8 @@ class RowSpace:
         d = self._own.evaluate(monomials, xp.concatenate([xp.zeros_like(diagonal), one]))
         c = self._others.evaluate(monomials, xp.concatenate([-d / diagonal, one]))
         basis = self._gram.basis(monomials[self._above] / monomials[self._below])
-        log_det, minus_squares, loss, root = self._dense.factorise(
-            xp.concatenate([basis, c, 0 * one])
-        )
+        bordered = xp.concatenate([basis, c, 0 * one])
+        log_det, minus_squares, loss, root = self._dense.factorise(bordered)
         log_det = log_det + 2 * xp.log(abs(diagonal)).sum(axis=0)
         parts = Reduced(monomials, diagonal, root[:, :-1, :-1])
         return Factorisation(log_det, -self._is_group * minus_squares, loss + 0 * log_det, parts)
@@ -112,14 +107,12 @@ class RowSpace:
         return u
 
     def covariances(self, parts: Reduced, setting: int, rows: Sparse, width: int) -> Array:
-        one = Reduced(
-            parts.monomials[:, [setting]], parts.diagonal[:, [setting]], parts.root[[setting]]
-        )
+        at = [setting]
+        one = Reduced(parts.monomials[:, at], parts.diagonal[:, at], parts.root[at])
 
         def whiten(columns: Array) -> Array:  # the transpose of what `solve` does to its noise
-            solved, pulled = self._pulled(
-                one, self._slopes.evaluate(one.monomials, columns / one.diagonal**2)
-            )
+            residuals = self._slopes.evaluate(one.monomials, columns / one.diagonal**2)
+            solved, pulled = self._pulled(one, residuals)
             return np.vstack([columns / one.diagonal - pulled, solved])
 
         return diagonal_blocks(whiten, rows, width)

@@ -11,8 +11,6 @@ mean, a zero-sum one has a dimension fewer, and a long sum is written in its run
 maps them back, and multiplies volumes by exp(`log_jacobian`).
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
@@ -23,20 +21,13 @@ import scipy
 
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.wishart import wishart_whitening
-from pymc_conjugate.graph import core
+from pymc_conjugate.graph import Array, Expr, Point, Shape, Sparse, Value, core
 from pymc_conjugate.graph.classes import classify, row_hashes, row_of_entries
-from pymc_conjugate.graph.core import Expr, Point
-from pymc_conjugate.graph.kernels import Array, Shape, Sparse, Value
 from pymc_conjugate.graph.special import LOG_2PI
+from pymc_conjugate.match import ONE, AffineForm, Product, Products, obstacle, stack, total
 from pymc_conjugate.match.affine import Affine, LongSum
-from pymc_conjugate.match.atoms import obstacle
-from pymc_conjugate.match.form import AffineForm, stack
 from pymc_conjugate.match.monomials import UNIT, Monomials
-from pymc_conjugate.match.product import ONE, Product
-from pymc_conjugate.match.products import Products
-from pymc_conjugate.match.sums import total
-from pymc_conjugate.read.checks import conditions, refuse, within
-from pymc_conjugate.read.network import Factor, quoted
+from pymc_conjugate.read import Factor, conditions, quoted, refuse, within
 from pymc_conjugate.rules.gaussian import Gaussian, Residuals, as_gaussian, zero_sum_axes
 
 _DEEPEST_SHIFT = 4
@@ -88,11 +79,8 @@ class Rows:
         """For unknowns with draws last, and a last row of ones."""
         point = {}
         for x, form in self.values.items():
-            flat = (
-                unknowns[self.columns[x]]
-                if x in self._plain
-                else form.evaluate(monomials, unknowns)
-            )
+            own = unknowns[self.columns[x]]
+            flat = own if x in self._plain else form.evaluate(monomials, unknowns)
             point[x] = flat.T.reshape(unknowns.shape[1], *x.shape)
         return point
 
@@ -115,9 +103,7 @@ def readings(factors: Iterable[Factor]) -> dict[Factor, Gaussian]:
 
 def _differences(length: int) -> Sparse:
     """A sparse basis of the vectors that sum to zero. Its Gram determinant is `length`."""
-    return scipy.sparse.eye_array(length, length - 1) - scipy.sparse.eye_array(
-        length, length - 1, k=-1
-    )
+    return scipy.sparse.diags_array([1.0, -1.0], offsets=[0, -1], shape=(length, length - 1))
 
 
 def _embedding(latent: Factor) -> tuple[Sparse, float]:
@@ -188,11 +174,10 @@ class _Builder:
         if matrices and not (residuals.joint and matrices[0] in scale.deps):
             raise Declined(f"it is not the precision of '{factor.name}'", matrices)
         with np.errstate(all="ignore"):
-            weight = (
-                wishart_whitening(products, scale, matrices[0])
-                if matrices
-                else products.of(scale) ** -1
-            )
+            if matrices:
+                weight = wishart_whitening(products, scale, matrices[0])
+            else:
+                weight = products.of(scale) ** -1
         shape = np.broadcast_shapes(deviation.shape, weight.shape)
         bad = ~((weight.coefficient > 0) & (weight.coefficient < np.inf))
         if bad.any() and products.has_positive_atoms(weight):
@@ -221,9 +206,8 @@ def _require_plain(products: Products, atoms: Array, scales: Sequence[Expr]) -> 
 def without_scales(weight: Product, tag_of: Array) -> tuple[Product, list[tuple[float, Array]]]:
     """`weight` with the scale latents set to 1, and the power and tags of each slot."""
     tags = [(power, np.asarray(tag_of[atoms])) for power, atoms in weight.slots]
-    slots = [
-        (p, np.where(t >= 0, ONE, a)) for (p, a), (_, t) in zip(weight.slots, tags) if (t < 0).any()
-    ]
+    own = zip(weight.slots, (tag for _, tag in tags))
+    slots = [(p, np.where(tag >= 0, ONE, atoms)) for (p, atoms), tag in own if (tag < 0).any()]
     return replace(weight, slots=tuple(slots)), tags
 
 
@@ -253,10 +237,8 @@ def _constants(builder: _Builder, spans: list[Span]) -> tuple[Expr, Array]:
             for power, tag in tags if scales else ():
                 np.add.at(powers, np.broadcast_to(tag, span.shape).ravel(), power)
     for factor, gaussian in builder.gaussians.items():
-        terms += [
-            total(products, gaussian.extra),
-            *within(factor, conditions(factor, products.is_positive, support=False)),
-        ]
+        holds = conditions(factor, products.is_positive, support=False)
+        terms += [total(products, gaussian.extra), *within(factor, holds)]
     constant = core.add_all(terms)
     if tangled := constant.deps & eliminated:
         raise Declined(f"a normalising constant depends on {quoted(tangled)}", tangled)

@@ -5,8 +5,6 @@ That needs each connected group of rows and unknowns to involve one element τ a
 times its value at τ = 1, where S is the least sum of squares: a Gamma kernel in τ^2k.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,11 +12,10 @@ import scipy
 
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.rows import Rows
+from pymc_conjugate.graph import Array, Expr, Point, solve_lower
 from pymc_conjugate.graph.classes import row_of_entries
-from pymc_conjugate.graph.core import Expr, Point
-from pymc_conjugate.graph.kernels import Array, solve_lower
 from pymc_conjugate.graph.special import log_det
-from pymc_conjugate.match.form import OFFSET
+from pymc_conjugate.match import OFFSET
 
 
 @dataclass(frozen=True)

@@ -12,17 +12,15 @@ Settings run along the last axis of every array.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph.kernels import Array, Sparse, Value
-from pymc_conjugate.match.form import AffineForm
+from pymc_conjugate.graph import Array, Sparse, Value
+from pymc_conjugate.match import AffineForm
 
 PIVOT_LOSS = 1e10  # past this, a pivot has under six good digits
-_MOST_ELEMENTS = 2**21  # in an array that can be made in pieces
 
 
 class TooExpensive(Declined):
@@ -79,19 +77,3 @@ class Solver[Parts](Protocol):
 
     def covariances(self, parts: Parts, setting: int, rows: Sparse, width: int) -> Array:
         """The diagonal blocks of rows (AᵀA)⁻¹ rowsᵀ, for each `width` consecutive rows."""
-
-
-def pieces(items: Array, width: int) -> list[Array]:
-    """`items`, split so that `width` numbers for each are not too many at a time."""
-    step = max(1, _MOST_ELEMENTS // (width + 1))
-    return [items[start : start + step] for start in range(0, len(items), step)]
-
-
-def diagonal_blocks(whiten: Callable[[Array], Array], rows: Sparse, width: int) -> Array:
-    """`Solver.covariances`, from a map of dense rowsᵀ to Wᵀ with W Wᵀ = rows (AᵀA)⁻¹ rowsᵀ."""
-    blocks = [np.zeros((0, width, width))]
-    for some in pieces(np.arange(rows.shape[0]).reshape(-1, width), width * rows.shape[1]):
-        white = whiten(rows[some.ravel()].T.toarray())
-        white = white.T.reshape(*some.shape, len(white))
-        blocks.append(white @ white.mT)
-    return np.concatenate(blocks)

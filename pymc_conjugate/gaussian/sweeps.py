@@ -4,8 +4,6 @@ Given the other unknowns, the rows are A₁ u₁ + o₁ with o₁ = A₂ u₂ + 
 and o₁ᵀo₁, which come from the cross-products of the features with no pass over the rows.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,8 +15,8 @@ from pymc_conjugate.gaussian.normal_equations import NormalEquations
 from pymc_conjugate.gaussian.rounds import Eliminated, Rounds
 from pymc_conjugate.gaussian.rows import Rows
 from pymc_conjugate.gaussian.solver import PIVOT_LOSS, Problem, TooExpensive
+from pymc_conjugate.graph import Array, Rng, Sparse
 from pymc_conjugate.graph.classes import classify, summing
-from pymc_conjugate.graph.kernels import Array, Rng, Sparse
 
 _SMALL = 40  # unknowns that cost little in every subset
 
@@ -34,14 +32,11 @@ class Subset:
         self._across, self._among = gram[own][:, ~own], gram[~own][:, ~own]
         inner = form.restricted(columns, with_offset=False)
         self._by_unknown = summing(inner.column, size)
-        self._gram = Gram(inner.matrix, inner.column, inner.monomial, len(problem.reference), size)
+        self._gram = Gram(inner, len(problem.reference), size)
         alone = Problem.whole(inner, problem.reference, size, problem.evaluations)
         self._solver = Rounds(self._gram.summands.with_offsets(size), alone, budget)
-        self.cost = (
-            self._solver.cost
-            + self._gram.cost
-            + costs.SPARSE_ENTRY * (self._across.nnz + self._among.nnz)
-        )
+        products = costs.SPARSE_ENTRY * (self._across.nnz + self._among.nnz)
+        self.cost = self._solver.cost + self._gram.cost + products
 
     def integrate(self, monomials: Array, unknowns: Array) -> tuple[Array, Eliminated]:
         """The log of the integral over the subset, up to a constant, for each column of both."""
@@ -53,10 +48,8 @@ class Subset:
         return np.where(factor.loss < PIVOT_LOSS, log_integral, np.nan), factor.parts
 
     def redrawn(self, parts: Eliminated, unknowns: Array, rng: Rng) -> Array:
-        noise, unknowns = (
-            rng.standard_normal((len(self.columns) + 1, unknowns.shape[1])),
-            unknowns.copy(),
-        )
+        noise = rng.standard_normal((len(self.columns) + 1, unknowns.shape[1]))
+        unknowns = unknowns.copy()
         unknowns[self.columns] = self._solver.solve(parts, noise, 1.0)[:-1]
         return unknowns
 
@@ -65,18 +58,16 @@ def _islands(pattern: Sparse, variables: Sequence[Array], size: int) -> Sparse:
     """An indicator for each of `variables` in each group of their unknowns that rows connect."""
     columns = np.concatenate([np.zeros(0, int), *variables])
     owner = np.repeat(np.arange(len(variables)), [len(v) for v in variables])
-    _, island = scipy.sparse.csgraph.connected_components(
-        pattern[columns][:, columns], directed=False
-    )
+    joined = pattern[columns][:, columns]
+    _, island = scipy.sparse.csgraph.connected_components(joined, directed=False)
     _, members = classify(island, owner)
     shared = np.bincount(island[members]) > 1
     if shared.sum() < 2:  # the intercept does this for a design in one piece
         return scipy.sparse.csr_array((size, 0))
     kept = shared[island]
     shift, members = classify(island[kept], owner[kept])
-    return scipy.sparse.csr_array(
-        (np.ones(len(shift)), (columns[kept], shift)), (size, len(members))
-    )
+    at = columns[kept], shift
+    return scipy.sparse.csr_array((np.ones(len(shift)), at), (size, len(members)))
 
 
 def small_and_large(rows: Rows) -> tuple[Array, list[Array]]:
@@ -121,10 +112,8 @@ class Sweeps:
         self.change = _conditioning(problem, small)
         """From the unknowns of the subsets to those of the rows."""
         form = problem.form.substituted(self.change)
-        problem, gram = (
-            problem._replace(form=form),
-            cross_products(form.matrix, 20 * form.matrix.nnz).tocsr(),
-        )
+        problem = problem._replace(form=form)
+        gram = cross_products(form.matrix, 20 * form.matrix.nnz).tocsr()
         merge = summing(form.column % (size + 1), size + 1)
         pattern = merge @ abs(gram) @ merge.T
         if len(sets := _nested(pattern, large)) < 2:
@@ -137,9 +126,7 @@ class Sweeps:
         if count := self.islands.shape[1]:
             blocks = [[scipy.sparse.eye_array(size), self.islands, None], [None, None, [[1.0]]]]
             form = form.substituted(scipy.sparse.block_array(blocks, format="csr"))
-            gram, columns = (
-                cross_products(form.matrix).tocsr(),
-                np.append(small, size + np.arange(count)),
-            )
+            gram = cross_products(form.matrix).tocsr()
+            columns = np.append(small, size + np.arange(count))
             self.shifts = Subset(problem._replace(form=form), gram, columns, budget)
         self.cost = sum(s.cost for s in (*self.subsets, self.shifts) if s is not None)

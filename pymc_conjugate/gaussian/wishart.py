@@ -1,15 +1,10 @@
 """Recognise a covariance as a scalar times the inverse of a Wishart latent."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph import core, ops
-from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.graph.kernels import Array
-from pymc_conjugate.match.product import Product, join
-from pymc_conjugate.match.products import Products
+from pymc_conjugate.graph import Array, Expr, core, ops
+from pymc_conjugate.match import Product, Products, join
 
 
 def _squared_root(node: Expr) -> Expr | None:
@@ -19,11 +14,9 @@ def _squared_root(node: Expr) -> Expr | None:
     root, transposed = node.args
     if root.op is not ops.CHOLESKY or transposed.op is not ops.MOVE or transposed.args != (root,):
         return None
-    return (
-        root.args[0]
-        if (core.positions_of(transposed) == core.positions_in([root])[0].mT).all()
-        else None
-    )
+    if (core.positions_of(transposed) == core.positions_in([root])[0].mT).all():
+        return root.args[0]
+    return None
 
 
 def _peel(products: Products, matrix: Expr, latent: Expr) -> tuple[Product, Array, int]:
@@ -33,11 +26,8 @@ def _peel(products: Products, matrix: Expr, latent: Expr) -> tuple[Product, Arra
     """
     refusal = Declined("the precision is not a scalar multiple of it", [latent])
     form, size = products.of(matrix), latent.shape[-1]
-    own = [
-        i
-        for i, (_, a) in enumerate(form.slots)
-        if any(latent in s.deps for s in products.atoms.sources_of(a))
-    ]
+    sources = [products.atoms.sources_of(atoms) for _, atoms in form.slots]
+    own = [i for i, found in enumerate(sources) if any(latent in s.deps for s in found)]
     if len(own) != 1 or matrix.shape[-1] != size or form.slots[own[0]][0] != 1:
         raise refusal
     atoms = np.broadcast_to(form.slots[own[0]][1], form.shape)
@@ -47,10 +37,7 @@ def _peel(products: Products, matrix: Expr, latent: Expr) -> tuple[Product, Arra
     which, entry = np.divmod(atoms - products.atoms.of(source).flat[0], size * size)
     layout = np.arange(size * size).reshape(size, size)
     rest = Product(form.shape, form.coefficient, form.slots[: own[0]] + form.slots[own[0] + 1 :])
-    scalars = [
-        np.broadcast_to(a, form.shape)
-        for a in (which, rest.coefficient, *(a for _, a in rest.slots))
-    ]
+    scalars = np.broadcast_arrays(which, rest.coefficient, *(a for _, a in rest.slots))
     whole = (entry == layout).all() or (entry == layout.T).all()
     if not whole or which.min(initial=0) < 0 or any((a != a[..., :1, :1]).any() for a in scalars):
         raise refusal

@@ -1,7 +1,5 @@
 """Find the rows that are alike, so that each kind is computed once."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 import scipy

@@ -11,7 +11,7 @@ from __future__ import annotations
 import itertools
 import math
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache, reduce
 from operator import add
 from typing import Any, TypedDict, Unpack
@@ -351,6 +351,11 @@ def inverse(x: Expr) -> Expr:
     return x.args[0] if x.op is ops.INVERSE else apply(ops.INVERSE, [x], x.shape, float)
 
 
+def in_order(variables: Iterable[Expr]) -> list[Expr]:
+    """As they were made, since the order of a set differs from run to run."""
+    return sorted(variables, key=lambda node: node.order)
+
+
 def nodes(outputs: Sequence[Expr], skip: Callable[[Expr], bool] | None = None) -> list[Expr]:
     """The nodes that `outputs` need, arguments first, without passing those that `skip` picks."""
     seen: set[Expr] = set()
@@ -360,7 +365,7 @@ def nodes(outputs: Sequence[Expr], skip: Callable[[Expr], bool] | None = None) -
         if node not in seen and not (skip and skip(node)):
             seen.add(node)
             stack.extend(node.args)
-    return sorted(seen, key=lambda node: node.order)
+    return in_order(seen)
 
 
 _FUNCTIONS: dict[Callable, Callable] = {

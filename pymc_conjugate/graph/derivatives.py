@@ -1,7 +1,5 @@
 """Derivatives of expressions, as expressions, by the chain rule from the output backwards."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from pymc_conjugate.graph import core, ops

@@ -3,8 +3,6 @@
 A *batch* is an array with a leading axis of draws. That axis has length 1 for a constant.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
@@ -160,15 +158,12 @@ def solve_lower(roots: Array, right: Array, transposed: bool = False) -> Array:
     """L⁻¹ right, or L⁻ᵀ right, for lower triangles and matrices whose stacks broadcast."""
     size = roots.shape[-1]
     shape = (*np.broadcast_shapes(roots.shape[:-2], right.shape[:-2]), *right.shape[-2:])
-    x, roots = (
-        np.array(np.broadcast_to(right, shape), float, order="C"),
-        np.broadcast_to(roots, (*shape[:-1], size)),
-    )
+    x = np.array(np.broadcast_to(right, shape), float, order="C")
+    roots = np.broadcast_to(roots, (*shape[:-1], size))
     if x.size and (np.prod(shape[:-2]) < size or shape[-1] > 100):
         for at in np.ndindex(shape[:-2]):  # as xᵀ Lᵀ = rightᵀ, which BLAS solves in place
-            scipy.linalg.blas.dtrsm(
-                1.0, roots[at].T, x[at].T, side=1, trans_a=transposed, overwrite_b=True
-            )
+            root, own = roots[at].T, x[at].T
+            scipy.linalg.blas.dtrsm(1.0, root, own, side=1, trans_a=transposed, overwrite_b=True)
         return x
     if transposed:  # which is lower triangular in the reverse order
         return solve_lower(roots.mT[..., ::-1, ::-1], x[..., ::-1, :])[..., ::-1, :]

@@ -1,7 +1,5 @@
 """Keys under which equal subexpressions meet."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 import numpy as np

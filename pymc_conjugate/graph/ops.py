@@ -51,9 +51,8 @@ def elementwise(
 
     def derivative(node: Expr, slope: Expr, i: int) -> Value:
         partial = partials[i]
-        return slope * (
-            slopes.by_differences(node, i) if partial is None else partial(node, *node.args)
-        )
+        own = slopes.by_differences(node, i) if partial is None else partial(node, *node.args)
+        return slope * own
 
     row = BY_FUNCTION[function] = BY_TENSOR_FUNCTION[tensor_function] = Op(
         name or f"{function.__name__}()",

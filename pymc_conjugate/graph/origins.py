@@ -1,7 +1,5 @@
 """Which row of some inputs each element of an expression is computed from."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import reduce
 

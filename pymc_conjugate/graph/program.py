@@ -1,12 +1,10 @@
 """Run expressions on a batch of draws, or turn them into PyTensor graphs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.tensor.variable import TensorVariable
+from pytensor.graph.basic import Variable
 
 from pymc_conjugate.graph import ops
 from pymc_conjugate.graph.core import RANDOMNESS, Expr, Point, batched, nodes
@@ -83,24 +81,18 @@ class Program:
             values[node] = run(node, *[values[arg] for arg in args])
             for arg in finished:
                 del values[arg]
-        results = (values[output] for output in self.outputs)
-        return [
-            r if len(r) == draws else np.broadcast_to(r, (draws, *r.shape[1:])) for r in results
-        ]
+        found = (values[output] for output in self.outputs)
+        return [r if len(r) == draws else np.broadcast_to(r, (draws, *r.shape[1:])) for r in found]
 
 
-def take[Key](
-    point: Mapping[Key, Array], rows: Array | slice | tuple[slice, ...]
-) -> dict[Key, Array]:
+def take[Key](point: Mapping[Key, Array], rows: Value) -> dict[Key, Array]:
     """Some of the draws of a point."""
     return {node: values[rows] for node, values in point.items()}
 
 
-def to_pytensor(
-    outputs: Sequence[Expr], inputs: Mapping[Expr, TensorVariable]
-) -> list[TensorVariable]:
+def to_pytensor(outputs: Sequence[Expr], inputs: Mapping[Expr, Variable]) -> list[Variable]:
     """The same computation as a differentiable PyTensor graph of `inputs`."""
-    built: dict[Expr, TensorVariable] = {}
+    built: dict[Expr, Variable] = {}
     graph = nodes(outputs)
     gated = set(nodes([node.args[1] for node in graph if node.op is ops.GATED]))
     for node in graph:

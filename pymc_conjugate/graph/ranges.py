@@ -3,8 +3,6 @@
 The claims are about real numbers, and hold for all elements and almost all values of the variables.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Mapping
 from math import inf, isinf

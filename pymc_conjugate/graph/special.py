@@ -1,7 +1,5 @@
 """Special functions that stay accurate where the textbook forms cancel."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
@@ -50,7 +48,6 @@ def log_det(matrix: Value) -> Value:
 
 def log_student(squares: Value, log_det: Value, df: Value, size: int) -> Value:
     """The density of a multivariate Student-t, from the squared distance and its scale's log det."""
-    constant = (
-        gammaln((df + size) / 2) - gammaln(df / 2) - (log_det + size * np.log(df * np.pi)) / 2
-    )
+    volume = (log_det + size * np.log(df * np.pi)) / 2
+    constant = gammaln((df + size) / 2) - gammaln(df / 2) - volume
     return constant - (df + size) / 2 * np.log1p(squares / df)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_conjugate import costs
-from pymc_conjugate.graph.kernels import Array, Rng
+from pymc_conjugate.graph import Array, Rng
 from pymc_conjugate.infer import mixture
 from pymc_conjugate.infer.method import Unreliable
 from pymc_conjugate.infer.mixture import Component, Mixture, Proposal, Warp
@@ -103,9 +103,8 @@ class Adaptation:
     def refit(self, regions: Mixture, most: int) -> Proposal:
         """Fit each mode's region apart, so that one with little mass keeps a share."""
         x = np.concatenate([batch.x for batch in self.pool])
-        weights = np.concatenate(
-            [w * mixture.effective_size(w) / w.sum() for w in (b.weights for b in self.pool)]
-        )
+        pooled = (batch.weights for batch in self.pool)
+        weights = np.concatenate([w * mixture.effective_size(w) / w.sum() for w in pooled])
         region = regions.log_terms(x).argmax(axis=0)
         least = 4 * x.shape[1] + 6
         shares, fitted = [], []
@@ -159,9 +158,8 @@ class Adaptation:
             stalled = attempt >= 3 and times[0] > 0.85 * previous
             previous = times[0]
             if times[thinning - 1] < 1.5 and (spare or stalled):
-                checked = min(
-                    total * thinning, max(_LEAST_CHECKED, int(costs.WORTH_A_BAR / self.cost))
-                )
+                affordable = max(_LEAST_CHECKED, int(costs.WORTH_A_BAR / self.cost))
+                checked = min(total * thinning, affordable)
                 rest = self.propose(proposal, max(checked - size, 1000))
                 steps = pilot.followed_by(rest)
                 if autocorrelation_times(steps)[thinning - 1] < 1.9:
@@ -172,9 +170,6 @@ class Adaptation:
                     break
             size = max(size, min(int(size * 1.4), 10_000))
         self._require_tails(self.pool[-1])
-        raise Unreliable(
-            f"its weights stayed heavy-tailed (autocorrelation time {previous:.0f})",
-            modes=self.target.constrain(np.array([m.centre for m in modes]))
-            if len(modes) > 1
-            else None,
-        )
+        several = self.target.constrain(np.array([m.centre for m in modes])) if modes[1:] else None
+        reason = f"its weights stayed heavy-tailed (autocorrelation time {previous:.0f})"
+        raise Unreliable(reason, modes=several)

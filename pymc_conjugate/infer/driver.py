@@ -1,15 +1,13 @@
 """Run any sampler: its warm-up, progress bar, interruption and diagnostics."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 import numpy as np
 
-from pymc_conjugate.eliminate.part import Part
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.eliminate import Part
+from pymc_conjugate.graph import Array
 from pymc_conjugate.infer.method import Draws, Job, Method, Sampler, Unreliable
 from pymc_conjugate.workers import note_interruption
 
@@ -102,9 +100,8 @@ class _Chains[State]:
         if self.sampler.position:
             latents = {v: x for v, x in self.draws.point.items() if v in self.eliminated}
             _require_mixing({f"'{v.name}'": x for v, x in latents.items()})
-            _require_mixing(
-                {"its hyperparameters": np.stack(self.positions[self.sampler.tune :], axis=1)}
-            )
+            positions = np.stack(self.positions[self.sampler.tune :], axis=1)
+            _require_mixing({"its hyperparameters": positions})
 
     def diagnosed(self) -> Draws:
         self.require_mixing()
@@ -119,14 +116,11 @@ def drive(method: Method, part: Part, job: Job) -> Draws:
     """Raises `Unreliable` if the diagnostics are poor. After an interruption, the draws that were
     finished are returned, as in PyMC."""
     sampler = method.start(part, job)
-    chains, sweeps = (
-        _Chains(sampler, part, job),
-        sampler.tune + max(1, math.ceil(job.draws / sampler.stride)),
-    )
+    chains = _Chains(sampler, part, job)
+    sweeps = sampler.tune + max(1, math.ceil(job.draws / sampler.stride))
     try:
-        for number in job.workers.tracked(
-            iter(range(sweeps)), sweeps, sweeps * sampler.cost, "Sampling"
-        ):
+        cost = sweeps * sampler.cost
+        for number in job.workers.tracked(iter(range(sweeps)), sweeps, cost, "Sampling"):
             chains.sweep(number)
             if chains.done == _EARLY_LOOK:
                 chains.require_mixing()

@@ -1,18 +1,14 @@
 """Independent draws of discrete variables with few joint states, by evaluating them all."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 
 import numpy as np
 import scipy
 
-from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph.core import Point
-from pymc_conjugate.graph.kernels import Array, Rng
-from pymc_conjugate.graph.program import Program, take
+from pymc_conjugate.graph import Array, Point, Program, Rng, take
 from pymc_conjugate.infer.driver import guarded
 from pymc_conjugate.infer.judge import judged
 from pymc_conjugate.infer.method import Draws, Job, Method, Move, Sampler, Unreliable
@@ -48,13 +44,11 @@ class States:
         """The collapsed log density of every state."""
         part, point = self.part, self.numbered(np.arange(self.count))
         with guarded():
-            [values] = evaluate(
-                Program([part.log_marginal + part.log_rest]), point, self.count, workers
-            )
+            program = Program([part.log_marginal + part.log_rest])
+            [values] = evaluate(program, point, self.count, workers)
             if (doubtful := ~np.isfinite(values)).any():
-                values[doubtful] = judged(
-                    part, part.log_marginal, take(point, doubtful), doubtful.sum()
-                )
+                own = take(point, doubtful)
+                values[doubtful] = judged(part, part.log_marginal, own, doubtful.sum())
         if np.isnan(values).any():
             raise Declined("the density of some states cannot be computed", part.eliminated)
         if not np.isfinite(values).any():
@@ -69,9 +63,8 @@ class ExactMove(Move[Array]):
     log_joint: Array
 
     def step(self, state: Array, rng: Rng) -> tuple[Array, None]:
-        return rng.choice(
-            len(self.log_joint), state.shape, p=scipy.special.softmax(self.log_joint)
-        ), None
+        shares = scipy.special.softmax(self.log_joint)
+        return rng.choice(len(shares), state.shape, p=shares), None
 
 
 class Enumeration(Method):

@@ -3,8 +3,6 @@
 See Papaspiliopoulos, Roberts and Zanella, "Scalable inference for crossed random effects models".
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,26 +10,21 @@ from functools import partial
 import numpy as np
 
 from pymc_conjugate import costs
-from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.solver import TooExpensive
 from pymc_conjugate.gaussian.sweeps import Subset, Sweeps, small_and_large
-from pymc_conjugate.graph.kernels import Array, Rng, solve_lower
+from pymc_conjugate.graph import Array, Rng, solve_lower
+from pymc_conjugate.graph.program import take
 from pymc_conjugate.infer.method import Draws, Job, Method, Move, Sampler, Unreliable
 from pymc_conjugate.infer.mixture import Component
 from pymc_conjugate.infer.modes import Density, Mode, find_modes
 from pymc_conjugate.infer.search import Search
 from pymc_conjugate.infer.starts import Space
-from pymc_conjugate.infer.subset_moves import (
-    Conditionals,
-    IslandMove,
-    RedrawMove,
-    State,
-    SubsetMove,
-)
+from pymc_conjugate.infer.subsets import Conditionals, IslandMove, RedrawMove, State, SubsetMove
 from pymc_conjugate.infer.tails import require_tails
 from pymc_conjugate.infer.target import few_dimensions
-from pymc_conjugate.match.form import OFFSET
+from pymc_conjugate.match import OFFSET
 
 _TUNE, _TAIL_POINTS = 80, 8
 
@@ -62,9 +55,7 @@ class _Start:
         monomials = self.conditionals.state(np.vstack([x, x + 0.1 * np.eye(len(x))]), x).monomials
         for i, moved in enumerate((monomials[:, 1:] != monomials[:, :1]).T):
             scaled = np.setdiff1d(form.column[moved[form.monomial]], OFFSET)
-            able = [
-                k for k, subset in enumerate(self.subsets) if np.isin(scaled, subset.columns).all()
-            ]
+            able = [k for k, s in enumerate(self.subsets) if np.isin(scaled, s.columns).all()]
             owner[i] = min(able or range(len(self.subsets)), key=lambda k: (owner == k).sum())
         return owner
 
@@ -86,15 +77,13 @@ class _Start:
     ) -> tuple[State, list[SubsetMove]]:
         """Climb from `start`, with the subsets forwards or backwards."""
         x, owner, moves = start.copy(), self._owners(start), {}
-        state = self._redrawn(
-            self.subsets[::order] * 2, x, np.eye(self.gaussian.rows.size + 1, 1)[::-1]
-        )
+        zeros = np.vstack([np.zeros((self.gaussian.rows.size, 1)), 1.0])
+        state = self._redrawn(self.subsets[::order] * 2, x, zeros)
         for climb, (k, subset) in itertools.product(climbs, list(enumerate(self.subsets))[::order]):
             if len(own := np.flatnonzero(owner == k)):
                 space = Space(self.target, x.copy(), own)
-                mode = climb(
-                    subset, space, partial(self._density, subset, state.unknowns, space), x[own]
-                )
+                density = partial(self._density, subset, state.unknowns, space)
+                mode = climb(subset, space, density, x[own])
                 x[own], typical = mode.centre, Component.around(mode._replace(root=1.1 * mode.root))
                 moves[k] = SubsetMove(self.conditionals, subset, own, typical)
             state = self._redrawn([subset], x, state.unknowns)
@@ -104,29 +93,22 @@ class _Start:
         """The subset that is drawn first takes whatever several could explain, so the opposite
         order must end in the same place."""
         state, moves = self._ascend(start, 1, [_climb, _climb, self._search, _climb, _climb])
-        if not Space(
-            self.target, state.x[0]
-        ).may_hide_modes:  # for which one search is thorough, and slow
+        if not Space(self.target, state.x[0]).may_hide_modes:  # else one search was thorough
             gap = (self._ascend(start, -1, [self._search, _climb, _climb])[0].x - state.x).T
             for move in moves:
-                if (
-                    abs(gap[move.own]).max() > 1
-                    and np.linalg.norm(solve_lower(move.typical.root, gap[move.own])) > 30
-                ):
+                distance = np.linalg.norm(solve_lower(move.typical.root, gap[move.own]))
+                if abs(gap[move.own]).max() > 1 and distance > 30:
                     raise Unreliable("its density has several modes")
         return state, moves
 
     def apart(self, state: State, moves: Sequence[SubsetMove], chains: int) -> State:
         """Spread more widely than the posterior."""
-        x, unknowns, normal = (
-            np.tile(state.x, (chains, 1)),
-            np.tile(state.unknowns, chains),
-            self.rng.standard_normal,
-        )
+        x = np.tile(state.x, (chains, 1))
+        unknowns = np.tile(state.unknowns, chains)
+        normal = self.rng.standard_normal
         for own in small_and_large(self.gaussian.rows)[1]:  # each level alone, and all together
-            unknowns[own] += (
-                2 * unknowns[own, 0].std() * (normal((len(own), chains)) + normal(chains) / 4)
-            )
+            noise = normal((len(own), chains)) + normal(chains) / 4
+            unknowns[own] += 2 * unknowns[own, 0].std() * noise
         for move in moves:
             x[:, move.own] += 2 * normal((chains, len(move.own))) @ move.typical.root.T
         x[~np.isfinite(self.conditionals.state(x, unknowns).log_prior)] = state.x
@@ -140,9 +122,8 @@ def _require_tails(moves: Sequence[SubsetMove], state: State, positions: Sequenc
         x = np.tile(state.x[0], (_TAIL_POINTS, 1))
         x[:, move.own] = [positions[i][0, move.own] for i in some]
         density = partial(move.conditionals.log_density, move.subset, state.unknowns[:, :1])
-        require_tails(
-            move.conditionals.target, density, x, density(x), np.ones(len(x)), axes=move.own
-        )
+        target = move.conditionals.target
+        require_tails(target, density, x, density(x), np.ones(len(x)), axes=move.own)
 
 
 def _sweep_cost(sweeps: Sweeps, chains: int) -> float:
@@ -174,12 +155,9 @@ class Gibbs(Method):
         moves += [IslandMove(sweeps.islands, sweeps.shifts)] if sweeps.shifts else []
 
         def record(state: State) -> Draws:
-            latents = start.gaussian.rows.latents_at(
-                state.monomials, sweeps.change @ state.unknowns
-            )
-            return Draws(
-                {v: x[:, None] for v, x in (start.target.constrain(state.x) | latents).items()}, {}
-            )
+            unknowns = sweeps.change @ state.unknowns
+            latents = start.gaussian.rows.latents_at(state.monomials, unknowns)
+            return Draws(take(start.target.constrain(state.x) | latents, np.s_[:, None]), {})
 
         return Sampler(
             start.apart(settled, tuned, job.chains), moves, record, _sweep_cost(sweeps, job.chains),

@@ -4,8 +4,6 @@ Proposals do not depend on the state, so they are evaluated in batches. The prop
 first and then fixed; given it, chains are independent and target the density exactly.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_conjugate import costs
-from pymc_conjugate.eliminate.part import Part
-from pymc_conjugate.graph.kernels import Array, Rng
+from pymc_conjugate.eliminate import Part
+from pymc_conjugate.graph import Array, Rng
 from pymc_conjugate.infer.adaptation import Adaptation, Batch, autocorrelation_times
 from pymc_conjugate.infer.method import Draws, Job, Method, Move, Sampler, Unreliable
 from pymc_conjugate.infer.target import Target, few_dimensions
@@ -52,9 +50,8 @@ class IndependenceMove(Move[Walk]):
             for at, own, own_bars in zip(held[:, -1], offered, bars)
         ])  # fmt: skip
         held = np.maximum.accumulate(np.where(accepted, offered, held[:, -1:]), axis=1)
-        return Walk(steps, used + offered.size, held.reshape(shape)[..., -1]), accepted.reshape(
-            shape
-        ).mean(axis=2)
+        kept, rates = held.reshape(shape)[..., -1], accepted.reshape(shape).mean(axis=2)
+        return Walk(steps, used + offered.size, kept), rates
 
 
 def _accepted(level: float, log_weights: list[float], bars: list[float]) -> list[bool]:
@@ -76,29 +73,24 @@ class Independence(Method):
         target, total = Target(part), job.chains * (1 + _BURN_IN + job.draws)
         adaptation = Adaptation(target, job.workers, job.rng)
         proposal, steps, thinning = adaptation.adapt(job.initvals, total)
-        propose, cost = (
-            partial(adaptation.propose, proposal),
-            job.chains * thinning * adaptation.cost,
-        )
+        propose = partial(adaptation.propose, proposal)
+        cost = job.chains * thinning * adaptation.cost
         first = Walk(steps, job.chains, np.arange(job.chains)[:, None])
         start, _ = IndependenceMove(propose, _BURN_IN, thinning).step(first, job.rng)
         is_evaluated = len(steps.x) >= total * thinning
-        stride = max(
-            1, job.draws if is_evaluated else min(job.draws, int(costs.WORTH_A_BAR / 3 / cost))
-        )
+        affordable = np.inf if is_evaluated else costs.WORTH_A_BAR / 3 / cost
+        stride = max(1, int(min(job.draws, affordable)))
 
         def record(walk: Walk) -> Draws:
             if not np.isfinite(walk.steps.log_weight[walk.held]).all():
                 raise Unreliable("a chain found no point of finite density")
-            return Draws(
-                target.constrain(walk.steps.x[walk.held]), {"lp": walk.steps.log_density[walk.held]}
-            )
+            x, log_density = walk.steps.x[walk.held], walk.steps.log_density[walk.held]
+            return Draws(target.constrain(x), {"lp": log_density})
 
         def diagnose(walk: Walk, _: object) -> None:
             if not is_evaluated and not autocorrelation_times(walk.steps)[thinning - 1] < 4:
                 raise Unreliable("its later weights were heavy-tailed")
 
         move = IndependenceMove(propose, stride, thinning)
-        return Sampler(
-            start, [move], record, 0.0 if is_evaluated else stride * cost, stride, diagnose=diagnose
-        )
+        sweep_cost = 0.0 if is_evaluated else stride * cost
+        return Sampler(start, [move], record, sweep_cost, stride, diagnose=diagnose)

@@ -1,17 +1,13 @@
 """What a NaN or an infinity in a collapsed density means. Only PyMC can say that it is zero."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph.core import Expr, Point
-from pymc_conjugate.graph.kernels import Array
-from pymc_conjugate.graph.program import Program, take
-from pymc_conjugate.read.network import Factor
+from pymc_conjugate.graph import Array, Expr, Point, Program, take
+from pymc_conjugate.read import Factor
 from pymc_conjugate.workers import evaluate
 
 

@@ -8,11 +8,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph.core import Expr, Point
-from pymc_conjugate.graph.kernels import Array, Rng
-from pymc_conjugate.graph.program import take
+from pymc_conjugate.graph import Array, Expr, Point, Rng, take
 from pymc_conjugate.workers import Workers
 
 
@@ -44,9 +42,8 @@ class Draws(NamedTuple):
     statistics: dict[str, Array]
 
     def first(self, chains: int, draws: int) -> Draws:
-        return Draws(
-            take(self.point, np.s_[:chains, :draws]), take(self.statistics, np.s_[:chains, :draws])
-        )
+        kept = np.s_[:chains, :draws]
+        return Draws(take(self.point, kept), take(self.statistics, kept))
 
 
 class Move[State](ABC):

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from pymc_conjugate.graph.kernels import Array, Rng, Value, solve_lower
+from pymc_conjugate.graph import Array, Rng, Value, solve_lower
 from pymc_conjugate.graph.special import log_student
 from pymc_conjugate.infer.modes import Mode
 
 # Degrees of freedom: of the components that bound the weights in any tail, and of the others.
 _DEFENSIVE, _BODY = 2.0, 10.0
+_DEFENSIVE_SHARE = 0.04
 
 
 class Component(NamedTuple):
@@ -41,17 +42,15 @@ class Mixture:
         """Each component's weighted log density, with points along the last axis."""
         z = solve_lower(self._roots, x.T - self._centres[:, :, None])
         squares, log_det = np.einsum("kin,kin->kn", z, z), self._log_det[:, None]
-        return np.log(self._weights)[:, None] + log_student(
-            squares, log_det, self._df[:, None], x.shape[1]
-        )
+        densities = log_student(squares, log_det, self._df[:, None], x.shape[1])
+        return np.log(self._weights)[:, None] + densities
 
     def draw(self, rng: Rng, count: int) -> tuple[Array, Array]:
         """Points in the order of their components, and whether each came from a defensive one."""
         counts, parts = rng.multinomial(count, self._weights), []
         for c, own in zip(self.components, counts):
-            z = rng.standard_normal((own, len(c.centre))) * np.sqrt(
-                c.df / rng.chisquare(c.df, (own, 1))
-            )
+            z = rng.standard_normal((own, len(c.centre)))
+            z *= np.sqrt(c.df / rng.chisquare(c.df, (own, 1)))
             parts.append(c.centre + z @ c.root.T)
         return np.concatenate(parts), np.repeat(self._df == _DEFENSIVE, counts)
 
@@ -93,9 +92,8 @@ def fit_warp(x: Array, weights: Array) -> Warp:
     gram = weighted @ design.mT + 1e-9 * weights.sum() * np.eye(4)
     _, scale, left, right = np.linalg.solve(gram, weighted @ (x - x[0]).T[:, :, None])[..., 0].T
     left, right, middle = np.maximum(left, 0), np.maximum(right, 0), np.abs(y).argmin(axis=1)
-    return Warp(
-        x[middle, np.arange(len(y))], np.maximum(abs(scale), 0.3 * (left + right)), left, right
-    )
+    median = x[middle, np.arange(len(y))]
+    return Warp(median, np.maximum(abs(scale), 0.3 * (left + right)), left, right)
 
 
 @dataclass(frozen=True)
@@ -132,12 +130,10 @@ def effective_size(weights: Array) -> float:
     return float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
 
 
-def defended(
-    body: Sequence[Component], centre: Array, root: Array, share: float = 0.04
-) -> list[Component]:
+def defended(body: Sequence[Component], centre: Array, root: Array) -> list[Component]:
     """`body`, whose weights sum to 1, with a wide and heavy-tailed companion."""
-    tail = Component(share, centre, 1.5 * root, _DEFENSIVE)
-    return [*(c._replace(weight=c.weight * (1 - share)) for c in body), tail]
+    tail = Component(_DEFENSIVE_SHARE, centre, 1.5 * root, _DEFENSIVE)
+    return [*(c._replace(weight=c.weight * (1 - tail.weight)) for c in body), tail]
 
 
 def fit(x: Array, weights: Array, most: int, rng: Rng) -> list[Component]:
@@ -149,18 +145,16 @@ def fit(x: Array, weights: Array, most: int, rng: Rng) -> list[Component]:
     root = np.linalg.cholesky(covariance + np.diag(covariance.diagonal()) * (0.1 / size + 1e-12))
     count = int(np.clip(size // (3 * (d + 1) * (d + 2) + 30), 1, most))
     if count == 1:
-        return defended(
-            [Component(1.0, centre, root, _BODY if size > 20 * d else 5.0)], centre, root
-        )
+        df = _BODY if size > 20 * d else 5.0
+        return defended([Component(1.0, centre, root, df)], centre, root)
     # With these features, both steps are single matrix products.
     z = np.vstack([np.ones(len(x)), solve_lower(root, (x - centre).T)])
     features = (z[:, None] * z).reshape(-1, len(x))
     means = 0.8 * z[1:, rng.choice(len(x), count, p=weights)].T
     shares, covariances = np.full(count, 1 / count), np.tile(0.6 * np.eye(d), (count, 1, 1))
     for _ in range(12 + count):
-        offsets = np.concatenate(
-            [-means[:, :, None], np.broadcast_to(np.eye(d), covariances.shape)], axis=2
-        )
+        identities = np.broadcast_to(np.eye(d), covariances.shape)
+        offsets = np.concatenate([-means[:, :, None], identities], axis=2)
         quadratic = offsets.mT @ np.linalg.solve(covariances, offsets)
         quadratic[:, 0, 0] += np.linalg.slogdet(covariances)[1] - 2 * np.log(shares)
         logs = -0.5 * quadratic.reshape(count, -1) @ features

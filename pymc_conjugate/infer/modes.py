@@ -1,13 +1,11 @@
 """Find a density's modes by Newton's method from many starts at once, without gradients."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph import Array
 
 type Density = Callable[[Array], Array]
 
@@ -74,9 +72,8 @@ def find_modes(density: Density, x: Array, heights: Array, spread: Array) -> lis
         unit, reach = h[at], spread[at] + np.abs(x[at])
         gradient, curvature = _derivatives(density, x[at], heights[at], unit)
         # A broad quadratic keeps flat directions from sending steps to infinity.
-        values, vectors = np.linalg.eigh(
-            curvature + (unit / (5 * reach))[:, :, None] ** 2 * np.eye(d)
-        )
+        broad = (unit / (5 * reach))[:, :, None] ** 2 * np.eye(d)
+        values, vectors = np.linalg.eigh(curvature + broad)
         values = np.maximum(np.abs(values), 1e-14)
         along = np.einsum("sij,si->sj", vectors, gradient)
         step = unit * np.einsum("sij,sj->si", vectors, along / values)
@@ -97,9 +94,8 @@ def find_modes(density: Density, x: Array, heights: Array, spread: Array) -> lis
         apart = (np.einsum("abi,bij->abj", x[:, None] - x, whiteners) ** 2).sum(axis=-1)
         drop = heights - heights[:, None]
         higher = (drop > 0) | ((drop == 0) & np.tri(count, k=-1, dtype=bool))
-        alive &= ~(
-            (np.minimum(apart, apart.T) < 4) & (np.maximum(apart, apart.T) < 16) & higher & alive
-        ).any(axis=1)
+        close = (np.minimum(apart, apart.T) < 4) & (np.maximum(apart, apart.T) < 16)
+        alive &= ~(close & higher & alive).any(axis=1)
         active &= alive
     masses = heights + np.linalg.slogdet(roots)[1]
     return [Mode(x[s], roots[s], heights[s], masses[s]) for s in np.flatnonzero(alive)]

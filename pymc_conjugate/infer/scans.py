@@ -1,13 +1,11 @@
 """The peaks of a density along a line, from a grid that is refined until it shows every ripple."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph import Array
 
 type Line = Callable[[Array], Array]
 

@@ -5,14 +5,12 @@ and mirror images through it show no other, that is all. Otherwise more searches
 fine scans along the axes, until three more have reached the best modes and found nothing new.
 """
 
-from __future__ import annotations
-
 import itertools
 
 import numpy as np
 
 from pymc_conjugate import costs
-from pymc_conjugate.graph.kernels import Array, Rng
+from pymc_conjugate.graph import Array, Rng
 from pymc_conjugate.infer import scans
 from pymc_conjugate.infer.method import Unreliable
 from pymc_conjugate.infer.modes import Density, Mode, find_modes, narrowed, promising
@@ -34,9 +32,13 @@ class Search:
     a way to have it without asking PyMC about the points at which it overflows."""
 
     def __init__(
-        self, space: Space, density: Density, cost: float, rng: Rng,
+        self,
+        space: Space,
+        density: Density,
+        cost: float,
+        rng: Rng,
         as_traced: Density | None = None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.space, self.rng = space, rng
         self._density, self._as_traced = density, as_traced or density
         self.modes: list[Mode] = []
@@ -148,9 +150,8 @@ class Search:
         x = np.vstack([self._on_axis(mode, axis, t) for axis, t in enumerate(lines)])
         heights = self.density(x).reshape(lines.shape)
         before, after = (np.maximum.accumulate(h, axis=1) for h in (heights, heights[:, ::-1]))
-        return bool(
-            (heights < np.minimum(before, after[:, ::-1]) - _VALLEY)[heights > -np.inf].any()
-        )
+        in_a_valley = heights < np.minimum(before, after[:, ::-1]) - _VALLEY
+        return bool(in_a_valley[heights > -np.inf].any())
 
     def _towards_the_data(self, mode: Mode) -> list[Mode]:
         """A heavy-tailed prior lets data that are far from it make a mode of their own. So look
@@ -160,12 +161,9 @@ class Search:
             values = self._as_traced(x) - self.space.log_prior(x)
             return np.nan_to_num(values, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
 
-        ladders = [
-            centre + (_LOG_LADDER if is_transformed else _LADDER * max(width, 1))
-            for centre, width, is_transformed in zip(
-                mode.centre, mode.widths, self.space.is_transformed
-            )
-        ]
+        scales = zip(np.maximum(mode.widths, 1), self.space.is_transformed)
+        steps = [_LOG_LADDER if logged else _LADDER * width for width, logged in scales]
+        ladders = [centre + own for centre, own in zip(mode.centre, steps)]
         points = [self._on_axis(mode, axis, t) for axis, t in enumerate(ladders)]
         lines = np.split(likelihood(np.vstack(points)), np.cumsum([len(t) for t in ladders])[:-1])
         found = []

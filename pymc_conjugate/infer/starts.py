@@ -1,7 +1,5 @@
 """Where a search for modes may begin, and what structure says about where they may be."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from functools import cached_property
 
@@ -9,14 +7,10 @@ import numpy as np
 import pymc as pm
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_conjugate.graph import core, ops
-from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.graph.kernels import Array, Rng
-from pymc_conjugate.graph.program import Program
+from pymc_conjugate.graph import Array, Expr, Program, Rng, core, ops
 from pymc_conjugate.infer.target import Target
+from pymc_conjugate.read import Factor, class_of, is_built_in
 from pymc_conjugate.read.density import forward_draw
-from pymc_conjugate.read.distributions import class_of, is_built_in
-from pymc_conjugate.read.network import Factor
 from pymc_conjugate.read.trace import trace
 
 _PERIODIC = {ops.SIN, ops.COS, ops.TAN, ops.REMAINDER}
@@ -62,10 +56,8 @@ def _mixing_nodes(target: Target) -> list[Expr]:
 def _has_thresholds(target: Target) -> bool:
     """Whether a parameter jumps as a variable passes each of many data."""
     params = [param for factor in target.part.factors for param in factor.dist.params]
-    return any(
-        node.op in ops.COMPARISONS and node.size > sum(v.size for v in node.deps)
-        for node in core.nodes(params, skip=lambda node: not node.deps)
-    )
+    tests = (n for n in core.nodes(params, skip=lambda n: not n.deps) if n.op in ops.COMPARISONS)
+    return any(test.size > sum(v.size for v in test.deps) for test in tests)
 
 
 class Space:

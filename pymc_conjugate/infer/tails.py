@@ -6,15 +6,13 @@ a NaN or an infinity has found an edge: a bound of the model's own, which is fin
 the floating-point numbers, past which the posterior is improper or cannot be represented.
 """
 
-from __future__ import annotations
-
 import itertools
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from pymc_conjugate.errors import Declined, InvalidModelError
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph import Array
 from pymc_conjugate.infer.method import Unreliable
 from pymc_conjugate.infer.modes import Density
 from pymc_conjugate.infer.target import Target
@@ -33,8 +31,8 @@ class Rays(NamedTuple):
     step: Array
     far: Array
 
-    def take(self, which: Array) -> Rays:
-        return Rays(*(x[which] for x in self))
+    def take(self, which: Array) -> Self:
+        return type(self)(*(x[which] for x in self))
 
     def heights(self, density: Density, distances: Array) -> Array:
         """For distances with a row for each ray."""
@@ -44,9 +42,8 @@ class Rays(NamedTuple):
 
 def _rays(target: Target, x: Array, weights: Array, unknown: Array, axes: Array) -> Rays:
     centre = weights @ x
-    width = (
-        np.sqrt(weights @ (x - centre) ** 2) + 1e-3 * x.std(axis=0) + 1e-12 * abs(centre) + 1e-300
-    )
+    width = np.sqrt(weights @ (x - centre) ** 2)
+    width += 1e-3 * x.std(axis=0) + 1e-12 * abs(centre) + 1e-300
     unit, improper = np.eye(x.shape[1]), target.may_be_improper
     outermost = x[np.concatenate([x.argmin(axis=0)[axes], x.argmax(axis=0)[axes]])]
     parts = [(outermost, np.vstack([-unit[axes], unit[axes]]) * width, np.tile(improper[axes], 2))]
@@ -75,9 +72,8 @@ def _walk(rays: Rays, density: Density, level: float) -> tuple[Rays, Array]:
         distances = _DISTANCES[first : first + _AT_ONCE]
         heights = rays.take(going).heights(density, np.tile(distances, (len(going), 1)))
         mass = masses[going, first + 1 : first + 1 + _AT_ONCE] = heights + np.log(distances) - level
-        ended = ~np.isfinite(mass) | (
-            mass < -np.where(rays.far[going], _HOPELESS, _FALLEN)[:, None]
-        )
+        enough = np.where(rays.far[going], _HOPELESS, _FALLEN)[:, None]
+        ended = ~np.isfinite(mass) | (mass < -enough)
         done, at = ended.any(axis=1), ended.argmax(axis=1)
         past[going[done]] = first + at[done]
         fallen[going[done]] = np.isfinite(mass[done, at[done]])
@@ -106,11 +102,8 @@ def _description(target: Target, near: Array, edge: Array, moved: Array) -> str:
     for variable, own in zip(target.variables, target.coordinates):
         if moved[own].max(initial=0) >= moved.max() / 2:
             before, after = point[variable].reshape(2, -1)
-            i = (
-                moved[own].argmax()
-                if len(own) == len(after)
-                else abs(np.log(after / before)).argmax()
-            )
+            change = moved[own] if len(own) == len(after) else abs(np.log(after / before))
+            i = change.argmax()
             rises = after[i] > before[i] or (after[i] == before[i] and (edge - near)[own].sum() > 0)
             ways.append(f"'{variable.name}' {'rises' if rises else 'falls'} to {after[i]:.3g}")
     return " and ".join(ways)
@@ -131,9 +124,8 @@ def _problem(
     edge, beyond = origin + inside * step, origin + outside * step
     moved, direction = abs(edge - target.start({})) * (step != 0), step / abs(step).max()
     back = direction * max((moved * abs(direction)).max(), 1) / 10
-    at_edge, near, further, at_beyond = density(
-        np.array([edge, edge - back, edge - 2 * back, beyond])
-    )
+    places = np.array([edge, edge - back, edge - 2 * back, beyond])
+    at_edge, near, further, at_beyond = density(places)
     rise = near - further
     is_flat = target.may_be_improper[moved >= moved.max() / 2].any() and rise > -0.005
     matters = at_edge + np.log1p(inside) > level - _NEGLIGIBLE or rise > 1
@@ -171,9 +163,8 @@ def require_tails(
     """
     matter = weights > 1e-3 * weights.mean()
     order = np.argsort(heights[matter])
-    level = heights[matter][order][
-        np.searchsorted(np.cumsum(weights[matter][order]), weights.sum() / 4)
-    ]
+    quartile = np.searchsorted(np.cumsum(weights[matter][order]), weights.sum() / 4)
+    level = heights[matter][order][quartile]
     axes = np.arange(target.dimension) if axes is None else axes
     shares = weights[matter] / weights[matter].sum()
     rays, past = _walk(_rays(target, x[matter], shares, x[np.isnan(heights)], axes), density, level)

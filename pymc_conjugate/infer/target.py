@@ -1,18 +1,14 @@
 """A part's collapsed density, over one vector of unconstrained coordinates."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 import numpy as np
 
-from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph.core import Expr, Point, add_all
-from pymc_conjugate.graph.kernels import Array
-from pymc_conjugate.graph.program import Program
+from pymc_conjugate.graph import Array, Expr, Point, Program, add_all
 from pymc_conjugate.infer.judge import judged
 from pymc_conjugate.workers import Workers, evaluate
 
@@ -25,13 +21,9 @@ _MOST_DIMENSIONS = 16
 
 def few_dimensions(part: Part) -> int:
     """How many coordinates a target would have. Raises `Declined` unless few, and continuous."""
-    if any(
-        f.value.dtype.kind != "f" or getattr(f.transform, "name", "") == "circular"
-        for f in part.sampled
-    ):
-        raise Declined(
-            "some of what is left is discrete or circular"
-        )  # whose density repeats for ever
+    circular = any(getattr(f.transform, "name", "") == "circular" for f in part.sampled)
+    if circular or any(f.value.dtype.kind != "f" for f in part.sampled):  # a circle has no tails
+        raise Declined("some of what is left is discrete or circular")
     count = sum(f.size for f in part.sampled)
     if count <= 2 * _MOST_DIMENSIONS:
         count = sum(f.unconstrained.free.size for f in part.sampled)
@@ -69,18 +61,12 @@ class Target:
     def may_be_improper(self) -> Array:
         """The coordinates that have a flat prior, or that scale a partly flat latent such as
         an ICAR. Along these, a density may rise again after it has fallen."""
-        scaling = [
-            block.rows.monomials.deps
-            for block in self.part.blocks
-            if any(
-                f.value in block.variables and g.residuals and not g.proper
-                for f, g in block.gaussians.items()
-            )
-        ]
-        return self._by_coordinate(
-            not f.dist.facts.proper or any(f.value in deps for deps in scaling)
-            for f in self.part.sampled
-        )
+        scaling: set[Expr] = set()
+        for block in self.part.blocks:
+            if any(f.free and g.residuals and not g.proper for f, g in block.gaussians.items()):
+                scaling |= block.rows.monomials.deps
+        sampled = self.part.sampled
+        return self._by_coordinate(not f.dist.facts.proper or f.value in scaling for f in sampled)
 
     def start(self, initvals: Mapping[str, object]) -> Array:
         parts = []
@@ -94,10 +80,8 @@ class Target:
         return np.concatenate(parts)
 
     def split(self, x: Array) -> Point:
-        return {
-            m.free: x[:, a:b].reshape(len(x), *m.free.shape)
-            for m, a, b in zip(self.maps, self.ends, self.ends[1:])
-        }
+        own = zip(self.maps, np.split(x, self.ends[1:-1], axis=1))
+        return {m.free: values.reshape(len(x), *m.free.shape) for m, values in own}
 
     def constrain(self, x: Array) -> Point:
         """The variables, for coordinates along the last axis."""
@@ -107,9 +91,7 @@ class Target:
 
     @cached_property
     def shortcuts(self) -> dict[Expr, Expr]:
-        return {
-            node: quick for block in self.part.blocks for node, quick in block.shortcuts.items()
-        }
+        return {node: quick for b in self.part.blocks for node, quick in b.shortcuts.items()}
 
     @cached_property
     def _hurried(self) -> Program:
@@ -147,9 +129,8 @@ class Target:
         if len(near):
             [jacobian] = Program([self._log_jacobian], self.define)(self.split(x[near]), len(near))
             point, shortcuts = self.constrain(x[near]), self.shortcuts if hurried else None
-            values[near] = (
-                judged(self.part, self._closed_form, point, len(near), shortcuts) + jacobian
-            )
+            found = judged(self.part, self._closed_form, point, len(near), shortcuts)
+            values[near] = found + jacobian
         return values
 
     def __call__(self, x: Array, workers: Workers, hurried: bool = False) -> Array:
@@ -175,9 +156,8 @@ class Target:
         if abs(outside).max() > _EXTREME or (logged.any() and not is_known):
             return True
         # Near a bound, a transform's values stop changing.
-        for values in self.constrain(
-            np.array([inside, inside - logged * np.sign(inside)])
-        ).values():
+        nearer = inside - logged * np.sign(inside)
+        for values in self.constrain(np.array([inside, nearer])).values():
             change = abs(values[0] - values[1])
             if ((change > 0) & (change < 1e-12 * abs(values[0]))).any():
                 return True

@@ -1,17 +1,13 @@
 """The affine form of expressions that `linearity` has shown to be affine in the latents."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 
 import numpy as np
 import scipy
 
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph import core, ops
+from pymc_conjugate.graph import Array, Expr, Shape, core, ops
 from pymc_conjugate.graph.classes import classify, row_of_entries
-from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.graph.kernels import Array, Shape
 from pymc_conjugate.match.form import OFFSET, AffineForm, stack
 from pymc_conjugate.match.monomials import UNIT, Monomials
 from pymc_conjugate.match.product import Product
@@ -80,9 +76,8 @@ class Affine:
         codes, slots = product.classes()
         count = len(slots[0][1]) if slots else 1
         monomial = self.monomials.times(np.full(count, UNIT), slots)
-        weights, codes = (
-            np.broadcast_to(a, node.shape).ravel() for a in (product.coefficient, codes)
-        )
+        weights = np.broadcast_to(product.coefficient, node.shape).ravel()
+        codes = np.broadcast_to(codes, node.shape).ravel()
         return AffineForm.one_per_row(weights, codes, np.full(count, OFFSET), monomial)
 
     def broadcast(self, node: Expr, shape: Shape) -> AffineForm:
@@ -94,9 +89,8 @@ class Affine:
     def times(self, node: Expr, by: Product, shape: Shape) -> AffineForm:
         """The form of `node` times a product that involves no latent."""
         weights = by.coefficient
-        form = self.broadcast(node, shape).scaled(
-            weights if weights.size == 1 else np.broadcast_to(weights, shape).ravel()
-        )
+        weights = weights if weights.size == 1 else np.broadcast_to(weights, shape).ravel()
+        form = self.broadcast(node, shape).scaled(weights)
         codes, slots = by.classes()
         matrix = form.matrix
         if not slots:
@@ -163,9 +157,8 @@ class Affine:
         chosen = np.flatnonzero(private)[first]
         weights, monomial = form.matrix.data[chosen], form.monomial[form.matrix.indices[chosen]]
         follows = np.diff(rows // length, prepend=-1) == 0
-        alike = (monomial == np.roll(monomial, 1)) & (
-            (weights == np.roll(weights, 1)) | (not uniform)
-        )
+        alike = monomial == np.roll(monomial, 1)
+        alike &= (weights == np.roll(weights, 1)) | (not uniform)
         if len(rows) and (follows & alike).sum() > 0.8 * len(form):
             raise LongSum(column[chosen], follows, weights)
 
@@ -192,9 +185,8 @@ class Affine:
         if other.deps:
             return self.of((core.rearrange(a, views[0]) * core.rearrange(b, views[1])).sum(-1))
         at = views[side](core.positions_in([node.args[side]])[0])
-        weights, at = (
-            np.broadcast_to(x, shape).ravel() for x in (views[1 - side](other.value), at)
-        )
+        weights = np.broadcast_to(views[1 - side](other.value), shape).ravel()
+        at = np.broadcast_to(at, shape).ravel()
         parts = weights.astype(float), at.copy(), np.arange(node.size + 1) * shape[-1]
         operator = scipy.sparse.csr_array(parts, (node.size, node.args[side].size))
         operator.eliminate_zeros()

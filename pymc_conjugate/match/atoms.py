@@ -1,7 +1,5 @@
 """The numbers that stand for atoms in product forms, and the way back to expressions."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from operator import mul
@@ -9,9 +7,7 @@ from operator import mul
 import numpy as np
 
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph import core, ops
-from pymc_conjugate.graph.core import Expr, as_expr
-from pymc_conjugate.graph.kernels import Array, Value
+from pymc_conjugate.graph import Array, Expr, Value, as_expr, core, ops
 from pymc_conjugate.match.product import ONE, Product
 
 
@@ -81,9 +77,9 @@ class Atoms:
 
     def expression(self, form: Product) -> Expr:
         codes, slots = form.classes()
-        return (
-            self.evaluate(slots)[codes] * form.coefficient if slots else as_expr(form.coefficient)
-        )
+        if slots:
+            return self.evaluate(slots)[codes] * form.coefficient
+        return as_expr(form.coefficient)
 
     def log_terms(self, form: Product) -> tuple[Array, Expr]:
         """Two terms that sum to the logarithm: a constant, and one that is taken once per class."""

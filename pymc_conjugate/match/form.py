@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import scipy
 
 from pymc_conjugate.errors import Declined
+from pymc_conjugate.graph import Array, Sparse, Value, multiply_by
 from pymc_conjugate.graph.classes import classify, rank_in_group, row_of_entries
-from pymc_conjugate.graph.kernels import Array, Sparse, Value, multiply_by
 
 OFFSET = -1
 """The column of the terms that involve no unknown."""
@@ -35,9 +36,7 @@ class AffineForm:
     monomial: Array
 
     @classmethod
-    def one_per_row(
-        cls, weights: Array, features: Array, column: Array, monomial: Array
-    ) -> AffineForm:
+    def one_per_row(cls, weights: Array, features: Array, column: Array, monomial: Array) -> Self:
         kept = weights != 0
         pointers = np.concatenate([[0], np.cumsum(kept)])
         parts = weights[kept], features[kept], pointers
@@ -89,12 +88,8 @@ class AffineForm:
         return taken.pruned() if taken.matrix.nnz < len(self.column) else taken
 
     def left_multiplied(self, operator: Sparse) -> AffineForm:
-        _guard(
-            min(
-                np.diff(self.matrix.indptr)[operator.indices].sum(),
-                operator.shape[0] * len(self.column),
-            )
-        )
+        products = np.diff(self.matrix.indptr)[operator.indices].sum()
+        _guard(min(products, operator.shape[0] * len(self.column)))
         return replace(self, matrix=operator @ self.matrix)
 
     def scaled(self, weights: Array) -> AffineForm:
@@ -102,9 +97,8 @@ class AffineForm:
         if weights.size == 1 and weights.item() == 1:
             return self
         matrix = self.matrix.copy()
-        matrix.data *= (
-            weights.item() if weights.size == 1 else np.repeat(weights, np.diff(matrix.indptr))
-        )
+        lengths = np.diff(matrix.indptr)
+        matrix.data *= weights.item() if weights.size == 1 else np.repeat(weights, lengths)
         matrix.eliminate_zeros()
         return replace(self, matrix=matrix)
 
@@ -122,18 +116,15 @@ class AffineForm:
         old = row_of_entries(terms)
         features, members = classify(terms.indices, self.monomial[old])
         column = np.where(terms.indices[members] == last, OFFSET, terms.indices[members])
-        mapping = scipy.sparse.csr_array(
-            (terms.data, features, terms.indptr), (len(self.column), len(members))
-        )
+        shape = len(self.column), len(members)
+        mapping = scipy.sparse.csr_array((terms.data, features, terms.indptr), shape)
         return AffineForm(self.matrix @ mapping, column, self.monomial[old[members]])
 
     def cumulative(self, length: int) -> AffineForm:
         """Running sums within consecutive groups of `length` rows, at the cost of the result."""
         entries = self.matrix.tocsc()
-        row, feature = (
-            entries.indices,
-            np.repeat(np.arange(len(self.column)), np.diff(entries.indptr)),
-        )
+        row = entries.indices
+        feature = np.repeat(np.arange(len(self.column)), np.diff(entries.indptr))
         run = classify(feature, row // length)[0]
         sums = pd.Series(entries.data).groupby(run).cumsum().to_numpy()
         continues = np.append(run[1:] == run[:-1], False)
@@ -141,17 +132,15 @@ class AffineForm:
         spans = np.where(np.abs(sums) > 1e-14 * np.abs(entries.data), ends - row, 0)
         _guard(spans.sum())
         at = np.repeat(row, spans) + rank_in_group(spans), np.repeat(feature, spans)
-        return replace(
-            self, matrix=scipy.sparse.csr_array((np.repeat(sums, spans), at), self.matrix.shape)
-        )
+        matrix = scipy.sparse.csr_array((np.repeat(sums, spans), at), self.matrix.shape)
+        return replace(self, matrix=matrix)
 
 
 def shifted_by(centre: Array) -> Sparse:
     """The change of unknowns that measures them from `centre`."""
     size = len(centre)
-    shift = scipy.sparse.csr_array(
-        (centre, (np.arange(size), np.full(size, size))), (size + 1,) * 2
-    )
+    at = np.arange(size), np.full(size, size)
+    shift = scipy.sparse.csr_array((centre, at), (size + 1, size + 1))
     return shift + scipy.sparse.eye_array(size + 1)
 
 

@@ -1,11 +1,9 @@
 """Which variables an expression is affine in, from its structure alone."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from pymc_conjugate.graph.core import Expr, nodes
+from pymc_conjugate.graph import Expr, core
 
 
 @dataclass
@@ -16,10 +14,14 @@ class Linearity:
     nonlinear: dict[Expr, str] = field(default_factory=dict)
     products: list[tuple[frozenset[Expr], frozenset[Expr]]] = field(default_factory=list)
 
+    def is_affine_in(self, latents: set[Expr]) -> bool:
+        multiplied = any(a & latents and b & latents for a, b in self.products)
+        return not multiplied and latents.isdisjoint(self.nonlinear)
+
 
 def linearity(outputs: Sequence[Expr]) -> Linearity:
     found = Linearity()
-    for node in nodes(outputs, skip=lambda n: not n.deps):
+    for node in core.nodes(outputs, skip=lambda n: not n.deps):
         for position, arg in enumerate(node.args):
             if position not in node.op.linear_in:
                 for variable in arg.deps:

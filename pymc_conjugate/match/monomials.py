@@ -1,17 +1,13 @@
 """Products of atoms, identified by a hash so that equal ones merge however they arose."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 import scipy
 
-from pymc_conjugate.graph import core, ops
+from pymc_conjugate.graph import Array, Expr, Sparse, core, ops
 from pymc_conjugate.graph.classes import rank_in_group
-from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.graph.kernels import Array, Sparse
 from pymc_conjugate.match.product import ONE, Slot
 from pymc_conjugate.match.products import Products
 

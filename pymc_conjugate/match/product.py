@@ -11,8 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pymc_conjugate.graph import Array, Shape
 from pymc_conjugate.graph.classes import classify
-from pymc_conjugate.graph.kernels import Array, Shape, unbroadcast
+from pymc_conjugate.graph.kernels import unbroadcast
 
 type Slot = tuple[float, Array]  # a power, and the atom that each element raises to it
 

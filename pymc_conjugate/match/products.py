@@ -1,16 +1,12 @@
 """Find the product form of an expression. Each step is an algebraic identity."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
 
-from pymc_conjugate.graph import core, ops
-from pymc_conjugate.graph.core import Expr, nodes
-from pymc_conjugate.graph.kernels import Shape, unbroadcast
-from pymc_conjugate.graph.ranges import Ranges
+from pymc_conjugate.graph import Expr, Ranges, Shape, core, ops
+from pymc_conjugate.graph.kernels import unbroadcast
 from pymc_conjugate.match.atoms import Atoms
 from pymc_conjugate.match.product import ONE, Product, aligned, choose, join
 
@@ -32,7 +28,7 @@ class Products:
         forms = self._forms
         if expr not in forms:
             with np.errstate(all="ignore"):
-                for node in nodes([expr], skip=lambda n: n in forms or n.op not in _RULES):
+                for node in core.nodes([expr], skip=lambda n: n in forms or n.op not in _RULES):
                     form = _RULES[node.op](self, node)
                     simple = form is not None and len(form.slots) <= _MOST_SLOTS
                     forms[node] = form if form is not None and simple else self._opaque(node)
@@ -45,9 +41,8 @@ class Products:
 
     def _opaque(self, node: Expr) -> Product:
         if not node.deps:
-            return Product(
-                node.shape, unbroadcast(np.asarray(node.value)).astype(float, copy=False)
-            )
+            values = unbroadcast(np.asarray(node.value))
+            return Product(node.shape, values.astype(float, copy=False))
         return Product(node.shape, np.ones(()), ((1.0, self.atoms.of(node)),))
 
     def _move(self, node: Expr) -> Product:
@@ -101,20 +96,17 @@ class Products:
         if not np.all((a.coefficient == -b.coefficient) | (atoms == ONE)):
             return None
         sources = self.atoms.sources_of(atoms)
-        if not all(
-            source.op is ops.VARIABLE or source in self.atoms.complements for source in sources
-        ):
+        if not all(s.op is ops.VARIABLE or s in self.atoms.complements for s in sources):
             return None
-        flipped = self.atoms.lookup(
-            [(s, self.atoms.of(self.atoms.complement(s))) for s in sources], ONE
-        )
+        complements = [self.atoms.of(self.atoms.complement(source)) for source in sources]
+        flipped = self.atoms.lookup(zip(sources, complements), ONE)
         coefficient = a.coefficient + np.where(atoms == ONE, b.coefficient, 0)
         return Product(node.shape, coefficient, ((1.0, np.asarray(flipped[atoms])),))
 
     def _exp(self, node: Expr) -> Product | None:
         """exp(log(x) + rest) is x exp(rest)."""
         linear = (ops.ADD, ops.SUBTRACT, ops.MOVE)
-        below = nodes(node.args, skip=lambda n: n.op not in linear)
+        below = core.nodes(node.args, skip=lambda n: n.op not in linear)
         logs = {a for n in below for a in n.args if a.op is ops.LOG and self.is_positive(a.args[0])}
         logs |= {a for a in node.args if a.op is ops.LOG and self.is_positive(a.args[0])}
         if not logs:
@@ -158,9 +150,8 @@ class Products:
         form = self.scalar_times_matrix(node.args[0])
         if form is None:
             return None
-        scalar = self.raised(
-            Product(form.shape, np.ones(()), form.slots), 0.5 if node.op is ops.CHOLESKY else -1
-        )
+        power = 0.5 if node.op is ops.CHOLESKY else -1
+        scalar = self.raised(Product(form.shape, np.ones(()), form.slots), power)
         return scalar and Product(node.shape, node.op.run(node, form.coefficient), scalar.slots)
 
     def _sum(self, node: Expr) -> Product | None:

@@ -1,13 +1,9 @@
 """Sums over rows, in which all that depends on the data alone is added up once."""
 
-from __future__ import annotations
-
 import numpy as np
 import scipy
 
-from pymc_conjugate.graph import core, ops
-from pymc_conjugate.graph.core import Expr, as_expr
-from pymc_conjugate.graph.kernels import Array, Shape, Value
+from pymc_conjugate.graph import Array, Expr, Shape, Value, as_expr, core, ops
 from pymc_conjugate.match.product import Product
 from pymc_conjugate.match.products import Products
 
@@ -32,9 +28,8 @@ def _sum_product(
     products: Products, sign: float, form: Product, bins: Array, shape: Shape, length: int
 ) -> Expr:
     codes, slots = form.classes()
-    weights, rows, codes = (
-        np.broadcast_to(a, shape).ravel() for a in (form.coefficient, bins, codes)
-    )
+    arrays = form.coefficient, bins, codes
+    weights, rows, codes = (np.broadcast_to(a, shape).ravel() for a in arrays)
     if not slots:
         sums = np.bincount(rows, weights, length) if length > 1 else weights.sum(keepdims=True)
         return as_expr(sign * sums[:length])

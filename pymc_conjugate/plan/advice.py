@@ -1,7 +1,5 @@
 """Changes that would make a variable conjugate. Each is tried on a copy before it is suggested."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -13,12 +11,12 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_conjugate.errors import InvalidModelError
-from pymc_conjugate.match.products import Products
+from pymc_conjugate.match import Products
 from pymc_conjugate.plan.fit_plan import FitPlan
 from pymc_conjugate.plan.planner import Request, follow
 from pymc_conjugate.plan.structure import Structure
+from pymc_conjugate.read import Factor
 from pymc_conjugate.read.clone import Replacement, variant
-from pymc_conjugate.read.network import Factor
 
 _MOST_TRIALS = 6
 

@@ -4,19 +4,14 @@ That needs its density to integrate to 1 for every value of its parents. Where i
 invalid the density is zero instead, so that it confines its parents.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import pymc as pm
 from pytensor.graph.traversal import ancestors
 
-from pymc_conjugate.graph import core, ops
-from pymc_conjugate.graph.core import RANDOMNESS, Expr
-from pymc_conjugate.graph.ranges import Ranges
-from pymc_conjugate.read.checks import Requirement, in_support, parameter_requirements
-from pymc_conjugate.read.distributions import Dist, class_of, is_built_in, is_random
+from pymc_conjugate.graph import RANDOMNESS, Expr, Ranges, core, ops
+from pymc_conjugate.read import Dist, Factor, class_of, in_support, is_built_in, is_random
+from pymc_conjugate.read.checks import Requirement, parameter_requirements
 from pymc_conjugate.read.facts import MATRIX, ROOT, SIMPLEX
-from pymc_conjugate.read.network import Factor
 
 
 def is_drawable(factor: Factor) -> bool:
@@ -59,9 +54,8 @@ class _Prover:
             return all(map(self.sums_to_one, x.args))
         if x.op is ops.MOVE and x.shape[-1] == 2 == len(x.args):  # a stack of p and 1 - p
             pairs, (a, b) = np.sort(core.positions_of(x).reshape(-1, 2)), x.args
-            return (np.diff(pairs) == a.size).all() and any(
-                _is_complement(*pair) for pair in ((a, b), (b, a))
-            )
+            stacked = (np.diff(pairs) == a.size).all()
+            return stacked and (_is_complement(a, b) or _is_complement(b, a))
         if x.op is ops.DIVIDE:
             return _is_reduction(x.args[1], ops.SUM, x.args[0])
         if x.op is ops.EXP and x.args[0].op is ops.SUBTRACT:
@@ -152,8 +146,5 @@ def leaves_parents_free(factor: Factor, ranges: Ranges) -> bool:
         return all(map(_Prover(factor, ranges).meets, requirements))
     random = (n for n in core.nodes([factor.forward_draw]) if RANDOMNESS in n.deps)
     parameters = [x for node in random for x in node.args if x.deps and RANDOMNESS not in x.deps]
-    return (
-        factor.network.scope.check_bounds
-        and all(ranges.of(x).defined for x in parameters)
-        and all(map(ranges.proves, _checks_in_density(factor)))
-    )
+    defined = factor.network.scope.check_bounds and all(ranges.of(x).defined for x in parameters)
+    return defined and all(map(ranges.proves, _checks_in_density(factor)))

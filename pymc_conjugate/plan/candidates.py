@@ -1,32 +1,21 @@
 """Find each elimination that is valid by itself."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 import pymc as pm
 
-from pymc_conjugate.eliminate.block import BlockTerm
+from pymc_conjugate.eliminate import BlockTerm, Term, prior_of
 from pymc_conjugate.eliminate.bounded_mean import BoundedMeanTerm
 from pymc_conjugate.eliminate.potential import PotentialTerm
-from pymc_conjugate.eliminate.term import Term
-from pymc_conjugate.eliminate.update import prior_of
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.rows import build_rows
-from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.match.products import Products
-from pymc_conjugate.plan.gaussians import (
-    Affinity,
-    components,
-    confined,
-    gaussian_latents,
-    has_fixed_support,
-    with_children,
-)
+from pymc_conjugate.graph import Expr, core
+from pymc_conjugate.match import Products
+from pymc_conjugate.plan.gaussians import Affinity, components, gaussian_latents, with_children
 from pymc_conjugate.plan.pairing import Pairing, Use
-from pymc_conjugate.plan.structure import Structure
-from pymc_conjugate.read.network import Factor, quoted
+from pymc_conjugate.plan.structure import Structure, confined, has_fixed_support
+from pymc_conjugate.read import Factor, quoted
 from pymc_conjugate.rules import registry
 from pymc_conjugate.rules.base import GAMMA, NORMAL, WISHART, Family
 
@@ -70,11 +59,9 @@ class Candidates:
         self.structure, self.products, self.kept = structure, products, kept
         self.affinity, self.owner = Affinity(structure), structure.network.owner
         self.reasons: dict[Expr, str] = {}
-        self.options = {
-            factor.value: [f for f in registry.FAMILIES if f.distribution == factor.dist.key]
-            for factor in structure.free
-            if factor.value not in kept
-        }
+        self.options: dict[Expr, list[type[Family]]] = {}
+        for f in (factor for factor in structure.free if factor.value not in kept):
+            self.options[f.value] = [k for k in registry.FAMILIES if k.distribution == f.dist.key]
         self.pairing = Pairing(self.options, products)
 
     def all(self) -> list[Candidate]:
@@ -99,9 +86,8 @@ class Candidates:
         gaussians = self.structure.gaussians([*with_children(self.structure, latents), *children])
         if not all(map(has_fixed_support, gaussians)):
             raise Declined("it bounds another variable", scales)
-        return BlockTerm(
-            gaussians, build_rows(gaussians, latents, scales, self.products), self.products
-        )
+        rows = build_rows(gaussians, latents, scales, self.products)
+        return BlockTerm(gaussians, rows, self.products)
 
     def _add(
         self, candidate: Candidate, factor: Factor, kind: type[Family], block: BlockTerm | None
@@ -189,7 +175,7 @@ class Candidates:
         gaussians = structure.gaussians(with_children(structure, latents))
         best = Candidate(latents, consumed=set(gaussians))
         residuals = [r for g in gaussians.values() for r in g.residuals]
-        involved = sorted({x for r in residuals for x in r.scale.deps}, key=lambda x: x.order)
+        involved = core.in_order({x for r in residuals for x in r.scale.deps})
         scales = [owner[x] for x in involved if self._scale_kinds(owner[x])]
         in_means = {x for r in residuals for x in r.deviation.deps}
         for some in ([scales] if len(scales) > 1 else []) + [[s] for s in scales[:8]]:

@@ -1,18 +1,15 @@
 """Of the candidates that need the same factor, keep those that remove most. Then split the model."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 
-from pymc_conjugate.eliminate.part import Part
-from pymc_conjugate.eliminate.term import Term
+from pymc_conjugate.eliminate import Part, Term
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.match.products import Products
+from pymc_conjugate.graph import Expr
+from pymc_conjugate.match import Products
 from pymc_conjugate.plan.candidates import Candidate, Candidates
 from pymc_conjugate.plan.pairing import Pairing, Use
 from pymc_conjugate.plan.structure import Structure, connected
-from pymc_conjugate.read.network import Factor, quoted
+from pymc_conjugate.read import Factor, quoted
 
 
 def _can_share(pairing: Pairing, factor: Factor, users: Sequence[Candidate]) -> bool:
@@ -39,9 +36,8 @@ def _winners(found: Candidates) -> list[Candidate]:
             rivals = [c for c in users[factor] if c in accepted]
             if rivals and not _can_share(pairing, factor, [*rivals, candidate]):
                 winners = quoted(x for c in rivals for x in c.variables)
-                reason = (
-                    f"it is conjugate only given {winners}, and integrating that out removes more"
-                )
+                reason = f"it is conjugate only given {winners}, "
+                reason += "and integrating that out removes more"
                 found.reasons |= dict.fromkeys(candidate.variables, reason)
                 break
         else:
@@ -59,9 +55,8 @@ def _terms(found: Candidates, chosen: Sequence[Candidate]) -> list[Term]:
             raise refusal.about(candidate.variables) from None
         for child, uses in candidate.uses.items():
             shared.setdefault(child, []).extend(uses)
-    return terms + [
-        found.pairing.term(uses[0][0], [x for _, x in uses]) for uses in shared.values()
-    ]
+    paired = (found.pairing.term(uses[0][0], [x for _, x in uses]) for uses in shared.values())
+    return [*terms, *paired]
 
 
 def choose_parts(
@@ -77,17 +72,11 @@ def choose_parts(
     terms: dict[Factor, list[Term]] = {}
     for term in _terms(found, chosen):
         terms.setdefault(term.factors[0], []).append(term)
-    links: list[Sequence[Factor]] = [
-        [f, *(owner[v] for v in f.variables)] for f in structure.factors
-    ]
-    parts = []
-    for factors in connected(
-        structure.factors, links + [t.factors for own in terms.values() for t in own]
-    ):
-        own_families = {
-            f.value: families[f.value] for f in factors if f.free and f.value in families
-        }
-        parts.append(
-            Part(products, factors, own_families, [t for f in factors for t in terms.get(f, ())])
-        )
+    links = [[f, *(owner[v] for v in f.variables)] for f in structure.factors]
+    links += [list(term.factors) for own in terms.values() for term in own]
+    parts, conjugate = [], {owner[x] for x in families}
+    for factors in connected(structure.factors, links):
+        own_families = {f.value: families[f.value] for f in factors if f in conjugate}
+        own_terms = [term for factor in factors for term in terms.get(factor, ())]
+        parts.append(Part(products, factors, own_families, own_terms))
     return parts, found.reasons

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from pymc_conjugate.eliminate.part import Part
-from pymc_conjugate.optional import require
+from pymc_conjugate.eliminate import Part
+from pymc_conjugate.errors import require
 from pymc_conjugate.plan.advice import verified_advice
 from pymc_conjugate.plan.fit_plan import FitPlan
 from pymc_conjugate.plan.methods import METHODS
 from pymc_conjugate.plan.planner import Request, make_plan, named_to_keep
-from pymc_conjugate.read.network import quoted
+from pymc_conjugate.read import quoted
 
 if TYPE_CHECKING:
     from graphviz import Digraph
@@ -54,9 +54,7 @@ class Plan:
     model: pm.Model = field(default=None, compare=False, repr=False)
 
     def _rows(self) -> list[tuple[str, str, str]]:
-        return [
-            (name, fate, self.reasons[name]) for fate in _COLOURS for name in getattr(self, fate)
-        ]
+        return [(n, fate, self.reasons[n]) for fate in _COLOURS for n in getattr(self, fate)]
 
     def __repr__(self) -> str:
         width = max([0, *map(len, self.reasons)])
@@ -108,18 +106,12 @@ class Plan:
         fates = {name: fate for name, fate, _ in self._rows()}
 
         def free_variable(var: Variable) -> dict[str, str]:
-            fate = fates[var.name]
+            fate, colour = fates[var.name], _COLOURS[fates[var.name]]
             op = getattr(var.owner.op, "core_op", var.owner.op)
             dist = getattr(op, "_print_name", ("",))[0]
-            label = graphviz.nohtml(
-                "\n".join(map(graphviz.escape, (var.name, "~", dist, f"({fate})")))
-            )
-            return {
-                "label": label,
-                "shape": "ellipse",
-                "style": "filled",
-                "fillcolor": _COLOURS[fate],
-            }
+            lines = map(graphviz.escape, (var.name, "~", dist, f"({fate})"))
+            label = graphviz.nohtml("\n".join(lines))
+            return {"label": label, "shape": "ellipse", "style": "filled", "fillcolor": colour}
 
         formatters = {"Free Random Variable": free_variable}
         return pm.model_to_graphviz(self.model, node_formatters=formatters, **kwargs)
@@ -133,12 +125,9 @@ def _eliminated_reasons(part: Part) -> dict[str, str]:
     given = f", given {quoted(f.value for f in part.sampled)}" if part.sampled else ""
     reasons = {}
     for z in part.families:
-        children = _first(
-            [f"'{f.name}' ({f.dist.name})" for f in part.factors if z in f.parents], 4
-        )
-        reasons[z.name] = (
-            f"Its {part.network.owner[z].dist.name} prior is conjugate to {children}{given}."
-        )
+        named = [f"'{f.name}' ({f.dist.name})" for f in part.factors if z in f.parents]
+        prior, children = part.network.owner[z].dist.name, _first(named, 4)
+        reasons[z.name] = f"Its {prior} prior is conjugate to {children}{given}."
     for variables in (block.variables for block in part.blocks):
         for x in variables:
             others = quoted(set(variables) - {x}) if len(variables) < 8 else "others"
@@ -193,7 +182,6 @@ def explain(model: pm.Model | None = None, *, keep: str | Iterable[str] = ()) ->
     model = pm.modelcontext(model)
     kept = named_to_keep(model, keep)
     plan = make_plan(model, Request(kept, draws_barren=True))
-    advised = {
-        n: f"{_why_sampled(plan, n)}; {text}" for n, text in verified_advice(plan, kept).items()
-    }
+    advice = verified_advice(plan, kept)
+    advised = {name: f"{_why_sampled(plan, name)}; {text}" for name, text in advice.items()}
     return describe(replace(plan, reasons={**plan.reasons, **advised}))

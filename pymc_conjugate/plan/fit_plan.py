@@ -1,18 +1,16 @@
 """How a model will be fitted."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import NotConjugateError
-from pymc_conjugate.infer.method import Method
-from pymc_conjugate.read.network import Factor, Network
-from pymc_conjugate.read.possible import require_possible
+from pymc_conjugate.infer import Method
+from pymc_conjugate.read import Factor, Network
+from pymc_conjugate.read.checks import require_possible
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,6 @@ class FitPlan:
 
     def require_possible_data(self) -> None:
         """Refuse data for which PyMC would find no start. The check has vouched for consumed factors."""
-        if not any(
-            isinstance(x, str | Variable) for x in self.model.rvs_to_initial_values.values()
-        ):
+        initvals = self.model.rvs_to_initial_values.values()
+        if not any(isinstance(value, str | Variable) for value in initvals):
             require_possible(factor for part in self.parts for factor in part.rest)

@@ -1,33 +1,19 @@
 """Which latents belong in a Gaussian block."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 
 import pymc as pm
 
-from pymc_conjugate.graph.core import Expr, as_expr
+from pymc_conjugate.graph import Expr, as_expr
 from pymc_conjugate.match.linearity import linearity
-from pymc_conjugate.plan.structure import Structure, connected
-from pymc_conjugate.read.network import Factor, quoted
-
-
-def not_a_likelihood(child: Factor) -> str:
-    if child.is_potential:
-        return f"the Potential '{child.name}' depends on it"
-    return f"no rule pairs its prior with '{child.name}' ({child.dist.name}), which depends on it"
-
-
-def confined(factor: Factor) -> str:
-    name = getattr(factor.transform, "name", type(factor.transform).__name__)
-    return f"its '{name}' transform may confine it to part of its support"
-
-
-def has_fixed_support(child: Factor) -> bool:
-    """Whether a sampled child could keep its transform once its parents are gone."""
-    if not child.free or child.transform is None:
-        return True
-    return not any(v in child.network.owner for v in child.unconstrained.constrained.deps)
+from pymc_conjugate.plan.structure import (
+    Structure,
+    confined,
+    connected,
+    has_fixed_support,
+    not_a_likelihood,
+)
+from pymc_conjugate.read import Factor, quoted
 
 
 class Affinity:

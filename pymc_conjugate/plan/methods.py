@@ -1,19 +1,16 @@
 """Choose each part's sampler: the first of this library's that should beat NUTS, or else PyMC's."""
 
-from __future__ import annotations
-
 from enum import Enum
 
 import numpy as np
 
 from pymc_conjugate import costs
-from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph.program import Program
-from pymc_conjugate.infer.enumeration import Enumeration
+from pymc_conjugate.graph import Program
+from pymc_conjugate.infer import Enumeration, Method
 from pymc_conjugate.infer.gibbs import Gibbs
 from pymc_conjugate.infer.independence import Independence
-from pymc_conjugate.infer.method import Method
 from pymc_conjugate.match.linearity import linearity
 
 METHODS: list[Method] = [Enumeration(), Gibbs(), Independence()]
@@ -28,12 +25,8 @@ class Purpose(Enum):
 
 def _noise_varies(part: Part) -> bool:
     spans = (span for block in part.blocks for span in block.rows.spans if not span.factor.free)
-    return any(
-        np.ptp(atoms)
-        for span in spans
-        for _, atoms in span.weight.slots
-        if atoms.size and not span.residuals.joint
-    )
+    weights = (span.weight for span in spans if not span.residuals.joint)
+    return any(atoms.size and np.ptp(atoms) for weight in weights for _, atoms in weight.slots)
 
 
 def _is_hard_for_nuts(part: Part) -> bool:
@@ -80,9 +73,9 @@ class Nuts:
         for block in (b for b in self.part.blocks if b.variables and b.gaussian.varies):
             if steps * self._run(density) < self.plain:  # else it has lost already
                 graph = block.in_graph(budget)
-                density += graph.solver.cost - block.gaussian.plan().solver.cost
+                density += graph.solver.cost / costs.NUTS_GRADIENT  # which fusion does not help
                 compiling += costs.NUTS_START_BY_ROUND * (graph.rounds + 3)
-        return steps * (compiling + self._run(2 * density / costs.NUTS_GRADIENT)) / self.plain
+        return steps * (compiling + self._run(2 * density)) / self.plain
 
 
 def choose_method(part: Part, purpose: Purpose) -> Method | None:

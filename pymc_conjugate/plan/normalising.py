@@ -1,7 +1,5 @@
 """The evidence needs every density to integrate to 1, which not all of PyMC's do."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np
@@ -14,10 +12,8 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_conjugate.errors import NotConjugateError
 from pymc_conjugate.graph.special import LOG_2PI, gammaln
-from pymc_conjugate.read.distributions import class_of, is_random
+from pymc_conjugate.read import Factor, Scope, class_of, is_random
 from pymc_conjugate.read.facts import facts_of
-from pymc_conjugate.read.network import Factor
-from pymc_conjugate.read.scope import Scope
 from pymc_conjugate.read.trace import trace
 
 

@@ -1,16 +1,14 @@
 """Pair the children of a conjugate latent with rows of the table of likelihoods."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 
 from pymc_conjugate.eliminate.likelihood import LikelihoodTerm, Reading, read
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.match.products import Products
-from pymc_conjugate.plan.gaussians import has_fixed_support, not_a_likelihood
-from pymc_conjugate.read.network import Factor
+from pymc_conjugate.graph import Expr, core
+from pymc_conjugate.match import Products
+from pymc_conjugate.plan.structure import has_fixed_support, not_a_likelihood
+from pymc_conjugate.read import Factor
 from pymc_conjugate.rules import registry
 from pymc_conjugate.rules.base import Family
 
@@ -27,7 +25,7 @@ class Pairing:
         self._joint: dict[int, LikelihoodTerm | None] = {}
 
     def term(self, reading: Reading, latents: Collection[Expr]) -> LikelihoodTerm:
-        ordered = sorted(latents, key=lambda x: x.order)
+        ordered = core.in_order(latents)
         if (key := (id(reading), *ordered)) not in self._terms:
             try:
                 self._terms[key] = LikelihoodTerm(reading, ordered, self.products)
@@ -40,11 +38,8 @@ class Pairing:
     def _any_term(self, reading: Reading, latents: Collection[Expr]) -> LikelihoodTerm:
         """If the term for every latent that might use the reading holds, so does that for any few."""
         if id(reading) not in self._joint:
-            every = [
-                x
-                for x in reading.u.deps
-                if any(reading.serves(f.kernel) for f in self.options.get(x, ()))
-            ]
+            kinds = {x: self.options.get(x, ()) for x in reading.u.deps}
+            every = [x for x in kinds if any(reading.serves(kind.kernel) for kind in kinds[x])]
             self._joint[id(reading)] = None
             with suppress(Declined):
                 self._joint[id(reading)] = self.term(reading, every)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pymc as pm
 
-from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import (
     ConjugacyCheckWarning,
     Declined,
@@ -16,16 +16,15 @@ from pymc_conjugate.errors import (
     warn_caller,
     warn_of_internal_error,
 )
-from pymc_conjugate.infer.method import Method, Unreliable
-from pymc_conjugate.match.products import Products
+from pymc_conjugate.infer import Method, Unreliable
+from pymc_conjugate.match import Products
 from pymc_conjugate.plan.choose import choose_parts
 from pymc_conjugate.plan.fit_plan import FitPlan
 from pymc_conjugate.plan.methods import Purpose, choose_method
 from pymc_conjugate.plan.structure import Structure
 from pymc_conjugate.plan.verify import discrepancy
-from pymc_conjugate.read.checks import check_inputs
-from pymc_conjugate.read.network import Network, quoted
-from pymc_conjugate.read.possible import never_finite, require_possible
+from pymc_conjugate.read import Network, quoted
+from pymc_conjugate.read.checks import check_inputs, never_finite, require_possible
 from pymc_conjugate.workers import collector_paused
 
 
@@ -64,11 +63,8 @@ class _Setbacks:
 
 def _require_children(structure: Structure) -> None:
     for factor in structure.free:
-        if (
-            factor.dist.key is pm.HalfFlat
-            and factor.keeps_support
-            and not structure.children[factor.value]
-        ):
+        is_flat = factor.dist.key is pm.HalfFlat and factor.keeps_support
+        if is_flat and not structure.children[factor.value]:
             raise InvalidModelError(
                 f"The posterior is improper: no data depend on '{factor.name}', whose prior is flat."
             )
@@ -106,7 +102,7 @@ class _Planner:
         self._opaque, self._products = opaque, Products(network.ranges)
         self._passed: dict[Hashable, tuple[Part, Method | None]] = {}
 
-    def _settled(self, parts: Sequence[Part]) -> list[tuple[Part, Method | None]]:
+    def _settled(self, parts: Sequence[Part]) -> dict[Part, Method | None]:
         """Raises for all the parts that fail at once, since there may be thousands."""
         keys, refusal = [(*part.factors, *part.eliminated) for part in parts], Declined("")
         for key, part in zip(keys, parts):
@@ -118,39 +114,25 @@ class _Planner:
                 refusal.reasons |= own.reasons or own.about(part.eliminated).reasons
         if str(refusal):
             raise refusal
-        return [self._passed[key] for key in keys]
+        return dict(self._passed[key] for key in keys)
 
     def _plan(self, setbacks: _Setbacks) -> FitPlan:
         if setbacks.opaque != self._opaque:
             self._read(setbacks.opaque)
         kept = {self.network.factors[name].value for name in setbacks.kept}
-        structure = Structure(
-            self.network, kept, None if self.request.draws_barren else self.network.ranges
-        )
+        proofs = None if self.request.draws_barren else self.network.ranges
+        structure = Structure(self.network, kept, proofs)
         _require_children(structure)
         parts, reasons = choose_parts(structure, self._products, kept)
         settled = self._settled(parts)
-        methods = {
-            part: method
-            for part, method in settled
-            if method and not any(f.name in setbacks.handed_over for f in part.sampled)
-        }
-        named = (
-            {x.name: reason for x, reason in reasons.items()} | setbacks.kept | setbacks.handed_over
-        )
-        return FitPlan(
-            self.model,
-            self.network,
-            [part for part, _ in settled],
-            methods,
-            structure.barren,
-            named,
-        )
+        handed = {p for p in settled if any(f.name in setbacks.handed_over for f in p.sampled)}
+        methods = {p: method for p, method in settled.items() if method and p not in handed}
+        named = {x.name: why for x, why in reasons.items()} | setbacks.kept | setbacks.handed_over
+        return FitPlan(self.model, self.network, list(settled), methods, structure.barren, named)
 
     def _nothing(self, reason: str, failure: Exception | None = None) -> FitPlan:
-        return FitPlan(
-            self.model, reasons={rv.name: reason for rv in self.model.free_RVs}, failure=failure
-        )
+        reasons = {rv.name: reason for rv in self.model.free_RVs}
+        return FitPlan(self.model, reasons=reasons, failure=failure)
 
     @collector_paused()
     def plan(self, setbacks: _Setbacks) -> FitPlan:

@@ -1,17 +1,14 @@
 """What the graph alone shows: who depends on whom, and what has no bearing on the data."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from functools import cached_property
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.graph.ranges import Ranges
+from pymc_conjugate.graph import Expr, Ranges
 from pymc_conjugate.plan.barren import is_drawable, leaves_parents_free
-from pymc_conjugate.read.network import Factor, Network
+from pymc_conjugate.read import Factor, Network
 from pymc_conjugate.rules.gaussian import Gaussian, as_gaussian
 
 
@@ -29,6 +26,24 @@ def connected[Item: Hashable](
     return list(groups.values())
 
 
+def not_a_likelihood(child: Factor) -> str:
+    if child.is_potential:
+        return f"the Potential '{child.name}' depends on it"
+    return f"no rule pairs its prior with '{child.name}' ({child.dist.name}), which depends on it"
+
+
+def confined(factor: Factor) -> str:
+    name = getattr(factor.transform, "name", type(factor.transform).__name__)
+    return f"its '{name}' transform may confine it to part of its support"
+
+
+def has_fixed_support(child: Factor) -> bool:
+    """Whether a sampled child could keep its transform once its parents are gone."""
+    if not child.free or child.transform is None:
+        return True
+    return not any(v in child.network.owner for v in child.unconstrained.constrained.deps)
+
+
 class Structure:
     """A network without its `barren` variables, which no data or Potential depend on.
 
@@ -43,11 +58,8 @@ class Structure:
         self.factors: list[Factor] = []
         for factor in reversed(network.factors.values()):
             spare = factor.free and factor.value not in needed and factor.value not in kept
-            if (
-                spare
-                and is_drawable(factor)
-                and (ranges is None or leaves_parents_free(factor, ranges))
-            ):
+            spare = spare and is_drawable(factor)
+            if spare and (ranges is None or leaves_parents_free(factor, ranges)):
                 self.barren.insert(0, factor)
             else:
                 self.factors.insert(0, factor)

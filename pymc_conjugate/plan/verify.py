@@ -4,18 +4,13 @@ For sampled variables θ and eliminated ones z, log p(θ, z, y) = log p(θ, y) +
 Both sides must agree at a few points, and where one is not finite the other must not be either.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
 
-from pymc_conjugate.eliminate.block import BlockTerm
-from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.eliminate import BlockTerm, Part
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph.core import Expr, Point
-from pymc_conjugate.graph.kernels import Array, Rng
-from pymc_conjugate.graph.program import Program, take
+from pymc_conjugate.graph import Array, Expr, Point, Program, Rng, take
 from pymc_conjugate.workers import evaluate
 
 _POINTS = 3
@@ -51,9 +46,8 @@ def _other_states(part: Part, rng: Rng) -> Point:
     states = {}
     for factor in (f for f in part.sampled if f.value.dtype.kind != "f" and f.dist.is_known):
         program = Program([factor.forward_draw])
-        [x] = program(
-            {v: v.value[None] for v in program.inputs}, 1 + 2000 // (1 + factor.size), rng
-        )
+        reference = {v: v.value[None] for v in program.inputs}
+        [x] = program(reference, 1 + 2000 // (1 + factor.size), rng)
         states[factor.value] = np.array([x.max(axis=0), x.min(axis=0), x[0]])
     return states
 
@@ -98,9 +92,9 @@ def _compare(part: Part, point: Point, ours: Array, rng: Rng) -> float | None:
     if (judged & ~(gaps <= tolerance)).any():
         tolerance += _rounding(part, logps, point, terms, rng)
     wrong = judged & ~(gaps <= tolerance)
-    return (
-        float(np.nan_to_num(gaps[wrong], nan=np.inf, posinf=np.inf).max()) if wrong.any() else None
-    )
+    if wrong.any():
+        return float(np.nan_to_num(gaps[wrong], nan=np.inf, posinf=np.inf).max())
+    return None
 
 
 def _each(logps: Sequence[Expr], point: Point) -> Array:
@@ -112,15 +106,10 @@ def _rounding(part: Part, logps: Sequence[Expr], point: Point, terms: Array, rng
     third differences show, and to large log-gammas."""
     noise = np.zeros(_POINTS)
     for step in (4e-16, 4e-16, 3e-6, 3e-6):
-        moves = {
-            v: step * x * rng.choice([-1, 1], x.shape)
-            for v, x in point.items()
-            if x.dtype.kind == "f"
-        }
-        moved = [
-            _each(logps, point | {v: point[v] + k * move for v, move in moves.items()})
-            for k in (1, 2, 3)
-        ]
+        real = {v: x for v, x in point.items() if x.dtype.kind == "f"}
+        moves = {v: step * x * rng.choice([-1, 1], x.shape) for v, x in real.items()}
+        points = (point | {v: x + k * moves[v] for v, x in real.items()} for k in (1, 2, 3))
+        moved = [_each(logps, moved_point) for moved_point in points]
         change = np.diff([terms, *moved], 1 if step < 1e-15 else 3, axis=0)[0]
         noise += 10 * np.nan_to_num(np.abs(change).sum(axis=0), posinf=0)
     for update in part.updates.values():

@@ -1,34 +1,54 @@
-"""Compute what PyMC has decided to, for all draws at once."""
+"""Ask PyMC what a prediction reuses and redraws, and then compute that for all draws at once.
 
-from __future__ import annotations
+PyMC predicts one draw, with only the function that it would compile replaced. So it also gives its
+own warnings and refusals.
+"""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-import numpy as np
 import pymc as pm
+import pytensor
+import pytensor.tensor as pt
 import xarray as xr
+from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Variable
 
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph import core
-from pymc_conjugate.graph.core import Expr, Point
-from pymc_conjugate.graph.kernels import Array, Rng
-from pymc_conjugate.graph.program import Program
-from pymc_conjugate.predict.decisions import Decisions
-from pymc_conjugate.read.clone import substitute
+from pymc_conjugate.graph import Array, Expr, Point, Program, Rng, core
+from pymc_conjugate.read import Scope, as_array, blaming, snapshot, substitute, without_xtensors
 from pymc_conjugate.read.density import stabilised
-from pymc_conjugate.read.dims import without_xtensors
-from pymc_conjugate.read.network import blaming
-from pymc_conjugate.read.scope import Scope, as_array
 from pymc_conjugate.read.trace import trace
-from pymc_conjugate.results.complete import fill, stored_type
-from pymc_conjugate.results.tree import SAMPLE_DIMS
+from pymc_conjugate.results.filling import Arrays, Derived, fill, stored_type
+from pymc_conjugate.results.tree import SAMPLE_DIMS, shape_of
 from pymc_conjugate.workers import Workers
 
 
-class _Overflow(Exception):
-    pass
+class Decisions(NamedTuple):
+    """Of the `returned` variables, some are `computed` from the stored `inputs`, and the rest copied."""
+
+    returned: list[str]
+    computed: list[str]
+    inputs: list[str]
+
+
+def ask_pymc(
+    trace: xr.DataTree | xr.Dataset, model: pm.Model, keywords: Mapping[str, object]
+) -> Decisions:
+    """`trace` holds one draw."""
+    computed: list[str] = []
+    reused: list[str] = []
+
+    def note(outputs: Sequence[Variable], inputs: Sequence[Variable], **_: object) -> object:
+        computed.extend(var.name for var in outputs)
+        reused.extend(var.name for var in inputs)
+        return pytensor.function([], [pt.constant(0) for _ in outputs], Mode("py", None))
+
+    watched = snapshot(model)
+    watched.compile_fn = note
+    keywords = {**keywords, "progressbar": False, "return_inferencedata": False}
+    returned = pm.sample_posterior_predictive(trace, watched, **keywords)
+    return Decisions(list(returned), computed, reused)
 
 
 def _stored(posterior: xr.Dataset, name: str) -> Array:
@@ -50,12 +70,8 @@ def _inputs(posterior: xr.Dataset, variables: Sequence[Variable]) -> tuple[Scope
 
 
 def draw(
-    decisions: Decisions,
-    posterior: xr.Dataset,
-    model: pm.Model,
-    workers: Workers,
-    rng: Rng,
-) -> dict[str, Array]:
+    decisions: Decisions, posterior: xr.Dataset, model: pm.Model, workers: Workers, rng: Rng
+) -> Arrays:
     """Raises `ValueError` or `Declined` where the model cannot be evaluated."""
     plain = without_xtensors(model)
     inputs = [plain[name] for name in decisions.inputs]
@@ -63,31 +79,17 @@ def draw(
     scope, given = _inputs(posterior, inputs)
     scope.check_bounds = model.check_bounds
 
-    def run(exprs: list[Expr], watched: bool) -> dict[str, Array]:
-        program = Program(exprs)
-
-        def compute(point: Point, own_rng: Rng, draws: int) -> list[Array]:
-            results, overflowed = program.watched(point, draws, own_rng)
-            if watched and (overflowed or not all(np.isfinite(r).all() for r in results)):
-                raise _Overflow
-            return results
-
-        named = {v.name: (x, stored_type(x, v.dtype)) for v, x in zip(outputs, exprs)}
-        used = {v: values for v, values in given.items() if v in program.inputs}
-        shape = posterior.sizes["chain"], posterior.sizes["draw"]
-        return fill(named, compute, used, shape, (program.width, program.cost), workers, rng)
+    def stable() -> list[Expr]:
+        copies = {var: var.type() for var in inputs}
+        scope.update({new: scope[old] for old, new in copies.items()})
+        return stabilised([substitute(var, copies) for var in outputs], scope)
 
     traced = []
     for var in outputs:
         with blaming(var.name):
             traced += trace([var], scope)
-    arrays = None
-    with suppress(_Overflow, ValueError):  # such as NumPy's refusal of a parameter that is NaN
-        arrays = run(traced, watched=True)
-    if arrays is None:
-        copies = {var: var.type() for var in inputs}
-        scope |= {new: scope[old] for old, new in copies.items()}
-        arrays = run(stabilised([substitute(var, copies) for var in outputs], scope), watched=False)
+    named = {v.name: (x, stored_type(x, v.dtype)) for v, x in zip(outputs, traced)}
+    arrays = fill(named, Derived(Program(traced), stable), given, shape_of(posterior), workers, rng)
     done = min((x.shape[1] for x in arrays.values()), default=None)  # after an interruption
     return {
         name: arrays[name] if name in arrays else _stored(posterior, name)[:, :done].copy()

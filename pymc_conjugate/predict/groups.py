@@ -5,8 +5,6 @@ That is the posterior of the larger model only if the groups are independent giv
 and if the fitted data would have had the same likelihood in it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -17,17 +15,13 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_conjugate.errors import InvalidModelError
-from pymc_conjugate.graph import core
-from pymc_conjugate.graph.core import RANDOMNESS, Expr
-from pymc_conjugate.graph.kernels import Array, Rng
-from pymc_conjugate.graph.program import Program
+from pymc_conjugate.graph import RANDOMNESS, Array, Expr, Program, Rng, core
 from pymc_conjugate.plan.barren import is_drawable
 from pymc_conjugate.predict.matching import Places, matched, refusal
 from pymc_conjugate.predict.sums import require_no_sums
 from pymc_conjugate.predict.unchanged import BeforeAndAfter
-from pymc_conjugate.read.dims import without_xtensors
-from pymc_conjugate.read.network import Factor, Network
-from pymc_conjugate.results.complete import fill
+from pymc_conjugate.read import Factor, Network, without_xtensors
+from pymc_conjugate.results.filling import Arrays, Derived, fill
 from pymc_conjugate.workers import Workers
 
 
@@ -85,14 +79,13 @@ class Regrouping:
     def _parameters(self, network: Network) -> list[Expr]:
         """What random variables depend on, among all that the prediction computes."""
         model, found = self.model, []
+        drawn = {*self.places, *self.request.redrawn}
         feeding = set(ancestors(model.basic_RVs))
         for var in self.needed:
             reused = var in model.free_RVs and var.name in self.posterior
             if var in model.deterministics and var in feeding:
                 found.append(network.expression(var.name))
-            elif var in model.basic_RVs and (
-                not reused or var.name in {*self.places, *self.request.redrawn}
-            ):
+            elif var in model.basic_RVs and (not reused or var.name in drawn):
                 random = core.nodes([network.factors[var.name].forward_draw])
                 args = (x for node in random if RANDOMNESS in node.deps for x in node.args)
                 found += [x for x in args if RANDOMNESS not in x.deps]
@@ -108,7 +101,7 @@ class Regrouping:
             _require_independent(factor, places, lengths)
             require_no_sums(factor, places, lengths, outputs, params)
 
-    def new_draws(self, rng: Rng) -> dict[str, Array]:
+    def new_draws(self, rng: Rng) -> Arrays:
         """Of the regrouped variables, with axes (1, draw, ...)."""
         names = {rv.name for rv in set(ancestors(self.request.outputs)) & set(self.model.basic_RVs)}
         network = Network(self.model, only=names, generative=True)
@@ -123,30 +116,23 @@ class Regrouping:
             define[factor.value] = core.move([old, *fresh], at)
         program = Program(list(define), define)
         for parent in set(program.inputs) - {RANDOMNESS, *given}:
-            if (
-                parent.name not in self.posterior
-                or self._draws(parent.name).shape[2:] != parent.shape
-            ):
+            name = parent.name
+            if name not in self.posterior or self._draws(name).shape[2:] != parent.shape:
                 raise InvalidModelError(
-                    f"New groups need draws of '{parent.name}', which the result does not have.",
-                    parent.name,
+                    f"New groups need draws of '{name}', which the result does not have.", name
                 )
             given[parent] = self._draws(parent.name).astype(parent.dtype)
         outputs = {x.name: (x, self.model[x.name].dtype) for x in define}
         with Workers() as workers:
-            return fill(
-                outputs, lambda point, own, draws: program(point, draws, own), given,
-                stored.shape[:2], (program.width, program.cost), workers, rng,
-            )  # fmt: skip
+            return fill(outputs, Derived(program), given, stored.shape[:2], workers, rng)
 
     def _compared(self, draws: Mapping[str, Array]) -> list[str]:
         """The variables whose fitted groups have the prior that they had."""
         first = self.posterior.isel(dict.fromkeys(self.request.sample_dims, 0), drop=True)
         reused = first.drop_vars(self.request.redrawn, errors="ignore")
         model, new = without_xtensors(self.model), {name: x[0, 0] for name, x in draws.items()}
-        both = BeforeAndAfter(
-            model, reused.merge(self.request.data, "override", "override"), new, self.places
-        )
+        old = reused.merge(self.request.data, "override", "override")
+        both = BeforeAndAfter(model, old, new, self.places)
         both.require_same_effects([model[var.name] for var in self.request.outputs])
         return [name for name in draws if both.has_same_prior(name)]
 
@@ -161,11 +147,9 @@ class Regrouping:
             and var.name not in self.request.frozen
             and regrouped & set(ancestors([var], blockers=model.basic_RVs))
         ]
-        posterior, sizes = self.posterior.drop_vars([*stale, *draws]), self.posterior.sizes
+        posterior = self.posterior.drop_vars([*stale, *draws])
+        lengths = [self.posterior.sizes[dim] for dim in dims]
         for name, values in draws.items():
             own = [f"{name}_regrouped_{axis}" for axis in range(values.ndim - 2)]
-            posterior[name] = (
-                [*dims, *own],
-                values.reshape(*(sizes[d] for d in dims), *values.shape[2:]),
-            )
+            posterior[name] = [*dims, *own], values.reshape(*lengths, *values.shape[2:])
         return posterior, self._compared(draws)

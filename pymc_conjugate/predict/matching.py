@@ -1,7 +1,5 @@
 """Which stored element each element of a variable is, after its dims have changed."""
 
-from __future__ import annotations
-
 import json
 import warnings
 from numbers import Real
@@ -11,8 +9,8 @@ import pymc as pm
 import xarray as xr
 
 from pymc_conjugate.errors import InvalidModelError
-from pymc_conjugate.graph.kernels import Array
-from pymc_conjugate.read.scope import Scope
+from pymc_conjugate.graph import Array
+from pymc_conjugate.read import Scope
 from pymc_conjugate.read.trace import trace
 from pymc_conjugate.results.label_matching import are_numbers_only, are_same, positions
 from pymc_conjugate.results.tree import NUMBERED
@@ -62,9 +60,8 @@ def _along(name: str, posterior: xr.Dataset, stored: str, model: pm.Model, dim: 
                 stacklevel=6,
             )
         return at
-    length = (
-        int(trace([model.dim_lengths[dim]], Scope())[0].value) if labels is None else len(labels)
-    )
+    [size] = trace([model.dim_lengths[dim]], Scope())
+    length = int(size.value) if labels is None else len(labels)
     if length < len(old) or (length > len(old) and had_labels):
         raise refusal(name, f"'{dim}' has another length, and only one side has labels for it")
     return np.where(np.arange(length) < len(old), np.arange(length), -1)

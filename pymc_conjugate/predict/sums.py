@@ -1,15 +1,12 @@
 """Refuse new groups where an operation along their axis would no longer mean what it did."""
 
-from __future__ import annotations
-
 import numpy as np
 
-from pymc_conjugate.graph import core, ops
-from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph import Array, Expr, core, ops
+from pymc_conjugate.graph.kernels import Shape
 from pymc_conjugate.graph.origins import NONE, SEVERAL, along, origins
 from pymc_conjugate.predict.matching import Places, refusal
-from pymc_conjugate.read.network import Factor
+from pymc_conjugate.read import Factor
 
 _MOVES = (ops.VARIABLE, ops.MOVE, ops.WIDEN, ops.CAST, ops.SELECT, ops.FIELD)
 
@@ -59,26 +56,18 @@ class _Sums:
             return self.in_order
         if node.axes:
             return bool((self.at >= 0).all()) or not feeds_likelihood
-        is_design = node.op is ops.LINEAR or (
-            node.op is ops.MATMUL and not all(x.deps for x in node.args)
-        )
+        by_constant = node.op is ops.MATMUL and not all(x.deps for x in node.args)
+        is_design = node.op is ops.LINEAR or by_constant
         if is_design and node.size != self.own.size:  # which says what groups each row has
             return True
         if node.op.function is not None and not feeds_likelihood:
             return True
-        return (
-            (is_design or node.op.function is not None)
-            and self.in_order
-            and self._leaves_fitted_alone(node)
-        )
+        is_local = is_design or node.op.function is not None
+        return is_local and self.in_order and self._leaves_fitted_alone(node)
 
 
 def require_no_sums(
-    factor: Factor,
-    places: Places,
-    lengths: tuple[int, ...],
-    outputs: list[Expr],
-    params: list[Expr],
+    factor: Factor, places: Places, lengths: Shape, outputs: list[Expr], params: list[Expr]
 ) -> None:
     feeding = set(core.nodes(params))
     for axis, (at, length) in enumerate(zip(places, lengths)):

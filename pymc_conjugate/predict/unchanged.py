@@ -4,8 +4,6 @@ Structure shows sums along the groups. This also shows what comes from their num
 or their covariates, such as a reference level or a covariate that is centred in the model.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -19,14 +17,14 @@ from pytensor.graph.traversal import ancestors, applys_between
 from pytensor.tensor import TensorType
 
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph import core
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph import Array, core
+from pymc_conjugate.graph.core import Point
 from pymc_conjugate.predict.matching import Places, refusal
+from pymc_conjugate.read import Scope, as_array, is_random
 from pymc_conjugate.read.density import log_density
-from pymc_conjugate.read.distributions import is_random
 from pymc_conjugate.read.indexing import IndexOutOfRange
-from pymc_conjugate.read.scope import Scope, as_array
 from pymc_conjugate.read.trace import trace
+from pymc_conjugate.results.filling import Arrays
 
 _UNREADABLE = ValueError, IndexOutOfRange, Declined  # a model built anew has no place for old data
 
@@ -35,11 +33,7 @@ class BeforeAndAfter:
     """`old` is one stored draw, with the fitted data. `new` has that of each regrouped variable."""
 
     def __init__(
-        self,
-        model: pm.Model,
-        old: xr.Dataset,
-        new: Mapping[str, Array],
-        places: Mapping[str, Places],
+        self, model: pm.Model, old: xr.Dataset, new: Arrays, places: Mapping[str, Places]
     ) -> None:
         self.model, self.old, self.places = model, old, places
         self._axes = [
@@ -55,15 +49,12 @@ class BeforeAndAfter:
             for dim, length in model.dim_lengths.items()
             if dim in old.sizes and isinstance(length, SharedVariable)
         }
-        self.before, self.after = (
-            Scope(
-                {var: core.constant(as_array(x)) for var, x in values.items()}, model.check_bounds
-            )
-            for values in (
-                stored | data | lengths,
-                {v: new.get(v.name, x) for v, x in stored.items()},
-            )
-        )
+        self.before = self._scope(stored | data | lengths)
+        self.after = self._scope({v: new.get(v.name, x) for v, x in stored.items()})
+
+    def _scope(self, values: Point) -> Scope:
+        constants = {var: core.constant(as_array(x)) for var, x in values.items()}
+        return Scope(constants, self.model.check_bounds)
 
     def _stored(self, var: Variable) -> Array:
         values = self.old[var.name].values
@@ -73,9 +64,8 @@ class BeforeAndAfter:
         """For arrays by group, a variable whose fitted groups differ in them, or "" if none does.
         None for other arrays."""
         verdict = None
-        for axis, lengths in enumerate(
-            zip(before.shape, after.shape) if before.ndim == after.ndim else ()
-        ):
+        axes = zip(before.shape, after.shape) if before.ndim == after.ndim else ()
+        for axis, lengths in enumerate(axes):
             for name, at, length in self._axes:
                 if lengths == (length, len(at)):
                     before, after = before.take(at[at >= 0], axis), after.compress(at >= 0, axis)
@@ -93,8 +83,8 @@ class BeforeAndAfter:
         for var in self.model.data_vars:
             now = trace([var], self.after)[0].value
             before = self._stored(var) if var.name in self.old else None
-            if before is None or not (
-                np.array_equal(before, now) or self._moved(before, now) == ""
+            if before is None or (
+                not np.array_equal(before, now) and self._moved(before, now) != ""
             ):
                 found.add(var)
         return found
@@ -113,9 +103,8 @@ class BeforeAndAfter:
         if not isinstance(var.type, TensorType) or not var.dtype.startswith("float"):
             return None
         dims = self.model.named_vars_to_dims
-        if var.name in dims and not any(
-            {*dims[var.name]} & {*dims.get(n, ())} for n in self.places
-        ):
+        regrouped = {dim for name in self.places for dim in dims.get(name, ())}
+        if var.name in dims and regrouped.isdisjoint(dims[var.name]):
             return None
         if inputs & self._changed or any(is_random(v) and v not in self.after for v in inputs):
             return None
@@ -151,8 +140,7 @@ class BeforeAndAfter:
         if any(var.name not in self.old for var in inputs & {*registered, *self.model.data_vars}):
             return False
         with suppress(*_UNREADABLE):
-            before, after = (
-                log_density(rv, s[rv], s, registered) for s in (self.before, self.after)
-            )
+            before = log_density(rv, self.before[rv], self.before, registered)
+            after = log_density(rv, self.after[rv], self.after, registered)
             return self._moved(before.value, after.value) == ""
         return False

@@ -1,17 +1,13 @@
 """Refuse data and parameters that define no posterior."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
 
 from pymc_conjugate.errors import Declined, InvalidModelError
-from pymc_conjugate.graph import core
-from pymc_conjugate.graph.core import Expr, as_expr, constant, nodes
-from pymc_conjugate.graph.kernels import Array, Value
+from pymc_conjugate.graph import Array, Expr, Point, Program, Value, as_expr, constant, core
 from pymc_conjugate.read.distributions import Dist
 from pymc_conjugate.read.facts import BOUND, MATRIX, NON_NEGATIVE, POSITIVE, REAL, Domain
 from pymc_conjugate.read.network import Factor
@@ -42,14 +38,12 @@ def parameter_requirements(dist: Dist, skip: int | None = None) -> Iterator[Requ
         classes: Value = dist.key if isinstance(dist.key, tuple) else [dist.key]
         may_meet = any(c is pm.Censored or issubclass(c, pm.Discrete) for c in classes)
         width = _AT_LEAST_ZERO if may_meet else _ABOVE_ZERO
-        yield Requirement(
-            "distance between the bounds", width, dist.params[-1] * 1.0 - dist.params[-2]
-        )
+        distance = dist.params[-1] * 1.0 - dist.params[-2]
+        yield Requirement("distance between the bounds", width, distance)
     if dist.key is pm.Wishart:
         least = dist.params[1].shape[-1] - 1
-        yield Requirement(
-            "parameter nu", Domain(f"above {least}", lambda nu: nu > least), dist.params[0]
-        )
+        above_least = Domain(f"above {least}", lambda nu: nu > least)
+        yield Requirement("parameter nu", above_least, dist.params[0])
 
 
 def in_support(factor: Factor, unknown: list[bool]) -> Expr:
@@ -119,7 +113,7 @@ def _check_covariates(factor: Factor) -> None:
         domains = list(factor.dist.facts.parameters.values())
         if domains[i] is BOUND if domains else np.isfinite(factor.logp.value).all():
             continue
-        for node in nodes([param]):
+        for node in core.nodes([param]):
             if not node.deps and isinstance(node.value, np.ndarray) and node.ndim:
                 values = np.squeeze(node.value)
                 source = f"data '{node.name}'" if node.name else "covariate"
@@ -137,3 +131,41 @@ def check_inputs(factor: Factor) -> None:
     if (support := factor.dist.facts.support) and not factor.value.deps:
         holds = in_support(factor, [bool(param.deps) for param in factor.dist.params])
         refuse(factor, "observed value", support.text, factor.value.value, ~holds.value)
+
+
+# PyMC looks for a start among ten points within 1 of the reference point, and then gives up.
+_REACHES = np.repeat([1.0, 3.0, 10.0, 30.0], 12)
+
+
+def _trial_points(factor: Factor, tries: int) -> Iterator[Point]:
+    variables, rng = factor.variables, np.random.default_rng(0)
+    yield {v: v.value[None] for v in variables}
+    for reach in _REACHES[:tries] if variables else ():
+        yield factor.network.nearby(variables, rng, 1, reach)
+
+
+def never_finite(factor: Factor, tries: int = len(_REACHES)) -> Array:
+    """The elements of the factor's log density that are finite at no point tried."""
+    never = np.ones(factor.logp.shape, dtype=bool)
+    for version in ("logp", "stable_logp"):
+        program = Program([getattr(factor, version)])
+        for point in _trial_points(factor, tries):
+            never &= ~np.isfinite(program(point, 1)[0][0])
+            if not never.any():
+                return never
+    return never
+
+
+def require_possible(factors: Iterable[Factor]) -> None:
+    """Raise, as PyMC would for want of a start, but name the data that are at fault."""
+    for factor in (f for f in factors if not f.free):
+        if any(v.dtype.kind != "f" for v in factor.parents):  # which the points keep fixed
+            continue
+        if (never := never_finite(factor)).any():
+            what = "Potential" if factor.is_potential else "log density of the observed"
+            raise InvalidModelError(
+                f"The {what} '{factor.name}'{first_position(never)} is "
+                f"{factor.logp.value[never][0]}, and no values of the parameters were found that "
+                "make it finite.",
+                factor.name,
+            )

@@ -1,7 +1,5 @@
 """Copy parts of a model's graph into a new model."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable
 
@@ -12,7 +10,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph import Array
 
 type Replacement = Callable[[Variable], Variable]
 """Adds a variable to the model in context, and returns what stands for the one that it is given."""
@@ -24,9 +22,8 @@ def empty_copy(model: pm.Model) -> pm.Model:
     for dim, length in model.dim_lengths.items():
         labels = model.coords.get(dim)
         if labels is not None or isinstance(length, SharedVariable):
-            new.add_coord(
-                dim, labels, length=None if labels is not None else int(length.get_value())
-            )
+            size = int(length.get_value()) if labels is None else None
+            new.add_coord(dim, labels, length=size)
     return new
 
 
@@ -81,9 +78,8 @@ def substitute(
         elif missing := [x for x in var.owner.inputs if x not in copies]:
             stack.extend(missing)
         else:
-            node = var.owner.clone_with_new_inputs(
-                [copies[x] for x in var.owner.inputs], strict=False
-            )
+            inputs = [copies[x] for x in var.owner.inputs]
+            node = var.owner.clone_with_new_inputs(inputs, strict=False)
             for old, new in zip(var.owner.outputs, node.outputs):
                 copies.setdefault(old, new)
     return copies[output]

@@ -1,7 +1,5 @@
 """PyMC's own log densities, support points and transforms, as expressions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -22,8 +20,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.graph.type import Type
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_conjugate.graph.core import Expr, as_expr, variable
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph import Array, Expr, as_expr, core
 from pymc_conjugate.read import foreign
 from pymc_conjugate.read.clone import substitute
 from pymc_conjugate.read.distributions import class_of
@@ -166,16 +163,15 @@ def unconstrain(
     rv: Variable, value: Expr, transform: Transform | None, scope: Scope
 ) -> Unconstrained:
     if transform is None:
-        free = variable(f"{rv.name} (unconstrained)", value.value)
+        free = core.variable(f"{rv.name} (unconstrained)", value.value)
         return Unconstrained(free, free, as_expr(0.0), value)
     inputs, at = rv.owner.inputs, rv.type()
     scope[at] = value
     mapped = transform.forward(at, *inputs)
     [forward] = trace([mapped], scope)
     start = np.nan_to_num(forward.value, nan=0.0, posinf=0.0, neginf=0.0)
-    free, at = variable(f"{rv.name} (unconstrained)", start), mapped.type()
+    free, at = core.variable(f"{rv.name} (unconstrained)", start), mapped.type()
     scope[at] = free
-    back, jacobian = trace(
-        [transform.backward(at, *inputs), transform.log_jac_det(at, *inputs)], scope
-    )
+    graphs = [transform.backward(at, *inputs), transform.log_jac_det(at, *inputs)]
+    back, jacobian = trace(graphs, scope)
     return Unconstrained(free, back, jacobian.sum(), forward)

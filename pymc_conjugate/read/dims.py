@@ -1,7 +1,5 @@
 """Restate a model written with `pymc.dims` in ordinary tensors."""
 
-from __future__ import annotations
-
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -74,9 +72,8 @@ def _has_default_transform(
     if ours is None or usual is None:
         return ours is None
     if ours.name == usual.name == "interval":
-        return all(
-            np.all(a.data == b) for a, b in zip((ours.lower, ours.upper), _bounds(plain, usual))
-        )
+        ends = zip((ours.lower, ours.upper), _bounds(plain, usual))
+        return all(np.all(a.data == b) for a, b in ends)
     return ours.name == usual.name
 
 
@@ -107,9 +104,8 @@ def without_xtensors(model: pm.Model) -> pm.Model:
             plain.name = name
             plain_model.observed_RVs.append(plain)
             value = _lower(model.rvs_to_values[var], {})
-            plain_model.create_value_var(
-                plain, transform=None, default_transform=None, value_var=value
-            )
+            untransformed = {"transform": None, "default_transform": None}
+            plain_model.create_value_var(plain, value_var=value, **untransformed)
             plain_model.add_named_variable(plain)
         else:
             register = pm.Potential if var in model.potentials else pm.Deterministic

@@ -16,9 +16,7 @@ from pytensor.graph.basic import Variable, equal_computations
 from pytensor.graph.op import Op
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_conjugate.graph import core, ops
-from pymc_conjugate.graph.core import RANDOMNESS, Expr
-from pymc_conjugate.graph.kernels import Value
+from pymc_conjugate.graph import RANDOMNESS, Expr, Value, core, ops
 from pymc_conjugate.read.facts import FACTS, Facts, Key, facts_of
 from pymc_conjugate.read.scope import Scope, as_array
 from pymc_conjugate.read.trace import trace
@@ -57,21 +55,19 @@ class Dist:
         """How many trailing axes one draw spans."""
         return getattr(self.op, "ndim_supp", 0)
 
+    @property
+    def parameter_ndims(self) -> list[int]:
+        """How many trailing axes of each parameter belong to one observation."""
+        own = getattr(self.op, "ndims_params", None) or []
+        return list(own) if any(own) else [0] * len(self.params)
+
     def parameter_name(self, position: int) -> str:
         names = list(self.facts.parameters)
         return names[position] if names else f"parameter {position + 1}"
 
 
-def parameter_ndims(dist: Dist) -> list[int]:
-    """How many trailing axes of each parameter belong to one observation."""
-    own = getattr(dist.op, "ndims_params", None) or []
-    return list(own) if any(own) else [0] * len(dist.params)
-
-
 def is_random(var: Variable) -> bool:
-    return var.owner is not None and isinstance(
-        var.owner.op, RandomVariable | SymbolicRandomVariable
-    )
+    return isinstance(getattr(var.owner, "op", None), RandomVariable | SymbolicRandomVariable)
 
 
 def class_of(op: Op) -> type | None:
@@ -87,9 +83,9 @@ def is_built_in(op: object) -> bool:
 
 
 def _key(op: Op) -> Key:
-    return (
-        op._print_name[0] if isinstance(op, CustomDistRV | CustomSymbolicDistRV) else class_of(op)
-    )
+    if isinstance(op, CustomDistRV | CustomSymbolicDistRV):
+        return op._print_name[0]
+    return class_of(op)
 
 
 def _in_textbook_form(key: Key, params: list[Expr]) -> tuple[Expr, ...]:
@@ -144,9 +140,8 @@ def read_dist(rv: Variable, scope: Scope) -> Dist:
 
 
 def _is_same_bound(a: object, b: object) -> bool:
-    return a is b or (
-        isinstance(a, Variable) and isinstance(b, Variable) and equal_computations([a], [b])
-    )
+    both_symbolic = isinstance(a, Variable) and isinstance(b, Variable)
+    return a is b or (both_symbolic and equal_computations([a], [b]))
 
 
 def keeps_support(rv: Variable, transform: Transform | None) -> bool:

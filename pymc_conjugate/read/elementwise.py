@@ -1,7 +1,5 @@
 """PyTensor's scalar Ops as elementwise rows of the table of operations."""
 
-from __future__ import annotations
-
 from functools import reduce
 
 import numpy as np
@@ -9,8 +7,8 @@ from pytensor import scalar as ps
 from pytensor.graph.basic import Apply
 from pytensor.tensor.elemwise import Elemwise
 
-from pymc_conjugate.graph import ops
-from pymc_conjugate.graph.core import Expr, as_expr, broadcast, cast, elementwise
+from pymc_conjugate.graph import Expr, as_expr, cast, ops
+from pymc_conjugate.graph.core import broadcast, elementwise
 from pymc_conjugate.read.logarithms import stable_log, stable_ratio, stable_sum
 
 ROWS = {

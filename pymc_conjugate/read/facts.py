@@ -1,14 +1,12 @@
 """What is known of each of PyMC's distributions, in one record."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.graph.kernels import Value
+from pymc_conjugate.graph import Value
 
 type Key = type | str | tuple[type, Key] | None
 """A PyMC class, the `class_name` of a CustomDist, or a pair such as (Censored, Weibull)."""

@@ -5,8 +5,6 @@ has none, so it stays a PyTensor graph, an `Unsized`, which grows by each Op tha
 PyTensor can show that the shape is fixed. That whole graph is then one node.
 """
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -30,10 +28,7 @@ from pytensor.tensor.rewriting.shape import ShapeFeature
 
 from pymc_conjugate import costs
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph import core, ops
-from pymc_conjugate.graph.core import RANDOMNESS, Expr
-from pymc_conjugate.graph.kernels import Array, Rng, Shape
-from pymc_conjugate.graph.op import Routine
+from pymc_conjugate.graph import RANDOMNESS, Array, Expr, Rng, Routine, Shape, core, ops
 from pymc_conjugate.read.clone import substitute
 from pymc_conjugate.read.scope import as_array
 
@@ -145,9 +140,8 @@ def graph_of(node: Apply, args: Sequence[Expr | Unsized], check_bounds: bool) ->
         else:
             copies.append(var.type())
             seeded = arg is RANDOMNESS
-            inputs[copies[-1]] = (
-                core.call(Routine("a seed", _seeds), [arg], (), int) if seeded else arg
-            )
+            seed = Routine("a seed", _seeds)
+            inputs[copies[-1]] = core.call(seed, [arg], (), int) if seeded else arg
     outputs = Apply(node.op, copies, [var.type() for var in node.outputs]).outputs
     slow = _node_cost(outputs[0].owner) > costs.WORTH_COMPILING
     # Backends draw differently, so every graph that holds a random Scan runs it the same way.
@@ -180,9 +174,8 @@ class Runner:
         self.graph, self._calls = graph, 0
         self._is_random = any(isinstance(var.type, RandomType) for var in graph.inputs)
         python = _python_cost(graph.outputs)
-        self.cost = costs.PYTENSOR_CALL + (
-            python / costs.COMPILED_SPEED if graph.compiles else python
-        )
+        speed = costs.COMPILED_SPEED if graph.compiles else 1
+        self.cost = costs.PYTENSOR_CALL + python / speed
 
     def _function(self, mode: Mode) -> Callable[..., list[Array]]:
         inputs, outputs = list(self.graph.inputs), list(self.graph.outputs)
@@ -252,13 +245,8 @@ class Runner:
         outputs = self.graph.outputs
         dtypes = [as_array(np.zeros((), var.dtype)).dtype for var in outputs]
         record = np.dtype([(str(i), *field) for i, field in enumerate(zip(dtypes, shapes))])
-        routine = Routine(
-            self.graph.name,
-            lambda *batches: self.run(record, batches),
-            self._rebuilt,
-            self.cost + record.itemsize,
-            record.itemsize // 8,
-        )
+        run, size = lambda *batches: self.run(record, batches), record.itemsize
+        routine = Routine(self.graph.name, run, self._rebuilt, self.cost + size, size // 8)
         results = core.call(routine, list(self.graph.inputs.values()), (), record)
         return [
             core.apply(ops.FIELD, [results], shape, dtype, name=str(i))
@@ -266,10 +254,8 @@ class Runner:
         ]
 
     def _rebuilt(self, *tensors: Variable) -> list[Variable]:
-        copies = {
-            var: var.type.filter_variable(tensor.astype(var.dtype))
-            for var, tensor in zip(self.graph.inputs, tensors)
-        }
+        pairs = zip(self.graph.inputs, tensors)
+        copies = {var: var.type.filter_variable(x.astype(var.dtype)) for var, x in pairs}
         return [substitute(output, copies) for output in self.graph.outputs]
 
 

@@ -1,8 +1,6 @@
 """Ops that only move data. Each becomes one kind of node, by running it on the *positions* of
 its inputs' elements."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,9 +11,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape
 
-from pymc_conjugate.graph import core, ops
-from pymc_conjugate.graph.core import Expr, cast, constant
-from pymc_conjugate.graph.kernels import Array, Shape
+from pymc_conjugate.graph import Array, Expr, Shape, cast, constant, core, ops
 from pymc_conjugate.read.foreign import perform
 
 _JOINS = (basic.MakeVector, basic.Join)

@@ -3,14 +3,10 @@
 Any other shows as a NaN or an infinity, about which PyTensor itself is then asked.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import scipy
 
-from pymc_conjugate.graph import core, ops
-from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.graph.kernels import Value
+from pymc_conjugate.graph import Expr, Value, core, ops
 from pymc_conjugate.graph.special import log_ndtr, softplus
 
 _DEEPEST = 8
@@ -85,9 +81,8 @@ def stable_ratio(a: Expr, b: Expr) -> Expr | None:
     if _is_one(a) and b.op is ops.ADD:
         for one, other in (b.args, b.args[::-1]):
             if _is_one(one) and other.op is ops.EXP:
-                return core.elementwise(ops.EXPIT, -other.args[0]).reshape(
-                    *np.broadcast_shapes(a.shape, b.shape)
-                )
+                shape = np.broadcast_shapes(a.shape, b.shape)
+                return core.elementwise(ops.EXPIT, -other.args[0]).reshape(*shape)
     total = b.args[0] if b.op is ops.MOVE and len(b.args) == 1 else b
     if a.op is not ops.EXP or total.op not in (ops.ADD, ops.SUM):
         return None

@@ -15,11 +15,8 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_conjugate.errors import Declined, InvalidIndexError
-from pymc_conjugate.graph import core
-from pymc_conjugate.graph.core import RANDOMNESS, Expr, Point
-from pymc_conjugate.graph.kernels import Array, Rng, Value
-from pymc_conjugate.graph.program import Program
-from pymc_conjugate.graph.ranges import Ranges, between
+from pymc_conjugate.graph import RANDOMNESS, Array, Expr, Point, Program, Ranges, Rng, Value, core
+from pymc_conjugate.graph.ranges import between
 from pymc_conjugate.read import density
 from pymc_conjugate.read.dims import without_xtensors
 from pymc_conjugate.read.distributions import Dist, keeps_support, read_dist
@@ -85,9 +82,8 @@ class Factor:
         network = self.network
         if self.is_potential:
             return network.stable_expression(self.name)
-        graph = density.logp_graph(
-            self.rv, self.value, network.scope, network.registered, as_in_model=True
-        )
+        scope, registered = network.scope, network.registered
+        graph = density.logp_graph(self.rv, self.value, scope, registered, as_in_model=True)
         return density.stabilised([graph], network.scope)[0]
 
     @property
@@ -129,7 +125,7 @@ class Factor:
 
 def quoted(variables: Iterable[Expr]) -> str:
     """The names of variables, for a message."""
-    names = [f"'{v.name}'" for v in sorted(variables, key=lambda v: v.order)]
+    names = [f"'{v.name}'" for v in core.in_order(variables)]
     return ", ".join(names if len(names) < 7 else [*names[:5], f"and {len(names) - 5} more"])
 
 
@@ -182,19 +178,16 @@ class Network:
             value = self.expression(potential.name)
             factor = Factor(potential.name, potential, Dist(None, POTENTIAL), value, self)
             self.factors[potential.name] = factor
-        self.free, self.observed = (
-            [self.factors[rv.name] for rv in rvs if rv.name in self.factors]
-            for rvs in (model.free_RVs, model.observed_RVs)
-        )
+        self.free = [self.factors[v.name] for v in model.free_RVs if v.name in self.factors]
+        self.observed = [self.factors[v.name] for v in model.observed_RVs if v.name in self.factors]
 
     @cached_property
     def ranges(self) -> Ranges:
         """What follows from the supports of the free variables."""
         ranges = Ranges()
         for x, factor in self.owner.items():
-            low, high = (
-                ranges.of(core.as_expr(end)) for end in factor.dist.facts.ends(*factor.dist.params)
-            )
+            ends = factor.dist.facts.ends(*factor.dist.params)
+            low, high = (ranges.of(core.as_expr(end)) for end in ends)
             ranges.known[x] = between(low.low.value, high.high.value, reached=x.dtype.kind != "f")
         return ranges
 
@@ -213,7 +206,7 @@ class Network:
 
     def nearby(self, variables: Iterable[Expr], rng: Rng, draws: int, reach: float = 0.5) -> Point:
         """Points within `reach` of the reference point, and in the support of `variables`."""
-        ordered = sorted(variables, key=lambda v: v.order)
+        ordered = core.in_order(variables)
         maps = {v: self.owner[v].unconstrained for v in ordered if v.dtype.kind == "f"}
         program = Program(ordered, {v: m.constrained for v, m in maps.items()})
         point = {v: np.broadcast_to(v.value, (draws, *v.shape)) for v in program.inputs}
@@ -260,9 +253,7 @@ class Network:
         initval = self.model.rvs_to_initial_values.get(rv)
         if isinstance(initval, np.ndarray | np.generic | int | float | list):
             start = np.array(np.broadcast_to(initval, start.shape), start.dtype)
-        value = self.scope[rv] = (
-            self._like[rv] if rv in self._like else core.variable(rv.name, start)
-        )
+        value = self.scope[rv] = self._like.get(rv, core.variable(rv.name, start))
         self.owner[value] = Factor(rv.name, rv, dist, value, self, free=True)
         return self.owner[value]
 

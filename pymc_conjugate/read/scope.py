@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from pymc_conjugate.graph.core import Expr
-from pymc_conjugate.graph.kernels import Value
+from pymc_conjugate.graph import Expr, Value
 
 if TYPE_CHECKING:
     from pymc_conjugate.read.foreign import Unsized
@@ -29,11 +28,7 @@ class Scope(dict[Variable, Expr]):
     `check_bounds` is the model's: whether PyMC keeps the checks on parameters.
     """
 
-    def __init__(
-        self,
-        known: Mapping[Variable, Expr] | Iterable[tuple[Variable, Expr]] = (),
-        check_bounds: bool = True,
-    ) -> None:
+    def __init__(self, known: Mapping[Variable, Expr] = {}, check_bounds: bool = True) -> None:
         super().__init__(known)
         self.check_bounds = check_bounds
         self.unsized: dict[Variable, Unsized] = {}

@@ -4,8 +4,6 @@ Inner graphs are inlined, and an Op that the table of operations has becomes its
 is left to PyTensor. Ops are known by their exact type, since a subclass may compute anything.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -20,8 +18,7 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.random.type import RandomType
 
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph.core import RANDOMNESS, Expr, constant
-from pymc_conjugate.graph.kernels import Shape
+from pymc_conjugate.graph import RANDOMNESS, Expr, Shape, constant
 from pymc_conjugate.read import foreign
 from pymc_conjugate.read.foreign import Graph, Runner, Unsized
 from pymc_conjugate.read.scope import Scope, as_array
@@ -62,9 +59,8 @@ def _leaf(var: Variable) -> Expr:
         return constant(as_array(var.get_value(borrow=True)), var.name or "")
     if isinstance(var, Constant):
         # PyTensor's rewrites make a scalar's own array read-only, which NumPy's views of it mind.
-        data = (
-            var.data.copy() if isinstance(var.data, np.ndarray) and var.data.size == 1 else var.data
-        )
+        is_scalar = isinstance(var.data, np.ndarray) and var.data.size == 1
+        data = var.data.copy() if is_scalar else var.data
         return constant(as_array(data), var.name or "")
     raise Declined(f"the graph has an input, {var}, that is not part of the model")
 

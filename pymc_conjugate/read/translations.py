@@ -3,8 +3,6 @@
 A translation returns None where it does not cover a node, which is then left to PyTensor.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
@@ -34,10 +32,7 @@ from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.xtensor.basic import TensorFromXTensor
 
 from pymc_conjugate import costs
-from pymc_conjugate.graph import core, ops
-from pymc_conjugate.graph.core import RANDOMNESS, Expr, cast, constant
-from pymc_conjugate.graph.kernels import Array, Rng
-from pymc_conjugate.graph.op import Routine
+from pymc_conjugate.graph import RANDOMNESS, Array, Expr, Rng, Routine, cast, constant, core, ops
 from pymc_conjugate.read import indexing
 from pymc_conjugate.read.elementwise import translate_elementwise
 from pymc_conjugate.read.scope import as_array
@@ -80,9 +75,8 @@ def _reduce(node: Apply, args: list[Expr]) -> Expr | None:
 
 def _cumulative(node: Apply, args: list[Expr]) -> Expr | None:
     """Booleans and short integers are widened, whatever type the node declares."""
-    return core.cumulative(
-        ops.CUMSUM if node.op.mode == "add" else ops.CUMPROD, args[0], node.op.axis
-    )
+    row = ops.CUMSUM if node.op.mode == "add" else ops.CUMPROD
+    return core.cumulative(row, args[0], node.op.axis)
 
 
 def _dot(node: Apply, args: list[Expr]) -> Expr | None:
@@ -147,11 +141,9 @@ def _draw(node: Apply, args: list[Expr]) -> list[Expr] | None:
     batch_shapes = [p.shape[: p.ndim - n] for p, n in zip(params, op.ndims_params)]
     batch = np.broadcast_shapes(*batch_shapes) if size.value is None else tuple(size.value.tolist())
     dtype = as_array(np.zeros((), node.outputs[1].dtype)).dtype
-    lengths = {
-        dim: length
-        for dims, param in zip(op.inputs_sig, params)
-        for dim, length in zip(dims, param.shape[param.ndim - len(dims) :])
-    }
+    lengths: dict[str, int] = {}
+    for dims, param in zip(op.inputs_sig, params):
+        lengths |= zip(dims, param.shape[param.ndim - len(dims) :])
     if not lengths.keys() >= set(op.output_sig):
         return None
 

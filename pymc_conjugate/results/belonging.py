@@ -1,9 +1,8 @@
 """Refuse a result that is not a fit of the model that comes with it."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,15 +14,12 @@ from pytensor.graph.traversal import ancestors
 from pytensor.scalar import Cast
 
 from pymc_conjugate.errors import InvalidModelError
-from pymc_conjugate.graph.core import RANDOMNESS, add_all
-from pymc_conjugate.graph.kernels import Array
-from pymc_conjugate.graph.program import Program
-from pymc_conjugate.plan.fit_plan import FitPlan
-from pymc_conjugate.plan.methods import METHODS
-from pymc_conjugate.read.clone import snapshot
-from pymc_conjugate.read.dims import without_xtensors
-from pymc_conjugate.read.network import Network
+from pymc_conjugate.graph import RANDOMNESS, Array, Program, add_all
+from pymc_conjugate.graph.program import take
+from pymc_conjugate.plan import METHODS, FitPlan
+from pymc_conjugate.read import Network, snapshot, without_xtensors
 from pymc_conjugate.results.densities import stored_draws
+from pymc_conjugate.results.filling import Arrays
 from pymc_conjugate.results.label_matching import are_numbers_only, are_same
 from pymc_conjugate.results.tree import CHECKSUMS, SAMPLE_DIMS, Labels, checksum
 
@@ -46,27 +42,19 @@ def require_not_bambis(posterior: xr.Dataset | xr.DataTree | xr.DataArray) -> No
 
 
 def data_checksum(model: pm.Model) -> int:
-    return (
-        checksum(np.array(list(Labels(model).checksums.values()))) % 2**24
-    )  # which any float holds
+    each = np.array(list(Labels(model).checksums.values()))
+    return checksum(each) % 2**24  # which any float holds
 
 
-def _stored_data(idata: xr.DataTree) -> dict[str, Array]:
+def _stored_data(idata: xr.DataTree) -> Arrays:
     groups = (idata.children[g] for g in ("constant_data", "observed_data") if g in idata.children)
-    return {
-        str(name): stored.values for group in groups for name, stored in group.data_vars.items()
-    }
+    return {str(name): x.values for group in groups for name, x in group.data_vars.items()}
 
 
-def _changed_data(idata: xr.DataTree, arrays: Mapping[str, Array]) -> dict[str, Array]:
+def _changed_data(idata: xr.DataTree, arrays: Mapping[str, Array]) -> Arrays:
     """The stored values of the data that `arrays` has other values of."""
-    return {
-        name: stored
-        for name, stored in _stored_data(idata).items()
-        if not np.array_equal(
-            np.atleast_1d(arrays.get(name, stored)), np.atleast_1d(stored), equal_nan=True
-        )
-    }
+    same, stored = partial(np.array_equal, equal_nan=True), _stored_data(idata)
+    return {n: x for n, x in stored.items() if not same(*np.atleast_1d(arrays.get(n, x), x))}
 
 
 def _other_data(name: str) -> InvalidModelError:
@@ -77,7 +65,7 @@ class Fitted(NamedTuple):
     """A model with the labels that were fitted, and values for the data that have changed since."""
 
     model: pm.Model
-    data: dict[str, Array]
+    data: Arrays
     lengths: dict[Variable, Array]
 
 
@@ -126,12 +114,8 @@ def require_same_model(
     for name, stored in json.loads(posterior.attrs.get(CHECKSUMS, "{}")).items():
         if name in arrays and stored != checksum(arrays[name]):
             raise _foreign(f"its draws were fitted to other values of '{name}'")
-    stored = _stored_data(idata).get(CHECKSUM)
-    if (
-        stored is not None
-        and CHECKSUM not in model.named_vars
-        and stored.item() != data_checksum(model)
-    ):
+    stored = None if CHECKSUM in model.named_vars else _stored_data(idata).get(CHECKSUM)
+    if stored is not None and stored.item() != data_checksum(model):
         raise _foreign("it was collapsed with other data. Restore them with pm.set_data")
     for rv in (rv for rv in model.free_RVs if rv.name in posterior):
         for dim in set(model.named_vars_to_dims.get(rv.name, ())) & set(posterior[rv.name].indexes):
@@ -153,9 +137,7 @@ def _require_same_deterministics(draws: xr.Dataset, network: Network) -> None:
         x = network.expression(name)
         if RANDOMNESS in x.deps or any(v.name not in draws for v in x.deps):
             continue
-        point = {
-            v: xs[0] for v, xs in stored_draws(draws, [network.owner[v] for v in x.deps]).items()
-        }
+        point = take(stored_draws(draws, [network.owner[v] for v in x.deps]), 0)
         [ours], stored = Program([x])(point, draws.sizes["draw"]), draws[name]
         stored = stored.transpose(*SAMPLE_DIMS, ...).values[0] * 1.0
         if ours.shape == stored.shape:

@@ -1,7 +1,5 @@
 """The parts of a plan as an ordinary PyMC model, with their latents integrated out."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,12 +7,12 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_conjugate.eliminate.part import Part
-from pymc_conjugate.graph.core import add_all, where
-from pymc_conjugate.graph.program import to_pytensor
-from pymc_conjugate.plan.fit_plan import FitPlan
-from pymc_conjugate.read.clone import empty_copy, substitute
-from pymc_conjugate.read.network import Factor
+from pymc_conjugate.eliminate import Part
+from pymc_conjugate.graph import add_all, to_pytensor
+from pymc_conjugate.graph.core import where
+from pymc_conjugate.plan import FitPlan
+from pymc_conjugate.read import Factor, substitute
+from pymc_conjugate.read.clone import empty_copy
 
 
 def _flat_stand_in(factor: Factor) -> Variable | None:
@@ -47,9 +45,8 @@ def collapsed_model(plan: FitPlan, parts: Sequence[Part], deterministics: bool) 
             pm.Potential(factor.name, substitute(var, copies, freeze=True).copy(), model=model)
         elif not factor.free:
             data = network.scope[var].value.astype(var.dtype)
-            copies[var] = model.register_rv(
-                substitute(var, copies, freeze=True), factor.name, observed=data, dims=own_dims
-            )
+            rv = substitute(var, copies, freeze=True)
+            copies[var] = model.register_rv(rv, factor.name, observed=data, dims=own_dims)
         else:
             initval = source.rvs_to_initial_values.get(var)
             rv = _flat_stand_in(factor) if factor in consumed else None
@@ -59,9 +56,8 @@ def collapsed_model(plan: FitPlan, parts: Sequence[Part], deterministics: bool) 
                 rv = substitute(var, copies, freeze=True)
                 if factor in consumed:  # the marginal holds its density, so take its own back out
                     terms.append(-where(factor.logp > -np.inf, factor.logp, 0.0).sum())
-            copies[var] = model.register_rv(
-                rv, factor.name, dims=own_dims, default_transform=factor.transform, initval=initval
-            )
+            keywords = {"dims": own_dims, "default_transform": factor.transform}
+            copies[var] = model.register_rv(rv, factor.name, initval=initval, **keywords)
     inputs = {f.value: copies[source.named_vars[f.name]] for f in network.free}
     inputs = {v: x.astype("float64") if v.dtype.kind == "f" else x for v, x in inputs.items()}
     name = "conjugate_marginal"
@@ -71,7 +67,6 @@ def collapsed_model(plan: FitPlan, parts: Sequence[Part], deterministics: bool) 
     sampled = {f.value for f in kept if f.free}
     for var in source.deterministics if deterministics else ():
         if network.expression(var.name).deps <= sampled:
-            pm.Deterministic(
-                var.name, substitute(var, copies, freeze=True), model=model, dims=dims.get(var.name)
-            )
+            copy = substitute(var, copies, freeze=True)
+            pm.Deterministic(var.name, copy, model=model, dims=dims.get(var.name))
     return model

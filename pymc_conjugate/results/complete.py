@@ -1,90 +1,20 @@
 """Draw the eliminated and barren variables for each draw, and compute the Deterministics."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
-import psutil
 import pymc as pm
 
 from pymc_conjugate import costs
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.solver import Solver
-from pymc_conjugate.graph.core import Expr, Point, all_true
-from pymc_conjugate.graph.kernels import Array, Rng
-from pymc_conjugate.graph.program import Program
-from pymc_conjugate.plan.fit_plan import FitPlan
-from pymc_conjugate.read.checks import conditions
-from pymc_conjugate.read.network import Factor, Network
-from pymc_conjugate.results.derived import Derived
-from pymc_conjugate.workers import Workers, batches, note_interruption, spawn
-
-type Outputs = dict[str, tuple[Expr, str]]  # by name: the expression, and the dtype to store
-
-
-def stored_type(x: Expr, declared: str) -> str:
-    """PyTensor may declare integers narrower than those that it computes, and that PyMC stores."""
-    return x.dtype.name if x.args and x.dtype.kind != "f" else declared
-
-
-def outputs_of(network: Network, names: Sequence[str]) -> Outputs:
-    exprs = {name: network.expression(name) for name in names}
-    return {name: (x, stored_type(x, network.model[name].dtype)) for name, x in exprs.items()}
-
-
-def require_memory(outputs: Outputs, draws: int) -> None:
-    sizes = {
-        name: draws * x.size * np.dtype(dtype).itemsize for name, (x, dtype) in outputs.items()
-    }
-    if (needed := sum(sizes.values())) > (memory := psutil.virtual_memory().total):
-        raise MemoryError(
-            f"The result would take {needed / 1e9:,.1f} GB, most of it for "
-            f"'{max(sizes, key=sizes.__getitem__)}', and this machine has {memory / 1e9:,.1f} GB. "
-            "Store less with `var_names`, or take fewer draws."
-        )
-
-
-def fill(
-    outputs: Outputs,
-    compute: Callable[[Point, Rng, int], Sequence[Array]],
-    given: Point,
-    shape: tuple[int, int],
-    work: tuple[int, float],
-    workers: Workers,
-    rng: Rng,
-) -> dict[str, Array]:
-    """Arrays of (chain, draw, ...) for the named expressions and dtypes, computed in batches.
-
-    `given` has the same leading axes, and `work` is the width and cost of one draw. After an
-    interruption the draws that were finished are returned, as in PyMC.
-    """
-    (chains, draws), (width, cost) = shape, work
-    require_memory(outputs, chains * draws)
-    arrays = {
-        name: np.empty((chains, draws, *x.shape), dtype) for name, (x, dtype) in outputs.items()
-    }
-
-    def some(task: tuple[slice, Rng]) -> int:
-        rows, own_rng = task
-        count = chains * (rows.stop - rows.start)
-        point = {v: values[:, rows].reshape(count, *v.shape) for v, values in given.items()}
-        results = compute(point, own_rng, count) if count else ()
-        for array, values in zip(arrays.values(), results):
-            array[:, rows] = values.reshape(array[:, rows].shape)
-        return rows.stop
-
-    tasks = batches(draws, chains * width, chains * cost)
-    done = 0
-    try:
-        seeded = list(zip(tasks, spawn(rng, len(tasks))))
-        for finished in workers.map(some, seeded, chains * draws * cost, "Drawing"):
-            done = finished
-    except KeyboardInterrupt:
-        if not done:
-            raise
-        note_interruption(done, draws)
-    return {name: array[:, :done] for name, array in arrays.items()}
+from pymc_conjugate.graph import Array, Expr, Point, Program, Rng
+from pymc_conjugate.graph.core import RANDOMNESS, all_true
+from pymc_conjugate.graph.kernels import Shape
+from pymc_conjugate.plan import FitPlan
+from pymc_conjugate.read import Factor, conditions
+from pymc_conjugate.results.filling import Arrays, Derived, fill, outputs_of
+from pymc_conjugate.workers import Workers
 
 
 class _Inside:
@@ -147,49 +77,48 @@ def stored_names(model: pm.Model, var_names: Sequence[str] | None) -> list[str]:
     return [name for name in names if name in wanted]
 
 
-def complete(
-    plan: FitPlan,
-    given: Point,
-    names: Sequence[str],
-    shape: tuple[int, int],
-    workers: Workers,
-    rng: Rng,
-) -> dict[str, Array]:
-    """The named variables, for `given` draws of the sampled ones. Only what they need is drawn."""
-    network = plan.network
-    outputs = outputs_of(network, names)
-    program = Program([x for x, _ in outputs.values()])
-    needed = set(program.inputs)
-    for factor in reversed(plan.barren):
-        needed |= factor.variables if factor.parents or factor.value in needed else set()
-    # In double precision, the families' and samplers' own draws are inside already.
-    single = [f for f in network.free if f.rv.dtype == "float32" and f not in plan.barren]
-    narrowed = [_Inside(factor) for factor in single if factor.value in needed]
-    needed.update(*(inside.ends.inputs for inside in narrowed))
-    barren = [_Barren(factor) for factor in plan.barren if factor.value in needed]
-    parts = [part for part in plan.parts if (needed & set(part.eliminated)) - set(given)]
-    programs: list[Program | Solver] = [
-        program,
-        *(b.draw for b in barren),
-        *(u.program for part in parts for u in part.updates.values()),
-    ]
-    programs += [
-        b.gaussian.plan().solver for part in parts for b in part.blocks if b.gaussian.varies
-    ]
-    drawn = [x.size for part in parts for x in part.eliminated] + [b.variable.size for b in barren]
-    drawn += [x.size for x, _ in outputs.values() if x in given]
-    width = max([*drawn, *(p.width for p in programs)])
-    cost = costs.DRAW * sum(drawn) + sum(p.cost for p in programs)
+class _Completion(Derived):
+    """Draws only what the named variables need, `given` the sampled ones."""
 
-    derived = Derived(program, lambda i: network.stable_expression(names[i]))
+    def __init__(self, plan: FitPlan, names: Sequence[str], given: Collection[Expr]) -> None:
+        network = plan.network
+        self.network, self.names = network, names
+        super().__init__(Program(list(map(network.expression, names))), self._stable_outputs)
+        needed = set(self.program.inputs)
+        for factor in reversed(plan.barren):
+            needed |= factor.variables if factor.parents or factor.value in needed else set()
+        # In double precision, the families' and samplers' own draws are inside already.
+        single = [f for f in network.free if f.rv.dtype == "float32" and f not in plan.barren]
+        self.narrowed = [_Inside(factor) for factor in single if factor.value in needed]
+        needed.update(*(inside.ends.inputs for inside in self.narrowed))
+        self.barren = [_Barren(factor) for factor in plan.barren if factor.value in needed]
+        self.parts = [part for part in plan.parts if (needed & set(part.eliminated)) - set(given)]
+        work: list[Program | Solver] = [self.program, *(b.draw for b in self.barren)]
+        drawn = [b.variable for b in self.barren] + [x for x in self.program.outputs if x in given]
+        for part in self.parts:
+            work += [update.program for update in part.updates.values()]
+            work += [b.gaussian.plan().solver for b in part.blocks if b.gaussian.varies]
+            drawn += part.eliminated
+        self.width = max([*(x.size for x in drawn), *(step.width for step in work)])
+        self.cost = costs.DRAW * sum(x.size for x in drawn) + sum(step.cost for step in work)
 
-    def compute(point: Point, own_rng: Rng, draws: int) -> Sequence[Array]:
-        for part in parts:
-            part.recover(point, own_rng, draws)
-        for move_inside in narrowed:
+    def _stable_outputs(self) -> list[Expr]:
+        pairs, stable = zip(self.names, self.program.outputs), self.network.stable_expression
+        return [x if RANDOMNESS in x.deps else stable(name) for name, x in pairs]
+
+    def __call__(self, point: Point, rng: Rng, draws: int) -> Sequence[Array]:
+        for part in self.parts:
+            part.recover(point, rng, draws)
+        for move_inside in self.narrowed:
             move_inside(point, draws)
-        for draw in barren:
-            draw(point, own_rng, draws)
-        return derived(point, own_rng, draws)
+        for draw in self.barren:
+            draw(point, rng, draws)
+        return super().__call__(point, rng, draws)
 
-    return fill(outputs, compute, given, shape, (width, cost), workers, rng)
+
+def complete(
+    plan: FitPlan, given: Point, names: Sequence[str], shape: Shape, workers: Workers, rng: Rng
+) -> Arrays:
+    """The named variables, for `given` draws of the sampled ones."""
+    outputs = outputs_of(plan.network, names)
+    return fill(outputs, _Completion(plan, names, given), given, shape, workers, rng)

@@ -1,19 +1,15 @@
 """What `idata_kwargs` can ask for: pointwise densities, and unconstrained values."""
 
-from __future__ import annotations
-
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import xarray as xr
 
-from pymc_conjugate.graph.core import Expr, Point
-from pymc_conjugate.graph.kernels import Array
-from pymc_conjugate.graph.program import Program
-from pymc_conjugate.read.network import Factor, Network
-from pymc_conjugate.results.complete import fill
-from pymc_conjugate.results.derived import Derived
-from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels
+from pymc_conjugate.graph import Expr, Point, Program
+from pymc_conjugate.graph.kernels import Value
+from pymc_conjugate.read import Factor, Network
+from pymc_conjugate.results.filling import Arrays, Derived, fill
+from pymc_conjugate.results.tree import SAMPLE_DIMS, Datasets, Labels, shape_of
 from pymc_conjugate.workers import Workers, default_cores
 
 
@@ -37,47 +33,32 @@ def stored_draws(posterior: xr.Dataset | xr.DataTree, factors: Iterable[Factor])
 
 def at_each_draw(
     exprs: Mapping[str, Expr], posterior: xr.Dataset | xr.DataTree, network: Network
-) -> dict[str, Array]:
+) -> Arrays:
     """Functions of the free variables, for every stored draw."""
     program = Program(list(exprs.values()))
 
-    def stabilised(i: int) -> Expr:
-        x = program.outputs[i]
-        return next((f.stable_logp for f in network.factors.values() if f.logp is x), x)
+    def stable() -> list[Expr]:
+        owner = {factor.logp: factor for factor in network.factors.values()}
+        return [owner[x].stable_logp if x in owner else x for x in program.outputs]
 
     given = stored_draws(posterior, (network.owner[v] for v in program.inputs))
+    outputs, rng = {name: (x, "float64") for name, x in exprs.items()}, np.random.default_rng(0)
     with Workers(default_cores()) as workers:
-        return fill(
-            {name: (x, "float64") for name, x in exprs.items()},
-            Derived(program, stabilised),
-            given,
-            (posterior.sizes["chain"], posterior.sizes["draw"]),
-            (program.width, program.cost),
-            workers,
-            np.random.default_rng(0),
-        )
+        return fill(outputs, Derived(program, stable), given, shape_of(posterior), workers, rng)
 
 
 def add_densities(
-    groups: dict[str, xr.Dataset],
-    network: Network,
-    labels: Labels,
-    wanted: Mapping[str, bool | Collection[str]],
-) -> dict[str, xr.Dataset]:
+    groups: Datasets, network: Network, labels: Labels, wanted: Mapping[str, Value]
+) -> Datasets:
     posterior = groups["posterior"]
     for group, factors in (("log_likelihood", network.observed), ("log_prior", network.free)):
         if names := wanted.get(group):
-            exprs = {f.name: f.logp for f in factors if isinstance(names, bool) or f.name in names}
-            groups[group] = labels.dataset(
-                at_each_draw(exprs, posterior, network), skip_event_dims=True
-            )
+            exprs = {f.name: f.logp for f in factors if names is True or f.name in names}
+            densities = at_each_draw(exprs, posterior, network)
+            groups[group] = labels.dataset(densities, skip_event_dims=True)
     if wanted.get("include_transformed"):
-        exprs = {
-            network.model.rvs_to_values[f.rv].name: f.unconstrained.forward
-            for f in network.free
-            if f.transform is not None and f.name in posterior
-        }
-        groups["posterior"] = posterior.assign(
-            labels.dataset(at_each_draw(exprs, posterior, network))
-        )
+        own = [f for f in network.free if f.transform is not None and f.name in posterior]
+        exprs = {network.model.rvs_to_values[f.rv].name: f.unconstrained.forward for f in own}
+        unconstrained = labels.dataset(at_each_draw(exprs, posterior, network))
+        groups["posterior"] = posterior.assign(unconstrained)
     return groups

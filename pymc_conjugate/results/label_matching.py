@@ -1,7 +1,5 @@
 """Compare a model's labels with those that a result or a batch holds."""
 
-from __future__ import annotations
-
 import datetime
 import re
 from collections.abc import Hashable, Iterable
@@ -9,7 +7,7 @@ from collections.abc import Hashable, Iterable
 import numpy as np
 import pandas as pd
 
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph import Array
 
 _WHOLE = re.compile(r"(-?\d+)\.0")
 

@@ -19,7 +19,7 @@ from pymc.backends.arviz import (
 )
 
 from pymc_conjugate._version import __version__
-from pymc_conjugate.graph.kernels import Array, Shape
+from pymc_conjugate.graph import Array, Shape
 
 _LIBRARY = {"inference_library": "pymc_conjugate", "inference_library_version": __version__}
 SAMPLE_DIMS = ("chain", "draw")
@@ -27,6 +27,13 @@ NUMBERED = "conjugate_numbered_dims"
 """An attribute of the posterior: the dims whose 0, 1, ... are the user's labels, not ArviZ's."""
 CHECKSUMS = "conjugate_data_checksums"
 """Another: a checksum of each array of data that was fitted, since the data groups can be replaced."""
+
+
+type Datasets = dict[str, xr.Dataset]
+
+
+def shape_of(group: xr.Dataset | xr.DataTree) -> tuple[int, int]:
+    return group.sizes["chain"], group.sizes["draw"]
 
 
 def checksum(values: Array) -> int:
@@ -38,13 +45,9 @@ class Labels:
 
     def __init__(self, model: pm.Model) -> None:
         self.coords, self.dims = coords_and_dims_for_inferencedata(model)
-        self.latent_dims = {
-            dim for rv in model.free_RVs for dim in self.dims.get(rv.name, ()) if dim
-        }
-        self._data = {
-            "observed_data": find_observations(model),
-            "constant_data": find_constants(model),
-        }
+        self.latent_dims = {d for rv in model.free_RVs for d in self.dims.get(rv.name, ()) if d}
+        observed, constant = find_observations(model), find_constants(model)
+        self._data = {"observed_data": observed, "constant_data": constant}
 
     @property
     def arrays(self) -> dict[str, Array]:
@@ -58,11 +61,8 @@ class Labels:
     def posterior_attrs(self, plan: str) -> dict[str, str]:
         labels = {dim: np.asarray(self.coords[dim]) for dim in self.latent_dims & set(self.coords)}
         numbered = [dim for dim, x in labels.items() if np.array_equal(x, np.arange(len(x)))]
-        return {
-            "conjugate_plan": plan,
-            NUMBERED: json.dumps(sorted(numbered)),
-            CHECKSUMS: json.dumps(self.checksums),
-        }
+        listed = {NUMBERED: sorted(numbered), CHECKSUMS: self.checksums}
+        return {"conjugate_plan": plan} | {name: json.dumps(x) for name, x in listed.items()}
 
     def updated(self, coords: Mapping | None, dims: Mapping | None) -> Labels:
         new = copy.copy(self)
@@ -78,14 +78,10 @@ class Labels:
     def of(self, name: str, shape: Shape) -> tuple[list[str], dict[str, Array]]:
         """The dims and coords of the trailing axes of a variable."""
         own = [None] * len(shape) + self.dims.get(name, [])
-        dims = [
-            dim or f"{name}_dim_{axis}" for axis, dim in enumerate(own[len(own) - len(shape) :])
-        ]
+        trailing = own[len(own) - len(shape) :]
+        dims = [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(trailing)]
         known = ((dim, self.coords.get(dim, ()), length) for dim, length in zip(dims, shape))
-        return dims, {
-            dim: labels if len(labels) == length else np.arange(length)
-            for dim, labels, length in known
-        }
+        return dims, {dim: x if len(x) == n else np.arange(n) for dim, x, n in known}
 
     def elements(self, name: str, shape: Shape) -> list[str]:
         """A name for each element, as in ArviZ's summaries."""

@@ -8,20 +8,16 @@ Formulas are written with NumPy's and SciPy's ufuncs. They are run on arrays and
 expressions, which is how one formula serves batched sampling and the differentiable model.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Protocol
 
 import numpy as np
-import pymc as pm
 from pytensor.graph.basic import Variable
 
-from pymc_conjugate.graph.core import as_expr
-from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value
+from pymc_conjugate.graph import Array, Rng, Shape, Value, as_expr
 from pymc_conjugate.graph.special import xlogy
-from pymc_conjugate.read.facts import Key
+from pymc_conjugate.read import Key
 
 type Params = tuple[Value, ...]
 type Named = tuple[str, dict[str, Value]]  # a distribution's name, and its arguments
@@ -115,19 +111,14 @@ class Likelihood:
 
 
 class Total(Protocol):
-    """Sums ``function(*params, *statistics, *weights)`` over the elements of a latent.
+    """``total(function, params, statistics, weights)`` sums the function of them all over the
+    elements of a latent. The last two may be left out.
 
     Elements with equal parameters and statistics are computed once, for which the function must
     be affine in the weights.
     """
 
-    def __call__(
-        self,
-        function: Callable[..., Value],
-        params: Params,
-        statistics: Params = (),
-        weights: Params = (),
-    ) -> Value: ...
+    def __call__(self, function: Callable[..., Value], *arguments: Params) -> Value: ...
 
 
 class Family:
@@ -212,7 +203,3 @@ def is_within(x: Value, low: float, high: float) -> bool:
     """Whether `x` is a constant between the two, inclusive."""
     x = as_expr(x)
     return not x.deps and bool(np.all((x.value >= low) & (x.value <= high)))
-
-
-def truncated_example(base: Value, params: Params, lower: float, upper: float) -> Variable:
-    return pm.Truncated("z", base.dist(*params), lower, upper)

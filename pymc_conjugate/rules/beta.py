@@ -1,14 +1,12 @@
 """Priors on a probability, and likelihoods of the shape p^s (1 - p)^f."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np
 import pymc as pm
 import scipy
 
-from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value
+from pymc_conjugate.graph import Array, Rng, Shape, Value
 from pymc_conjugate.graph.special import TINY, gammaln, log_choose, log_rising, xlogy
 from pymc_conjugate.rules import truncation
 from pymc_conjugate.rules.base import (
@@ -20,7 +18,6 @@ from pymc_conjugate.rules.base import (
     Total,
     is_always,
     is_within,
-    truncated_example,
 )
 
 
@@ -48,11 +45,8 @@ class Beta(Family):
 
     def log_ratio(self, prior: Params, statistics: Params, total: Total) -> Value:
         (a, b, *_), (s, f) = prior, statistics
-        return (
-            total(log_rising, (a,), (s,))
-            + total(log_rising, (b,), (f,))
-            - total(log_rising, (a + b,), (s + f,))
-        )
+        above = total(log_rising, (a,), (s,)) + total(log_rising, (b,), (f,))
+        return above - total(log_rising, (a + b,), (s + f,))
 
     def draw(self, rng: Rng, size: Shape, *params: Array) -> Array:
         return draw_beta(rng, size, *params)
@@ -76,7 +70,7 @@ class TruncatedBeta(Beta):
 
     distribution, natural = (pm.Truncated, pm.Beta), False
     parameters = ("alpha", "beta", "lower", "upper")
-    example = partial(truncated_example, pm.Beta, (2, 3), 0.3, 0.9)
+    example = partial(truncation.example, pm.Beta, (2, 3), 0.3, 0.9)
 
     def prior(self, *params: Value) -> Params | None:
         a, b, lower, upper = params

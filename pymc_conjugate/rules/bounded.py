@@ -1,13 +1,11 @@
 """Bounded priors on a mean, for likelihoods of the shape exp(-H (z - m)² / 2)."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value
+from pymc_conjugate.graph import Array, Rng, Shape, Value
 from pymc_conjugate.graph.special import LOG_2PI
 from pymc_conjugate.rules.base import NORMAL, Family, Named, Params, Total
 from pymc_conjugate.rules.truncation import normal_draw, normal_log_mass

@@ -4,8 +4,6 @@ The first statistic counts observations. With more than one the pairs do not hol
 ratios are NaN.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 
@@ -13,9 +11,8 @@ import numpy as np
 import pymc as pm
 import scipy
 
-from pymc_conjugate.graph import ops
-from pymc_conjugate.graph.core import Expr, as_expr, unwrapped
-from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value
+from pymc_conjugate.graph import Array, Expr, Rng, Shape, Value, as_expr, ops
+from pymc_conjugate.graph.core import unwrapped
 from pymc_conjugate.graph.special import gammaln, log_choose, log_rising, xlogy
 from pymc_conjugate.rules.base import Family, Kernel, Likelihood, Named, Params, Total
 
@@ -37,6 +34,7 @@ class _Unseen(Family):
     """The parameters are the count seen, then those of the distribution of the rest."""
 
     kernel = THINNING
+    in_scipy: str
 
     def prior(self, *params: Value) -> Params | None:
         return 0.0, *params
@@ -48,6 +46,9 @@ class _Unseen(Family):
         penalty = total(lambda n: np.where(n > 1, np.nan, 0.0), statistics[:1])
         return total(lambda x: x, (self._ratio(prior[1:], *statistics[1:]),)) + penalty
 
+    def log_density(self, z: Value, *params: Value) -> Value:
+        return getattr(scipy.stats, self.in_scipy).logpmf(z - params[0], *params[1:])
+
     def closed_form(self, *params: Value) -> Named:
         name, named = super().closed_form(*params)
         return f"Shifted{name}", named
@@ -58,6 +59,7 @@ class Poisson(_Unseen):
 
     distribution, parameters = pm.Poisson, ("shift", "mu")
     example = partial(pm.Poisson, "z", 6)
+    in_scipy = "poisson"
 
     def update(self, prior: Params, statistics: Params) -> Params:
         return statistics[1], prior[1] * (1 - statistics[2])
@@ -65,9 +67,6 @@ class Poisson(_Unseen):
     def _ratio(self, prior: Params, *statistics: Value) -> Value:
         (mu,), (y, p) = prior, statistics
         return xlogy(y, mu) - mu * p
-
-    def log_density(self, z: Value, *params: Value) -> Value:
-        return scipy.stats.poisson.logpmf(z - params[0], params[1])
 
     def draw(self, rng: Rng, size: Shape, *params: Array) -> Array:
         return params[0] + rng.poisson(params[1], size)
@@ -78,6 +77,7 @@ class Binomial(_Unseen):
 
     distribution, parameters = pm.Binomial, ("shift", "n", "p")
     example = partial(pm.Binomial, "z", 12, 0.5)
+    in_scipy = "binom"
 
     def update(self, prior: Params, statistics: Params) -> Params:
         (_, size, q), (_, y, p) = prior, statistics
@@ -86,9 +86,6 @@ class Binomial(_Unseen):
     def _ratio(self, prior: Params, *statistics: Value) -> Value:
         (size, q), (y, p) = prior, statistics
         return _log_falling(size, y) + xlogy(y, q) + xlogy(size - y, 1 - q * p)
-
-    def log_density(self, z: Value, *params: Value) -> Value:
-        return scipy.stats.binom.logpmf(z - params[0], *params[1:])
 
     def draw(self, rng: Rng, size: Shape, *params: Array) -> Array:
         return params[0] + rng.binomial(params[1].astype(int), params[2], size)
@@ -99,6 +96,7 @@ class NegativeBinomial(_Unseen):
 
     distribution, parameters = pm.NegativeBinomial, ("shift", "n", "p")
     example = partial(pm.NegativeBinomial, "z", n=3, p=0.4)
+    in_scipy = "nbinom"
 
     def update(self, prior: Params, statistics: Params) -> Params:
         (_, r, q), (_, y, p) = prior, statistics
@@ -106,15 +104,8 @@ class NegativeBinomial(_Unseen):
 
     def _ratio(self, prior: Params, *statistics: Value) -> Value:
         (r, q), (y, p) = prior, statistics
-        return (
-            log_rising(r * 1.0, y)
-            + r * np.log(q)
-            + xlogy(y, 1 - q)
-            - (r + y) * np.log(q + p * (1 - q))
-        )
-
-    def log_density(self, z: Value, *params: Value) -> Value:
-        return scipy.stats.nbinom.logpmf(z - params[0], *params[1:])
+        prior_terms = log_rising(r * 1.0, y) + r * np.log(q) + xlogy(y, 1 - q)
+        return prior_terms - (r + y) * np.log(q + p * (1 - q))
 
     def draw(self, rng: Rng, size: Shape, *params: Array) -> Array:
         return params[0] + rng.negative_binomial(params[1], params[2], size)
@@ -137,11 +128,8 @@ class Multinomial(_Unseen):
     def _ratio(self, prior: Params, *statistics: Value) -> Value:
         (size, w), (y, p) = prior, statistics
         seen = y.sum(-1)
-        return (
-            _log_falling(size, seen)
-            + xlogy(y, w).sum(-1)
-            + xlogy(size - seen, (w * (1 - p)).sum(-1))
-        )
+        unseen = xlogy(size - seen, (w * (1 - p)).sum(-1))
+        return _log_falling(size, seen) + xlogy(y, w).sum(-1) + unseen
 
     def log_density(self, z: Value, *params: Value) -> Value:
         shift, size, w = params
@@ -156,6 +144,7 @@ class BetaBinomial(_Unseen):
 
     distribution, kernel, parameters = pm.BetaBinomial, URN, ("shift", "n", "alpha", "beta")
     example = partial(pm.BetaBinomial, "z", n=12, alpha=2, beta=3)
+    in_scipy = "betabinom"
 
     def prior(self, *params: Value) -> Params | None:
         return None if as_expr(params[0]).deps else super().prior(*params)
@@ -169,9 +158,6 @@ class BetaBinomial(_Unseen):
         ratio = log_rising(a * 1.0, y) + log_rising(b * 1.0, n - y) - log_rising(a + b * 1.0, n)
         return np.where(np.equal(urn, size) | np.equal(urn, 0), log_choose(n, y) + ratio, np.nan)
 
-    def log_density(self, z: Value, *params: Value) -> Value:
-        return scipy.stats.betabinom.logpmf(z - params[0], *params[1:])
-
     def draw(self, rng: Rng, size: Shape, *params: Array) -> Array:
         return params[0] + rng.binomial(params[1].astype(int), rng.beta(params[2], params[3], size))
 
@@ -179,11 +165,8 @@ class BetaBinomial(_Unseen):
 def _with_urn_size(good: Expr, bad: Expr, n: Expr) -> Params | None:
     """PyMC stores k and N - k."""
     bad = unwrapped(bad)
-    if (
-        bad.op is not ops.SUBTRACT
-        or bad.args[0].deps
-        or unwrapped(bad.args[1]) is not unwrapped(good)
-    ):
+    is_rest = bad.op is ops.SUBTRACT and unwrapped(bad.args[1]) is unwrapped(good)
+    if not is_rest or bad.args[0].deps:
         return None
     return good, bad.args[0], n
 

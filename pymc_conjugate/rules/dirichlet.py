@@ -1,13 +1,11 @@
 """Priors on a vector of probabilities, and likelihoods of the shape Π p_k^n_k."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value
+from pymc_conjugate.graph import Array, Rng, Shape, Value
 from pymc_conjugate.graph.special import TINY, gammaln, log_rising, xlogy
 from pymc_conjugate.rules.base import COUNTS, Family, Likelihood, Named, Params, Total
 from pymc_conjugate.rules.beta import Beta, draw_beta

@@ -1,25 +1,14 @@
 """Priors on a rate or a scale, and likelihoods of the shape u^h exp(-t u), with u = c z^q."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value
+from pymc_conjugate.graph import Array, Rng, Shape, Value
 from pymc_conjugate.graph.special import LOG_2PI, TINY, gammaln, log_rising, xlogy
 from pymc_conjugate.rules import truncation
-from pymc_conjugate.rules.base import (
-    GAMMA,
-    Family,
-    Likelihood,
-    Named,
-    Params,
-    Total,
-    is_within,
-    truncated_example,
-)
+from pymc_conjugate.rules.base import GAMMA, Family, Likelihood, Named, Params, Total, is_within
 
 
 class Gamma(Family):
@@ -42,9 +31,10 @@ class Gamma(Family):
 
     def log_ratio(self, prior: Params, statistics: Params, total: Total) -> Value:
         (a, b, *_), (h, t) = prior, statistics
-        return total(log_rising, (a,), (h,)) - total(
+        rates = total(
             lambda a, b, t, h: (a + h) * np.log1p(t / b) + h * np.log(b), (a, b), (t,), (h,)
         )
+        return total(log_rising, (a,), (h,)) - rates
 
     def _from_rate(self, u: Array) -> Array:
         np.maximum(u, TINY, out=u)
@@ -96,7 +86,7 @@ class TruncatedGamma(Gamma):
 
     distribution, natural = (pm.Truncated, pm.Gamma), False
     parameters = ("alpha", "beta", "lower", "upper")
-    example = partial(truncated_example, pm.Gamma, (3, 2), 0.5, 2)
+    example = partial(truncation.example, pm.Gamma, (3, 2), 0.5, 2)
 
     def prior(self, *params: Value) -> Params | None:
         return *params[:2], np.maximum(params[2], 0.0), params[3]
@@ -133,7 +123,7 @@ class TruncatedExponential(TruncatedGamma):
     """A truncated Gamma(1, b)."""
 
     distribution = (pm.Truncated, pm.Exponential)
-    example = partial(truncated_example, pm.Exponential, (2,), 0.5, 3)
+    example = partial(truncation.example, pm.Exponential, (2,), 0.5, 3)
 
     def prior(self, *params: Value) -> Params | None:
         return super().prior(1.0, *params)
@@ -143,7 +133,7 @@ class TruncatedInverseGamma(TruncatedGamma):
     """The reciprocal of a truncated Gamma."""
 
     distribution, exponent = (pm.Truncated, pm.InverseGamma), -1.0
-    example = partial(truncated_example, pm.InverseGamma, (3, 2), 0.5, 2)
+    example = partial(truncation.example, pm.InverseGamma, (3, 2), 0.5, 2)
 
 
 class Uniform(TruncatedGamma):

@@ -1,7 +1,5 @@
 """Gaussian densities, each written as independent standard Normal residuals."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,12 +7,9 @@ import numpy as np
 import pymc as pm
 import scipy
 
-from pymc_conjugate.graph import core, ops
-from pymc_conjugate.graph.core import Expr, as_expr
-from pymc_conjugate.graph.kernels import Shape, Sparse, Value
+from pymc_conjugate.graph import Expr, Shape, Sparse, Value, as_expr, core, ops
 from pymc_conjugate.graph.special import LOG_2PI
-from pymc_conjugate.read.distributions import Dist
-from pymc_conjugate.read.facts import Key
+from pymc_conjugate.read import Dist, Key
 
 
 class Residuals(NamedTuple):
@@ -113,15 +108,14 @@ def _car(x: Expr, dist: Dist) -> Gaussian | None:
     if graph is None or alpha.size != 1 or tau.size != 1 or not graph.sum(axis=0).all():
         return None
     i, j = graph.nonzero()
-    delta, root, alpha, tau = x - mu, np.sqrt(graph[i, j] / 4), alpha.reshape(), tau.reshape()
-    residuals = [
-        Residuals(root * (delta[i] - sign * delta[j]), scale * tau**-0.5, normalised=False)
-        for sign, scale in ((1, (1 + alpha) ** -0.5), (-1, (1 - alpha) ** -0.5))
-    ]
+    delta, root, alpha = x - mu, np.sqrt(graph[i, j] / 4), alpha.reshape()
+    unit = tau.reshape() ** -0.5
+    differences = Residuals(root * (delta[i] - delta[j]), (1 + alpha) ** -0.5 * unit, False, False)
+    sums = Residuals(root * (delta[i] + delta[j]), (1 - alpha) ** -0.5 * unit, False, False)
     degree = graph.sum(axis=0)
     spectrum = scipy.linalg.eigvalsh((graph * degree**-0.5 * degree[:, None] ** -0.5).toarray())
     extra = (np.log1p(-alpha * spectrum).sum() + x.size * LOG_2PI) / 2  # PyMC's constant
-    return Gaussian([*residuals, _constants_only(tau**-0.5, x.shape)], extra)
+    return Gaussian([differences, sums, _constants_only(unit, x.shape)], extra)
 
 
 def _icar(x: Expr, dist: Dist) -> Gaussian | None:
@@ -131,11 +125,8 @@ def _icar(x: Expr, dist: Dist) -> Gaussian | None:
     if graph is None:
         return None
     i, j = (scipy.sparse.tril(graph, format="csr") == 1).nonzero()
-    residuals = [
-        Residuals(x[i] - x[j], sigma, normalised=False),
-        Residuals(x.sum(), zero_sum_stdev * x.size),
-    ]
-    return Gaussian(residuals, proper=False)
+    edges = Residuals(x[i] - x[j], sigma, normalised=False)
+    return Gaussian([edges, Residuals(x.sum(), zero_sum_stdev * x.size)], proper=False)
 
 
 READERS: dict[Key, Callable[[Expr, Dist], Gaussian | None]] = {

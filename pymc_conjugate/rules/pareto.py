@@ -1,13 +1,11 @@
 """The prior on an upper bound, for likelihoods of the shape u^-n above the largest observation."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value
+from pymc_conjugate.graph import Array, Rng, Shape, Value
 from pymc_conjugate.rules.base import Family, Kernel, Likelihood, Params, is_always
 
 UPPER_BOUND = Kernel(

@@ -1,7 +1,5 @@
 """The families and likelihoods in use."""
 
-from __future__ import annotations
-
 from pymc_conjugate.rules import beta, bounded, counts, dirichlet, gamma, pareto, von_mises, wishart
 from pymc_conjugate.rules.base import Family, Likelihood
 

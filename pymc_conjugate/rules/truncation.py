@@ -1,19 +1,16 @@
 """Masses and quantiles of Normal, Gamma and Beta distributions between bounds, far into a tail."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import pymc as pm
 import scipy
 from pytensor.graph.basic import Variable
 
-from pymc_conjugate.graph import ops
-from pymc_conjugate.graph.core import variable
-from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value
-from pymc_conjugate.graph.program import to_pytensor
+from pymc_conjugate.graph import Array, Rng, Shape, Value, core, ops, to_pytensor
 from pymc_conjugate.graph.special import as_function, gammaln, log_ndtr
+from pymc_conjugate.rules.base import Params
 
 _UNDERFLOW = 1e-250
 _FAR = 1e30  # stands for an infinite bound, which would spoil gradients
@@ -23,11 +20,8 @@ def _lower_side(mu: Value, sigma: Value, lower: Value, upper: Value) -> tuple[Va
     """A sign, and the log CDF at the two bounds after reflecting by it into the lower tail."""
     a, b = (np.maximum(lower, -_FAR) - mu) / sigma, (np.minimum(upper, _FAR) - mu) / sigma
     flip = a > 0
-    return (
-        np.where(flip, -1.0, 1.0),
-        log_ndtr(np.where(flip, -b, a)),
-        log_ndtr(np.where(flip, -a, b)),
-    )
+    low, high = np.where(flip, -b, a), np.where(flip, -a, b)
+    return np.where(flip, -1.0, 1.0), log_ndtr(low), log_ndtr(high)
 
 
 def normal_log_mass(mu: Value, sigma: Value, lower: Value, upper: Value) -> Value:
@@ -94,9 +88,8 @@ def _window(
     base: Standard, high: Value, lower: Value, upper: Value, *shape: Value
 ) -> tuple[Value, Value]:
     """Far in a tail, the bound at which the mass sits and the signed distance that holds it all."""
-    start, end = (
-        base.to_line(np.clip(x, 1e-300, base.largest * (1 - 1e-16))) for x in (lower, upper)
-    )
+    start = base.to_line(np.clip(lower, 1e-300, base.largest * (1 - 1e-16)))
+    end = base.to_line(np.clip(upper, 1e-300, base.largest * (1 - 1e-16)))
     edge = np.where(high, start, end)
     width = np.minimum(end - start, 40 / np.maximum(abs(base.slope(edge, *shape)), 1e-3))
     return edge, np.where(high, width, -width)
@@ -121,7 +114,7 @@ def _log_mass(base: Standard, lower: Value, upper: Value, *shape: Value) -> Valu
 
 def _log_mass_function(base: Standard, shapes: int) -> Callable[..., Value]:
     def build(*tensors: Variable) -> Variable:
-        inputs = {variable("argument", np.full(t.type.shape, 0.5)): t for t in tensors}
+        inputs = {core.variable("argument", np.full(t.type.shape, 0.5)): t for t in tensors}
         return to_pytensor([_log_mass(base, *inputs)], inputs)[0]
 
     def log_mass(*args: Array) -> Array:
@@ -141,9 +134,8 @@ beta_log_mass = _log_mass_function(BETA, 2)
 def quantile(base: Standard, level: Array, lower: Array, upper: Array, *shape: Array) -> Array:
     with np.errstate(all="ignore"):
         high, outside, mass = _mass(base, lower, upper, *shape)
-        level, high, outside, mass, lower, upper, *ps = np.broadcast_arrays(
-            level, high, outside, mass, lower, upper, *shape
-        )
+        arrays = np.broadcast_arrays(level, high, outside, mass, lower, upper, *shape)
+        level, high, outside, mass, lower, upper, *ps = arrays
         x = np.empty(level.shape)
         x[high] = base.isf((outside + (1 - level) * mass)[high], *(p[high] for p in ps))
         x[~high] = base.ppf((outside + level * mass)[~high], *(p[~high] for p in ps))
@@ -165,3 +157,7 @@ def _tail_quantile(base: Standard, level: Array, high: Array, *bounds_and_shape:
         if np.abs(missing).max() < 1e-9:
             break
     return base.from_line(edge + reach * span)
+
+
+def example(base: Value, params: Params, lower: float, upper: float) -> Variable:
+    return pm.Truncated("z", base.dist(*params), lower, upper)

@@ -1,13 +1,11 @@
 """The prior on a direction, for likelihoods of the shape exp(c cos u + s sin u)."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value
+from pymc_conjugate.graph import Array, Rng, Shape, Value
 from pymc_conjugate.graph.special import LOG_2PI, log_i0
 from pymc_conjugate.rules.base import Family, Kernel, Likelihood, Params
 

@@ -1,14 +1,12 @@
 """The prior on a precision matrix, for likelihoods of the shape |Λ|^(n/2) exp(-tr(S Λ) / 2)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.graph.kernels import Array, Rng, Shape, Value, solve_lower
+from pymc_conjugate.graph import Array, Rng, Shape, Value, solve_lower
 from pymc_conjugate.graph.special import gammaln, log_det
 from pymc_conjugate.rules.base import WISHART, Family, Named, Params
 
@@ -43,9 +41,8 @@ class Wishart(Family):
         nu, inverse_scale = params
         diagonal = np.arange(size[-1])
         bartlett = np.tril(rng.standard_normal(size), -1)
-        bartlett[..., diagonal, diagonal] = np.sqrt(
-            rng.chisquare(nu[..., None] - diagonal, size[:-1])
-        )
+        squares = rng.chisquare(nu[..., None] - diagonal, size[:-1])
+        bartlett[..., diagonal, diagonal] = np.sqrt(squares)
         root = solve_lower(np.linalg.cholesky(inverse_scale), bartlett, transposed=True)
         return root @ root.mT
 

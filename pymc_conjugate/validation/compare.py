@@ -3,16 +3,15 @@
 Every comparison is of the mean of a bounded function, so heavy tails and ties do no harm.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import scipy
 
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph import Array
 
 FALSE_ALARM = 0.001
 _MARGIN = 1.1  # the errors are themselves estimated
@@ -57,9 +56,8 @@ def _finite(both: Columns) -> Columns:
 
 
 def _marginal(both: Columns) -> Iterator[tuple[str, Columns]]:
-    low, tail, middle, top, high = np.quantile(
-        _pooled(both), [0.005, 0.05, 0.5, 0.95, 0.995], axis=0, method="nearest"
-    )
+    levels = [0.005, 0.05, 0.5, 0.95, 0.995]
+    low, tail, middle, top, high = np.quantile(_pooled(both), levels, axis=0, method="nearest")
     a, b = (np.clip(x, low, high) for x in both)
     yield "mean", (a, b)
     yield "spread", (abs(a - middle), abs(b - middle))
@@ -89,12 +87,8 @@ def _dependence(columns: list[tuple[str, Columns]]) -> Iterator[pd.DataFrame]:
     ):
         i, j = np.array(list(pairs)).T
         names = [f"{labels[p]} | {labels[q]}" for p, q in zip(i, j)]
-        yield _rows(
-            "(dependence)",
-            names,
-            statistic,
-            (shape(a[..., i]) * a[..., j], shape(b[..., i]) * b[..., j]),
-        )
+        products = shape(a[..., i]) * a[..., j], shape(b[..., i]) * b[..., j]
+        yield _rows("(dependence)", names, statistic, products)
 
 
 def compare(
@@ -118,9 +112,8 @@ def compare(
     ]
     offered = itertools.zip_longest(*(_representatives(name, *draws[name]) for name in joint))
     chosen = [column for level in offered for column in level if column][:_PAIRED]
-    table = pd.concat(
-        [*tables, *(_dependence(chosen) if len(chosen) > 1 else ())], ignore_index=True
-    )
+    tables += _dependence(chosen) if len(chosen) > 1 else ()
+    table = pd.concat(tables, ignore_index=True)
     table["z"] = table["z"].fillna(np.inf)
     threshold = float(-_MARGIN * scipy.special.ndtri(FALSE_ALARM / 2 / len(table)))
     table["agrees"] = table["z"].abs() <= threshold
@@ -136,24 +129,18 @@ def unreliability(who: str, draws: Mapping[str, Array], divergences: int) -> lis
     varying = {name: x for name, x in varying.items() if x.size}
     if not varying:
         return causes
-    sizes = {
-        name: min(
-            effective_sizes(x, "bulk").min(),
-            effective_sizes(abs(x - np.median(x, (0, 1))), "bulk").min(),
-        )
-        for name, x in varying.items()
-    }
+    sizes = {}
+    for name, x in varying.items():
+        spreads = abs(x - np.median(x, (0, 1)))
+        sizes[name] = min(effective_sizes(own, "bulk").min() for own in (x, spreads))
     name = min(sizes, key=sizes.__getitem__)
     if sizes[name] < 400:
-        causes.append(
-            f"{who} has only {sizes[name]:.0f} effective draws of '{name}', of the 400 needed"
-        )
+        count = f"{sizes[name]:.0f} effective draws of '{name}'"
+        causes.append(f"{who} has only {count}, of the 400 needed")
     if next(iter(varying.values())).shape[0] > 1:
         with np.errstate(all="ignore"):
-            r_hats = {
-                n: np.nan_to_num(array_stats.rhat(x, chain_axis=0, draw_axis=1), nan=1).max()
-                for n, x in varying.items()
-            }
+            r_hat = partial(array_stats.rhat, chain_axis=0, draw_axis=1)
+            r_hats = {n: np.nan_to_num(r_hat(x), nan=1).max() for n, x in varying.items()}
         name = max(r_hats, key=r_hats.__getitem__)
         if r_hats[name] > 1.02:
             causes.append(f"{who} has an R-hat of {r_hats[name]:.3f} for '{name}'")

@@ -15,7 +15,7 @@ from pymc_conjugate.closed.distribution import ClosedForm
 from pymc_conjugate.closed.pictures import finish, grid, histogram, plot_density, plot_draws
 from pymc_conjugate.closed.posterior import Posterior
 from pymc_conjugate.errors import NotConjugateError
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph import Array
 from pymc_conjugate.validation.compare import Columns, effective_sizes
 
 if TYPE_CHECKING:
@@ -76,9 +76,8 @@ class Validation:
             ours, theirs = (x[..., element] for x in both)
             histogram(left, theirs.ravel(), "NUTS")
             try:
-                plot_density(
-                    left, self._posterior[row.variable], element, color="C0", label="exact"
-                )
+                exact = self._posterior[row.variable]
+                plot_density(left, exact, element, color="C0", label="exact")
             except (KeyError, NotConjugateError):
                 plot_draws(left, ours.ravel(), color="C0", label="conjugate")
             finish(left, row.element)
@@ -90,18 +89,14 @@ class Validation:
         return self.table.drop(columns=["variable", "agrees"]).head(5)
 
     def __repr__(self) -> str:
-        tables = (
-            self._worst().to_string(index=False, float_format="{:.4g}".format),
-            self.speedup.to_string(float_format="{:,.2f}".format),
-        )
-        return f"{self.verdict}: {self.reason}\n\n{tables[0]}\n\n{tables[1]}"
+        worst = self._worst().to_string(index=False, float_format="{:.4g}".format)
+        speedup = self.speedup.to_string(float_format="{:,.2f}".format)
+        return f"{self.verdict}: {self.reason}\n\n{worst}\n\n{speedup}"
 
     def _repr_html_(self) -> str:
-        tables = (
-            self._worst().to_html(index=False, float_format="{:.4g}".format),
-            self.speedup.to_html(float_format="{:,.2f}".format),
-        )
-        return f"<p><b>{self.verdict}</b>: {html.escape(self.reason)}</p>{''.join(tables)}"
+        worst = self._worst().to_html(index=False, float_format="{:.4g}".format)
+        speedup = self.speedup.to_html(float_format="{:,.2f}".format)
+        return f"<p><b>{self.verdict}</b>: {html.escape(self.reason)}</p>{worst}{speedup}"
 
 
 def _ecdf_difference(axis: Axes, ours: Array, theirs: Array, threshold: float) -> None:
@@ -110,9 +105,7 @@ def _ecdf_difference(axis: Axes, ours: Array, theirs: Array, threshold: float) -
     share = (a + b) / 2
     inverse_size = sum(1 / effective_sizes(x[..., None], "bulk")[0] for x in (ours, theirs))
     band = threshold * np.sqrt(share * (1 - share) * inverse_size)
-    axis.fill_between(
-        a, -band, band, color="C0", alpha=0.15, linewidth=0, label="Monte Carlo error"
-    )
+    axis.fill_between(a, -band, band, color="C0", alpha=0.15, lw=0, label="Monte Carlo error")
     axis.axhline(0, color="C0", linewidth=0.8)
     axis.plot(a, b - a, color="0.2", label="NUTS minus conjugate")
     axis.set_xlabel("quantile level")

@@ -1,10 +1,9 @@
 """Fit a model both ways, and compare."""
 
-from __future__ import annotations
-
 import time
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from pymc.util import RandomGenerator
 from pymc_conjugate.closed.posterior import Posterior, posterior
 from pymc_conjugate.errors import NotConjugateError
 from pymc_conjugate.fit.run import pymc_sample
-from pymc_conjugate.graph.kernels import Array, Rng, Value
+from pymc_conjugate.graph import Array, Rng, Value
 from pymc_conjugate.prediction import sample_posterior_predictive
 from pymc_conjugate.results.belonging import require_same_model
 from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels
@@ -41,10 +40,8 @@ def _columns(name: str, groups: Sequence[xr.DataTree], labels: Labels) -> tuple[
         raise ValueError(
             f"'{name}' has shape {a.shape[2:]} in one run and {b.shape[2:]} in the other."
         )
-    return labels.elements(name, a.shape[2:]), (
-        a.reshape(*a.shape[:2], -1),
-        b.reshape(*b.shape[:2], -1),
-    )
+    flat = a.reshape(*a.shape[:2], -1), b.reshape(*b.shape[:2], -1)
+    return labels.elements(name, a.shape[2:]), flat
 
 
 def _predictives(
@@ -55,35 +52,22 @@ def _predictives(
     names, groups = [rv.name for rv in model.observed_RVs], []
     for run, predict in zip(runs, (sample_posterior_predictive, pm.sample_posterior_predictive)):
         sizes = run["posterior"].sizes
-        thinned = (
-            run["posterior"]
-            .to_dataset()
-            .isel(
-                draw=slice(
-                    None, None, 1 + int(rows * sizes["chain"] * sizes["draw"] // _PREDICTED_NUMBERS)
-                )
-            )
-        )
+        step = 1 + int(rows * sizes["chain"] * sizes["draw"] // _PREDICTED_NUMBERS)
+        thinned = run["posterior"].to_dataset().isel(draw=slice(None, None, step))
         if not names or thinned.sizes["draw"] < 50:
             return {}
         try:
             with warnings.catch_warnings(action="ignore"):
-                found: Value = predict(
-                    thinned,
-                    model,
-                    var_names=names,
-                    random_seed=rng.integers(2**30),
-                    progressbar=False,
-                )
+                keywords = {"random_seed": rng.integers(2**30), "progressbar": False}
+                found: Value = predict(thinned, model, var_names=names, **keywords)
         except NotImplementedError:  # a likelihood with no way to draw from it
             return {}
         groups.append(found.children["posterior_predictive"])
     draws = {}
     for name in names:
         elements, (a, b) = _columns(name, groups, labels)
-        some = np.unique(
-            np.linspace(0, len(elements) - 1, min(_PREDICTED_ELEMENTS, len(elements))).astype(int)
-        )
+        count = min(_PREDICTED_ELEMENTS, len(elements))
+        some = np.unique(np.linspace(0, len(elements) - 1, count).astype(int))
         draws[name] = [elements[i] for i in some], (a[..., some], b[..., some])
     return draws
 
@@ -148,14 +132,11 @@ def validate(
     shared = {"chains": chains, "model": model, "quiet": True}
     ours, theirs = rng.integers(2**30, size=2).tolist()
     idata, our_time = _timed(idata, lambda: sample(draws, random_seed=ours, **shared))
-    reference, their_time = _timed(
-        reference, lambda: pymc_sample(draws, random_seed=theirs, **shared | nuts_kwargs)
-    )
+    by_nuts = partial(pymc_sample, draws, random_seed=theirs, **shared | nuts_kwargs)
+    reference, their_time = _timed(reference, by_nuts)
     runs, labels = [idata, reference], Labels(model)
-    found = {
-        rv.name: _columns(rv.name, [run.children["posterior"] for run in runs], labels)
-        for rv in model.free_RVs
-    }
+    posteriors = [run.children["posterior"] for run in runs]
+    found = {rv.name: _columns(rv.name, posteriors, labels) for rv in model.free_RVs}
     found = {name: columns for name, columns in found.items() if columns[0]}
     sides = [{name: both[side] for name, (_, both) in found.items()} for side in (0, 1)]
     joint, seconds = list(found), [our_time, their_time]
@@ -170,19 +151,17 @@ def validate(
         causes = unreliability("This library's run", sides[0], _divergences(idata))
     verdict: Verdict = "inconclusive" if causes else "agree" if failed.empty else "disagree"
     worst = table.iloc[0]
-    reason = (
-        "; ".join(causes) + "."
-        if causes
-        else (
+    if causes:
+        reason = "; ".join(causes) + "."
+    else:
+        reason = (
             f"{len(failed) or 'none'} of {len(table)} comparisons differ "
             f"by over {threshold:.1f} Monte Carlo errors. "
             f"The worst is the {worst['statistic']} of {worst['element']}, at {abs(worst['z']):.1f}."
         )
-    )
     try:
         closed: Posterior | dict = posterior(model)
     except NotConjugateError:
         closed = {}
-    return Validation(
-        verdict, reason, table, threshold, _speedup(seconds, sides), idata, reference, found, closed
-    )
+    speedup = _speedup(seconds, sides)
+    return Validation(verdict, reason, table, threshold, speedup, idata, reference, found, closed)

@@ -8,7 +8,7 @@ import pymc_conjugate as pmc
 from pymc_conjugate import prediction
 from pymc_conjugate.fit import assembly, run
 from pymc_conjugate.plan import planner
-from pymc_conjugate.results import derived
+from pymc_conjugate.results import filling
 from tests.infer.test_hierarchical import beta_binomial
 
 
@@ -57,12 +57,12 @@ def test_after_a_run_its_draws_are_kept(sampler, monkeypatch, calls):
 
 
 def test_a_deterministic_that_fails_costs_only_the_deterministics(monkeypatch, calls):
-    working = derived.Derived.__call__
+    working = filling.Derived.__call__
 
     def fails_on_formulas(self, *args):
         return (broken if self.program.computed else working)(self, *args)
 
-    monkeypatch.setattr(derived.Derived, "__call__", fails_on_formulas)
+    monkeypatch.setattr(filling.Derived, "__call__", fails_on_formulas)
     with pytest.warns(pmc.InternalErrorWarning, match="odds"):
         assert set(sample(beta_binomial())) == {"mean", "size", "p"}
     assert not calls

@@ -11,7 +11,7 @@ import pytest
 from scipy import special, stats
 
 import pymc_conjugate as pmc
-from pymc_conjugate.infer.subset_moves import IslandMove
+from pymc_conjugate.infer.subsets import IslandMove
 from tests.references import assert_follows, prefer_gibbs
 
 

@@ -4,18 +4,15 @@ Split the unknowns into a subset u₁ and the rest u₂. A move draws some hyper
 Metropolis-Hastings on p(θ | u₂), in which u₁ is integrated out, and then u₁ from p(u₁ | θ, u₂).
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from pymc_conjugate.eliminate.part import Part
+from pymc_conjugate.eliminate import Part
 from pymc_conjugate.gaussian.sweeps import Subset
-from pymc_conjugate.graph.kernels import Array, Rng, Sparse, Value
-from pymc_conjugate.graph.program import Program
+from pymc_conjugate.graph import Array, Program, Rng, Sparse, Value
 from pymc_conjugate.infer.method import Move, Unreliable
 from pymc_conjugate.infer.mixture import Component, Proposal
 from pymc_conjugate.infer.target import Target
@@ -39,9 +36,8 @@ class Conditionals:
     def __init__(self, part: Part) -> None:
         [self.block] = part.blocks
         self.target = Target(part, self.block.rows.log_constant)
-        self.program = Program(
-            [self.target.log_density, self.block.rows.monomials], self.target.define
-        )
+        outputs = [self.target.log_density, self.block.rows.monomials]
+        self.program = Program(outputs, self.target.define)
 
     def state(self, x: Array, unknowns: Array) -> State:
         log_prior, monomials = self.program(self.target.split(x), len(x))
@@ -82,16 +78,14 @@ class SubsetMove(Move[State]):
     def proposal(self) -> Proposal:
         """Its tail is for a log scale that may be near zero, where a chain would otherwise stick."""
         _, centre, root, _ = self.typical
-        return Proposal.of(
-            [Component(0.9, centre, root, 8.0), Component(0.1, centre, 2 * root, 2.0)]
-        )
+        body, tail = Component(0.9, centre, root, 8.0), Component(0.1, centre, 2 * root, 2.0)
+        return Proposal.of([body, tail])
 
     def _proposed(self, old: Array, rng: Rng) -> tuple[Array, Value]:
         """New values, and the log ratio of the reverse and forward proposal densities."""
         if rng.random() < _WALK_SHARE:
-            return old + rng.standard_normal(old.shape) @ self.typical.root.T * 2 / len(
-                self.own
-            ) ** 0.5, 0.0
+            jump = rng.standard_normal(old.shape) @ self.typical.root.T
+            return old + jump * 2 / np.sqrt(len(self.own)), 0.0
         new, _ = self.proposal.draw(rng, len(old))
         return new, np.subtract(*self.proposal.log_density(np.vstack([old, new])).reshape(2, -1))
 
@@ -105,25 +99,18 @@ class SubsetMove(Move[State]):
         accept = gain > -rng.standard_exponential(chains)
         chosen = np.arange(chains) + chains * accept
         unknowns = self.subset.redrawn(parts.take(chosen), state.unknowns, rng)
-        x, log_prior = (
-            np.where(accept[:, None], x, state.x),
-            np.where(accept, new.log_prior, state.log_prior),
-        )
+        x = np.where(accept[:, None], x, state.x)
+        log_prior = np.where(accept, new.log_prior, state.log_prior)
         unknown = np.isnan(gain) & (new.log_prior != -np.inf)
-        return State(x, log_prior, monomials[:, chosen], unknowns), np.where(
-            unknown, np.nan, accept
-        )[:, None]
+        rate = np.where(unknown, np.nan, accept)[:, None]
+        return State(x, log_prior, monomials[:, chosen], unknowns), rate
 
     def adapted(self, positions: Array) -> Self:
         own, root = positions[:, self.own], self.typical.root
         trust = len(own) / (len(own) + 20 * len(self.own))
         covariance = trust * np.atleast_2d(np.cov(own.T)) + (1 - trust) * root @ root.T
-        return replace(
-            self,
-            typical=self.typical._replace(
-                centre=own.mean(axis=0), root=np.linalg.cholesky(covariance)
-            ),
-        )
+        typical = Component(1.0, own.mean(axis=0), np.linalg.cholesky(covariance), self.typical.df)
+        return replace(self, typical=typical)
 
 
 @dataclass(frozen=True)
