@@ -47,6 +47,7 @@ NUTS_CASES = [
     partial(models.varying_slopes, 5000, 1000),
     partial(models.crossed, 5000, 500),
     models.random_walk,
+    partial(models.grid_map, 20),
 ]
 
 
@@ -168,7 +169,8 @@ def nuts():
         steps = sum(int(idata[g]["n_steps"].sum()) for g in ("sample_stats", "warmup_sample_stats"))
         each = 1e9 * idata["posterior"].attrs["sampling_time"] / steps
         density = estimate.density
-        rows.append((estimate.hard, start, steps, ess, each, 1, density.cost, density.data_size))
+        kind = estimate.hard + estimate.is_field
+        rows.append((kind, start, steps, ess, each, 1, density.cost, density.data_size))
         print(*(f"{x:.3g}" for x in (*rows[-1], time)), flush=True)
     hard, starts, steps, ess, each = np.array(rows).T[:5]
     found = fitted("NUTS_STEP NUTS_GRADIENT NUTS_DATUM", np.array(rows)[:, 5:], each)
@@ -176,7 +178,9 @@ def nuts():
     for model in (models.exam_scores(), models.random_walk(), models.varying_slopes()):
         graph = collapsing_plan(model).parts[0].blocks[0].in_graph()
         by_round.append((_start(pmc.collapse(model)) - _start(model)) / (graph.rounds + 3))
+    effort = steps * CHAINS * DRAWS / ess / np.median(steps[hard == 1])
     return found | {
+        "FIELD_MIXING": effort[hard == 2].min(),
         "NUTS_START": starts.min(),
         "NUTS_START_BY_ROUND": np.median(by_round),
         "EASY_GRADIENTS": steps[hard == 0].min(),

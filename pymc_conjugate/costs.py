@@ -42,14 +42,15 @@ EVALUATIONS_BY_PAIR = 1.1e2  # and more, times the square of the dimension
 PROPOSAL = 41  # for each coordinate
 GIBBS_SWEEPS = 7.1e3
 GIBBS_STEP = 6.3e4  # Python's share
-NUTS_START = 1e9  # of a second fit in a process
-NUTS_START_BY_ROUND = 9.3e8  # of a solver in the graph
-NUTS_STEP = 1.3e3
-NUTS_GRADIENT = 0.23  # times the estimate for the density as an expression
+NUTS_START = 9.3e8  # of a second fit in a process
+NUTS_START_BY_ROUND = 7.4e8  # of a solver in the graph
+NUTS_STEP = 1.1e3
+NUTS_GRADIENT = 0.15  # times the estimate for the density as an expression
 NUTS_DATUM = 0.2  # each constant that it reads, which a batch reads only once
 EASY_GRADIENTS = 3.9e4
 HARD_GRADIENTS = 6.7e4
 HARD_MIXING = 11  # draws for each effective one
+FIELD_MIXING = 1e2  # the same for a time series or a map, with its longer trajectories
 EFFECTIVE_SHARE = 0.73  # of the draws of our samplers
 
 # Chosen: how much work is worth what.

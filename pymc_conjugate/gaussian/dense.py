@@ -13,7 +13,7 @@ from pymc_conjugate import costs
 from pymc_conjugate.gaussian.gram import Entries, Magnitudes
 from pymc_conjugate.gaussian.solver import Factorisation
 from pymc_conjugate.graph import Array, Value, multiply_by, solve_lower, summing
-from pymc_conjugate.graph.kernels import Sparse, as_operator, namespace, or_nan
+from pymc_conjugate.graph.kernels import Sparse, as_operator, cost_of, namespace, or_nan
 
 _CORNER = 1e200  # keeps the bordered matrix positive definite; its own pivot is never read
 _MOST_ELEMENTS = 2**21  # in an array that can be made in pieces
@@ -51,10 +51,10 @@ class Dense:
     def __init__(self, entries: Entries, unknowns: Array, group: Array, groups: int) -> None:
         (i, j, coefficients), size, order = entries, len(group), len(unknowns) + 1
         self.unknowns, self.width = unknowns, order**2
-        self.cost = costs.dense_factor(order - 1) + costs.SPARSE_ENTRY * (coefficients.nnz - len(i))
         corners, inner = np.flatnonzero(j >= size), np.flatnonzero(j < size)
         self._corners = as_operator(coefficients[corners[np.argsort(j[corners])]])
         self._entries = as_operator(coefficients[inner])
+        self.cost = costs.dense_factor(order - 1) + cost_of(self._entries)
         row, column = np.searchsorted(unknowns, i[inner]), np.searchsorted(unknowns, j[inner])
         self._layout = np.full((order, order), len(inner))
         self._layout[row, column] = self._layout[column, row] = np.arange(len(inner))

@@ -99,16 +99,17 @@ def cross_products(matrix: Sparse, most: float = _MOST_PRODUCTS) -> scipy.sparse
     return scipy.sparse.coo_array((gram.data, (order[gram.row], order[gram.col])), gram.shape)
 
 
-def _varying_rows(matrix: Sparse, vertex: Array) -> Array:
+def _varying_rows(form: AffineForm) -> Array:
     """Long rows with monomials of their own, if it is cheaper to multiply them out each time."""
-    lengths = np.diff(matrix.indptr)
-    none = np.zeros(len(lengths), dtype=bool)
+    matrix, lengths = form.matrix, np.diff(form.matrix.indptr)
     if lengths.max(initial=0) < 6:
-        return none
+        return np.zeros(len(lengths), dtype=bool)
     private = np.bincount(matrix.indices)[matrix.indices] == 1
     rows = np.bincount(row_of_entries(matrix)[private], minlength=len(lengths)) >= 4
-    width = len(np.unique(vertex[matrix[rows].indices]))
-    return rows if (lengths[rows] ** 2.0).sum() > rows.sum() * width * (2 + width / 30) else none
+    features, pairs = matrix[rows].indices, (lengths[rows] ** 2.0).sum()
+    width, monomials = (len(np.unique(x[features])) for x in (form.column, form.monomial))
+    few_weights = monomials <= 2 * rows.sum() and pairs < _MOST_PRODUCTS / 20  # one BLAS product
+    return rows & (pairs > rows.sum() * width * (2 + width / 30) and not few_weights)
 
 
 class Gram:
@@ -117,7 +118,7 @@ class Gram:
     def __init__(self, form: AffineForm, monomials: int, size: int) -> None:
         matrix, monomial = form.matrix, form.monomial
         vertex = np.where(form.column == OFFSET, size, form.column)
-        varying = _varying_rows(matrix, vertex)
+        varying = _varying_rows(form)
         if len(np.unique(vertex[vertex >= size])) > 1:
             varying[:] = False  # dense products would join the groups
         gram = cross_products(matrix[~varying] if varying.any() else matrix)

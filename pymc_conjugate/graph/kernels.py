@@ -12,6 +12,8 @@ import pytensor.tensor as pt
 import scipy
 from pytensor.tensor.variable import TensorVariable
 
+from pymc_conjugate import costs
+
 type Array = np.ndarray
 type Shape = tuple[int, ...]
 type Rng = np.random.Generator
@@ -135,6 +137,13 @@ def matmul(left: Array, right: Array) -> Array:
 def as_operator(matrix: Sparse) -> Array | Sparse:
     """A sparse matrix in whichever of the sparse and dense forms multiplies faster."""
     return matrix.toarray() if np.prod(matrix.shape) <= 8 * matrix.nnz + 64 else matrix.tocsr()
+
+
+def cost_of(operator: Array | Sparse) -> float:
+    """Of multiplying one more column by it."""
+    return operator.size * (
+        costs.PRODUCT if isinstance(operator, np.ndarray) else costs.SPARSE_ENTRY
+    )
 
 
 def multiply_by(operator: Array | Sparse, x: Value) -> Value:

@@ -13,8 +13,8 @@ from pymc_conjugate.read.translations import core_op
 
 # By Op: which input is the matrix, its largest order, and whether that holds for a constant too.
 _LIMITS = {
-    Cholesky: (0, 2000, False),
-    pm.MvNormal.rv_type: (3, 2000, False),
+    Cholesky: (0, 1500, False),
+    pm.MvNormal.rv_type: (3, 1500, False),
     pm.CAR.rv_type: (3, 5000, True),  # PyMC's density takes its eigenvalues
     pm.ICAR.rv_type: (2, 12_000, True),
 }
