@@ -54,10 +54,10 @@ FIELD_MIXING = 1e2  # the same for a time series or a map, with its longer traje
 EFFECTIVE_SHARE = 0.73  # of the draws of our samplers
 
 # Chosen: how much work is worth what.
-CHEAP = 3e6  # not worth economising on
+CHEAP = 2.2e6  # not worth economising on
 WORTH_COMPILING = 7e4  # for one call
-WORTH_THREADS = 2e6
-WORTH_LIMITING_BLAS = 1e8
+WORTH_THREADS = 1e6
+WORTH_LIMITING_BLAS = 4e7
 WORTH_A_BAR = 1e9
 LONGEST_SEARCH = 2e10  # a few times what PyMC takes to compile and sample
 LONGEST_FACTORISATION = 1e11

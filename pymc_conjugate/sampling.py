@@ -48,7 +48,8 @@ def _sample(model: pm.Model | None, keep: str | Iterable[str], options: Options)
     purpose = Purpose.PYMC if options.needs_pymc_sampler else Purpose.SAMPLE
     request = Request(named_to_keep(model, keep), purpose, draws_barren=True)
     if model.free_RVs and not options.needs_whole_model:
-        outcome = follow(model, request, partial(_attempt, Fit(options)))
+        with Fit(options) as fit:
+            outcome = follow(model, request, partial(_attempt, fit))
     else:
         outcome = _LeftToPyMC(f"`{options.needs_whole_model}` needs the whole model")
     if not isinstance(outcome, _LeftToPyMC):

@@ -192,8 +192,8 @@ class Posterior:
         self._require_exact("The joint posterior")
         options = Options(draws, kwargs)
         options.validate()
-        with explained("The joint posterior has no closed form"):
-            idata = Fit(options).of(replace(self._fit_plan, parts=self._parts), self._labels)
+        with explained("The joint posterior has no closed form"), Fit(options) as fit:
+            idata = fit.of(replace(self._fit_plan, parts=self._parts), self._labels)
         groups = groups_of(idata)
         data = {name: groups.pop(name) for name in list(groups) if name.endswith("_data")}
         if self._origin == "model":

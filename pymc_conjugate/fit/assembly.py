@@ -21,7 +21,6 @@ from pymc_conjugate.results.complete import complete, stored_names
 from pymc_conjugate.results.densities import add_densities, stored_draws
 from pymc_conjugate.results.filling import Arrays
 from pymc_conjugate.results.tree import SAMPLE_DIMS, Datasets, Labels, as_tree
-from pymc_conjugate.workers import collector_paused
 
 
 class Run(NamedTuple):
@@ -94,7 +93,6 @@ class Assembly:
             arrays = self._complete(self.run.draws, free, self.run.shape)
         return self._groups(arrays)
 
-    @collector_paused()
     def result(self) -> xr.DataTree:
         """After a failure here, it holds as much as was finished."""
         options, groups = self.options, None

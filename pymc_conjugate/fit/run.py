@@ -1,6 +1,7 @@
 """Carry out a plan: sample what it leaves, and hand the draws on to be assembled."""
 
 import time
+from contextlib import ExitStack
 
 import numpy as np
 import pymc as pm
@@ -19,7 +20,7 @@ from pymc_conjugate.results.complete import stored_names
 from pymc_conjugate.results.densities import stored_draws
 from pymc_conjugate.results.filling import outputs_of, require_memory
 from pymc_conjugate.results.tree import Labels, groups_of, shape_of
-from pymc_conjugate.workers import log, spawn
+from pymc_conjugate.workers import collector_paused, log, spawn
 
 
 def pymc_sample(*args: object, **kwargs: object) -> xr.DataTree:
@@ -27,10 +28,12 @@ def pymc_sample(*args: object, **kwargs: object) -> xr.DataTree:
     return getattr(pm.sample, "unaccelerated", pm.sample)(*args, **kwargs)
 
 
-class Fit:
+class Fit(ExitStack):
     """One call's work. What was sampled under one plan is kept if a setback brings another."""
 
     def __init__(self, options: Options) -> None:
+        super().__init__()
+        self.enter_context(collector_paused())
         self.options, self._start = options, time.perf_counter()
         self._finished: dict[Part, Draws] = {}
         self._modes: Point = {}
@@ -77,6 +80,7 @@ class Fit:
             modes = {v.name: x for v, x in self._modes.items()}
             starts = [{n: x[i % len(x)] for n, x in modes.items()} for i in range(options.chains)]
             keywords |= {"initvals": starts, "init": "adapt_diag"}
+        self.close()  # PyMC may run for hours, and needs the garbage collector
         groups = groups_of(pymc_sample(run.shape[1], **keywords))
         posterior = groups["posterior"]  # which may be short, after an interruption
         chains, draws = shape_of(posterior)

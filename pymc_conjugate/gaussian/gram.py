@@ -74,7 +74,7 @@ class Magnitudes:
         self._operator = as_operator(abs(rows[:, self._used]))
 
     def __call__(self, basis: Value) -> Value:
-        return multiply_by(self._operator, abs(basis[self._used]))
+        return multiply_by(self._operator, abs(basis.take(self._used, 0)))
 
 
 def cross_products(matrix: Sparse, most: float = _MOST_PRODUCTS) -> scipy.sparse.coo_array:

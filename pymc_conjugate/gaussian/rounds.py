@@ -166,10 +166,10 @@ class Rounds:
             chosen, degree = independent_set(entries.i, entries.j, alive[: self.size])
             updates = ((degree[chosen] + 2.0) ** 2).sum() / 2
             after = costs.dense_factor(left - int(chosen.sum())) + costs.ROUND_ENTRY * updates
-            saving = dense - after
+            saving = dense - after - costs.ROUND_ENTRY * summands.basis_size  # which is copied
             if saving * problem.evaluations < costs.PLAN_ROUND + costs.PLAN_UPDATE * updates:
                 break
-            if self.cost + costs.ROUND_ENTRY * updates / 2 > budget or updates > 1e8:
+            if self.cost + costs.ROUND_ENTRY * updates > budget or updates > 1e8:
                 raise TooExpensive
             # Factors that are taken out get squared in each round, and would soon overflow.
             is_pivot = np.append(chosen, np.zeros(problem.groups, dtype=bool))

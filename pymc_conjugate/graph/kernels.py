@@ -3,6 +3,7 @@
 A *batch* is an array with a leading axis of draws. That axis has length 1 for a constant.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
@@ -169,16 +170,15 @@ def solve_lower(roots: Array, right: Array, transposed: bool = False) -> Array:
     shape = (*np.broadcast_shapes(roots.shape[:-2], right.shape[:-2]), *right.shape[-2:])
     x = np.array(np.broadcast_to(right, shape), float, order="C")
     roots = np.broadcast_to(roots, (*shape[:-1], size))
-    if x.size and (np.prod(shape[:-2]) < size or shape[-1] > 100):
+    if x.size and size > 32:
         for at in np.ndindex(shape[:-2]):  # as xᵀ Lᵀ = rightᵀ, which BLAS solves in place
             root, own = roots[at].T, x[at].T
             scipy.linalg.blas.dtrsm(1.0, root, own, side=1, trans_a=transposed, overwrite_b=True)
         return x
-    if transposed:  # which is lower triangular in the reverse order
-        return solve_lower(roots.mT[..., ::-1, ::-1], x[..., ::-1, :])[..., ::-1, :]
-    for k in range(size):
-        x[..., k, :] -= np.einsum("...i,...ij->...j", roots[..., k, :k], x[..., :k, :])
-        x[..., k, :] /= roots[..., k, k, None]
+    for k in reversed(range(size)) if transposed else range(size):
+        done = slice(k + 1, None) if transposed else slice(k)
+        row = roots[..., None, done, k] if transposed else roots[..., None, k, done]
+        x[..., k, :] = (x[..., k, :] - (row @ x[..., done, :])[..., 0, :]) / roots[..., k, k, None]
     return x
 
 

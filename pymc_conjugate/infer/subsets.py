@@ -14,7 +14,7 @@ from pymc_conjugate.eliminate import Part
 from pymc_conjugate.gaussian.sweeps import Subset
 from pymc_conjugate.graph import Array, Program, Rng, Sparse, Value
 from pymc_conjugate.infer.method import Move, Unreliable
-from pymc_conjugate.infer.mixture import Component, Proposal
+from pymc_conjugate.infer.mixture import Component, Mixture
 from pymc_conjugate.infer.target import Target
 from pymc_conjugate.workers import batches
 
@@ -75,19 +75,19 @@ class SubsetMove(Move[State]):
     typical: Component
 
     @cached_property
-    def proposal(self) -> Proposal:
+    def proposal(self) -> Mixture:
         """Its tail is for a log scale that may be near zero, where a chain would otherwise stick."""
         _, centre, root, _ = self.typical
-        body, tail = Component(0.9, centre, root, 8.0), Component(0.1, centre, 2 * root, 2.0)
-        return Proposal.of([body, tail])
+        return Mixture([Component(0.9, centre, root, 8.0), Component(0.1, centre, 2 * root, 2.0)])
 
     def _proposed(self, old: Array, rng: Rng) -> tuple[Array, Value]:
         """New values, and the log ratio of the reverse and forward proposal densities."""
         if rng.random() < _WALK_SHARE:
             jump = rng.standard_normal(old.shape) @ self.typical.root.T
             return old + jump * 2 / np.sqrt(len(self.own)), 0.0
-        new, _ = self.proposal.draw(rng, len(old))
-        return new, np.subtract(*self.proposal.log_density(np.vstack([old, new])).reshape(2, -1))
+        new = rng.permutation(self.proposal.draw(rng, len(old))[0])
+        logs = np.logaddexp(*self.proposal.log_terms(np.vstack([old, new])))
+        return new, logs[: len(old)] - logs[len(old) :]
 
     def step(self, state: State, rng: Rng) -> tuple[State, Array]:
         x, chains = state.x.copy(), len(state.x)
@@ -103,7 +103,7 @@ class SubsetMove(Move[State]):
         log_prior = np.where(accept, new.log_prior, state.log_prior)
         unknown = np.isnan(gain) & (new.log_prior != -np.inf)
         rate = np.where(unknown, np.nan, accept)[:, None]
-        return State(x, log_prior, monomials[:, chosen], unknowns), rate
+        return State(x, log_prior, monomials.take(chosen, 1), unknowns), rate
 
     def adapted(self, positions: Array) -> Self:
         own, root = positions[:, self.own], self.typical.root
