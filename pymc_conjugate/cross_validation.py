@@ -147,9 +147,8 @@ def loo(
         elpd, k, lppd = left_out.value.ravel(), np.zeros(left_out.size), replicate.value.ravel()
     if not np.isfinite(elpd).all():
         at = int(np.argmin(np.isfinite(elpd)))
-        raise InvalidModelError(
-            f"Without observation {at} of '{factor.name}', the posterior is improper."
-        )
+        why = f"Without observation {at} of '{factor.name}', the posterior is improper."
+        raise InvalidModelError(why)
     good_k = min(1 - 1 / np.log10(count), 0.7)
     if warning := bool((doubtful := ~(k <= good_k)).any()):
         warnings.warn(

@@ -90,6 +90,5 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            f"This needs {module.split('.')[0]}. Install pymc_conjugate with its '{extra}' extra."
-        ) from error
+        why = f"This needs {module.split('.')[0]}. Install pymc_conjugate with its '{extra}' extra."
+        raise ModuleNotFoundError(why) from error

@@ -108,8 +108,7 @@ def log_evidence(
                 found.append(_of_part(part, draws, workers, rng))
             except Declined as problem:
                 names = quoted(factor.value for factor in part.sampled)
-                raise UnreliableEstimateError(
-                    f"The evidence needs an integral over {names}, but {problem}."
-                ) from None
+                why = f"The evidence needs an integral over {names}, but {problem}."
+                raise UnreliableEstimateError(why) from None
     error = float(np.sqrt(sum(e.standard_error**2 for e in found)))
     return Evidence(sum(found), error, min(e.efficiency for e in found))

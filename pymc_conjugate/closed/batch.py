@@ -30,9 +30,8 @@ def _numeric(name: str, values: Value) -> Array:
         array = np.asarray(values)
         return array if array.dtype.kind in "iuf" else array.astype(float)
     except (TypeError, ValueError):
-        raise InvalidModelError(
-            f"The new values of '{name}' are not an array of numbers."
-        ) from None
+        why = f"The new values of '{name}' are not an array of numbers."
+        raise InvalidModelError(why) from None
 
 
 def _as_type(name: str, values: Array, dtype: str) -> Array:
@@ -105,9 +104,8 @@ class Reader:
                 hint = f"Did you mean '{close[0]}'?" if close else f"Those are: {', '.join(known)}."
                 if f"{name}_observed" in known:
                     hint = "PyMC split it, as its first data had NaNs. Build the model without those rows."
-                raise InvalidModelError(
-                    f"'{name}' is neither an observed variable nor a pm.Data. {hint}"
-                )
+                why = f"'{name}' is neither an observed variable nor a pm.Data. {hint}"
+                raise InvalidModelError(why)
 
     def _given(self, data: Mapping[str, Values]) -> tuple[Arrays, Arrays]:
         """The values by name in their variables' types, and where observed ones are missing."""
@@ -138,9 +136,8 @@ class Reader:
         names = {name for name in self.names if self.model.named_vars[name] in self.model.free_RVs}
         for name in names:
             if inputs := containers(self.model, self.model.named_vars[name]) & changed:
-                raise InvalidModelError(
-                    f"'{min(inputs)}' sets the prior of '{name}', so a batch cannot change it."
-                )
+                why = f"'{min(inputs)}' sets the prior of '{name}', so a batch cannot change it."
+                raise InvalidModelError(why)
         try:
             data = self.defaults | given
             only = names | set(also)
@@ -149,9 +146,8 @@ class Reader:
             raise
         except ValueError as error:
             shapes = ", ".join(f"'{name}' {values.shape}" for name, values in given.items())
-            raise InvalidModelError(
-                f"The shapes of the batch ({shapes}) do not fit the model: {error}"
-            ) from None
+            why = f"The shapes of the batch ({shapes}) do not fit the model: {error}"
+            raise InvalidModelError(why) from None
 
     def _observed_in(self, data: Mapping[str, Values]) -> list[str]:
         return [name for name, holders in self._holders.items() if set(data) & {name, *holders}]
@@ -166,9 +162,8 @@ class Reader:
         )
         network, missing = self.read(data, names)
         if not names and data:
-            raise InvalidModelError(
-                f"The batch has values for {list(data)}, but for no observed variable."
-            )
+            why = f"The batch has values for {list(data)}, but for no observed variable."
+            raise InvalidModelError(why)
         separate.require_complete(self.model, names, data, missing)
         factors = {}
         for name in names:

@@ -127,9 +127,8 @@ class ClosedForm:
         def logp(value: Variable, _: Variable) -> Variable:
             shape = value.type.shape
             if None in shape:
-                raise NotImplementedError(
-                    f"The density of {self.family} needs a value of static shape."
-                )
+                why = f"The density of {self.family} needs a value of static shape."
+                raise NotImplementedError(why)
             x = core.variable("value", np.zeros(shape))
             return to_pytensor([as_expr(formula(x))], {x: value.astype("float64")})[0]
 

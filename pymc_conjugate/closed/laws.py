@@ -1,11 +1,9 @@
 """The numbers behind each named distribution, from SciPy where it has them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pymc as pm
@@ -31,7 +29,7 @@ class Law:
     ppf: Callable[[Array], Array] | None = None
     dist: Callable[..., Variable] | None = None
 
-    def completed_by(self, other: Law) -> Law:
+    def completed_by(self, other: Self) -> Self:
         return replace(other, **{name: f for name, f in vars(self).items() if f is not None})
 
 

@@ -119,9 +119,8 @@ class Posterior:
     def _require_exact(self, what: str) -> None:
         if self.plan.sampled:
             name = self.plan.sampled[0]
-            raise NotConjugateError(
-                f"{what} has no closed form, because of '{name}'. {self.plan.reasons[name]}"
-            )
+            why = f"{what} has no closed form, because of '{name}'. {self.plan.reasons[name]}"
+            raise NotConjugateError(why)
 
     @property
     def log_evidence(self) -> float:
@@ -214,17 +213,14 @@ class Posterior:
         names = [var_names] if isinstance(var_names, str) else list(var_names or [*self, *data])
         return plot_posterior(self, data, self._labels, names, max_panels)
 
-    def _lines(self) -> list[tuple[str, str]]:
-        lines = []
-        for name in list(self)[:20]:
-            try:
-                lines.append((name, repr(self[name])))
-            except NotConjugateError:
-                lines.append((name, "exact draws, but no named marginal"))
-        return lines + [("...", f"{len(self.plan.exact) - 20} more")] * (len(self.plan.exact) > 20)
+    def _line(self, name: str) -> str:
+        with suppress(NotConjugateError):
+            return f"{name} ~ {self[name]!r}"
+        return f"{name} ~ exact draws, but no named marginal"
 
     def __repr__(self) -> str:
-        return "\n".join(f"{name} ~ {text}" for name, text in self._lines())
+        more = [f"... ~ {len(self.plan.exact) - 20} more"] if len(self.plan.exact) > 20 else []
+        return "\n".join([*map(self._line, self.plan.exact[:20]), *more])
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"

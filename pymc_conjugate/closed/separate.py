@@ -140,17 +140,14 @@ def require_complete(
         for rv in model.observed_RVs:
             holders = set(ancestors([model.rvs_to_values[rv]])) & set(model.data_vars) & inputs
             if rv in inputs and rv.name not in observed:
-                raise InvalidModelError(
-                    f"'{name}' depends on '{rv.name}', which the batch lacks.", name
-                )
+                why = f"'{name}' depends on '{rv.name}', which the batch lacks."
+                raise InvalidModelError(why, name)
             if rv.name in missing and rv.name != name and (rv in inputs or holders):
-                raise InvalidModelError(
-                    f"'{name}' depends on '{rv.name}', which has NaNs. Drop those rows.", rv.name
-                )
+                why = f"'{name}' depends on '{rv.name}', which has NaNs. Drop those rows."
+                raise InvalidModelError(why, rv.name)
             if rv.name in given and (stale := [v.name for v in holders if v.name not in given]):
-                raise InvalidModelError(
-                    f"'{name}' depends on '{stale[0]}', so give that in place of '{rv.name}'.", name
-                )
+                why = f"'{name}' depends on '{stale[0]}', so give that in place of '{rv.name}'."
+                raise InvalidModelError(why, name)
 
 
 def require_separate_rows(factor: Factor, first: Data, names: Collection[str]) -> None:

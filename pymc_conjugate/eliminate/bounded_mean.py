@@ -55,9 +55,8 @@ class BoundedMeanTerm(Term):
         self.products, self.recipe = products, partial(_of_data, latent.value)
         self.rows = rows = build_rows(gaussians, [latent], [], products, plain=True)
         if (np.diff(rows.form.pattern(size).indptr) > 1).any():
-            raise Declined(
-                "its prior is bounded, and the data couple its elements", self.conjugates
-            )
+            why = "its prior is bounded, and the data couple its elements"
+            raise Declined(why, self.conjugates)
         # Measure z from a typical solution, so that data far from zero lose no digits.
         precision, moment, _ = _sums(rows.form, as_expr(np.nan_to_num(rows.monomials.value)), size)
         centre = -moment.value / np.where(precision.value > 0, precision.value, 1)

@@ -127,9 +127,8 @@ class LikelihoodTerm(Term):
         if link == "product":
             return
         if found.overlapping:
-            raise Declined(
-                "it multiplies another latent, or another of its own elements", self.conjugates
-            )
+            why = "it multiplies another latent, or another of its own elements"
+            raise Declined(why, self.conjugates)
         if found.any_flipped and link != "probability":
             raise Declined("it is subtracted from 1", self.conjugates)
         if link == "scale":

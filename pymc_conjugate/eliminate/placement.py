@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -82,9 +83,10 @@ def place(products: Products, form: Product, latents: Sequence[Expr]) -> Placeme
     unscaled = form.coefficient == 1
     for _, atoms in rest:
         unscaled = unscaled & (atoms == ONE)
+    none = Occurrence(as_expr(count), as_expr(False), as_expr(1.0))
     overlapping = bool((hits > 1).any())
     return Placement(
-        occurrences if overlapping else [_merged(occurrences, count)],
+        occurrences if overlapping else [reduce(partial(_merged, count), occurrences or [none])],
         Product(form.shape, form.coefficient, tuple(rest)),
         exponents,
         overlapping,
@@ -94,14 +96,8 @@ def place(products: Products, form: Product, latents: Sequence[Expr]) -> Placeme
     )
 
 
-def _merged(occurrences: list[Occurrence], count: int) -> Occurrence:
-    if not occurrences:
-        return Occurrence(as_expr(count), as_expr(False), as_expr(1.0))
-    merged = occurrences[0]
-    for other in occurrences[1:]:
-        here = other.element < count
-        merged = Occurrence(*(core.where(here, new, old) for new, old in zip(other, merged)))
-    return merged
+def _merged(count: int, old: Occurrence, new: Occurrence) -> Occurrence:
+    return Occurrence(*(core.where(new.element < count, *pair) for pair in zip(new, old)))
 
 
 def _options(node: Expr, leaves: list[Expr], latents: frozenset[Expr]) -> Expr:

@@ -34,7 +34,7 @@ class Options:
     def __init__(self, draws: int, given: Mapping[str, Any], soft_sampler: bool = False) -> None:
         self.draws, self.given, self.soft_sampler = draws, dict(given), soft_sampler
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> Any:  # noqa: ANN401
         return self.given.get(name, _DEFAULTS[name])
 
     @property
@@ -59,13 +59,10 @@ class Options:
     def validate(self) -> None:
         """Refuse what `pm.sample` would, which may never be called."""
         if unknown := set(self.given) - set(_DEFAULTS) - STEP_KEYWORDS:
-            raise TypeError(
-                f"sample() got unexpected keyword arguments: {', '.join(sorted(unknown))}"
-            )
-        if self["nuts_sampler"] not in (None, "pymc", "nutpie", "numpyro", "blackjax"):
-            raise ValueError(
-                f"`nuts_sampler` is {self['nuts_sampler']!r}, which PyMC does not know."
-            )
+            why = f"sample() got unexpected keyword arguments: {', '.join(sorted(unknown))}"
+            raise TypeError(why)
+        if (name := self["nuts_sampler"]) not in (None, "pymc", "nutpie", "numpyro", "blackjax"):
+            raise ValueError(f"`nuts_sampler` is {name!r}, which PyMC does not know.")
         if isinstance(self["random_seed"], int) and self["random_seed"] < 0:
             raise ValueError("`random_seed` must not be negative. Pass None for no seed.")
         self.draws = _count("draws", self.draws, 0)

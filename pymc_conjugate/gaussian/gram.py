@@ -8,10 +8,8 @@ The first factor is constant, and sums over the rows once. The distinct values o
 the *basis*, which is all that a new setting changes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy
@@ -43,16 +41,16 @@ class Summands(NamedTuple):
     position: Array
     basis_size: int
 
-    def _joined(self, more: Sequence[Array], basis_size: int) -> Summands:
+    def _joined(self, more: Sequence[Array], basis_size: int) -> Self:
         i, j, weight, position = map(np.append, self[:4], more)
-        return Summands(i, j, weight, position, basis_size)
+        return type(self)(i, j, weight, position, basis_size)
 
-    def with_entries(self, i: Array, j: Array) -> Summands:
+    def with_entries(self, i: Array, j: Array) -> Self:
         """With entries whose values are appended to the basis."""
         new = self.basis_size + np.arange(len(i))
         return self._joined([i, j, np.ones(len(i)), new], self.basis_size + len(i))
 
-    def with_offsets(self, size: int) -> Summands:
+    def with_offsets(self, size: int) -> Self:
         """With Aᵀo and then oᵀo appended to the basis."""
         return self.with_entries(np.full(size + 1, size), np.arange(size + 1))
 

@@ -13,10 +13,8 @@ the columns that are left.
 The arithmetic runs unchanged on NumPy arrays and on PyTensor tensors.
 """
 
-from __future__ import annotations
-
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pytensor.tensor as pt
@@ -99,7 +97,7 @@ class Orthogonalised(NamedTuple):
     r: Value
     tail_offsets: Value
 
-    def for_solving(self) -> Orthogonalised:
+    def for_solving(self) -> Self:
         """Without what holds a number for each row."""
         rounds = [found._replace(entries=None) for found in self.rounds]
         return self._replace(residuals=None, rounds=rounds, q=None)

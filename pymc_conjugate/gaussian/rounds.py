@@ -16,10 +16,8 @@ offset's corner is S. Solving runs backwards, with *multipliers* G[a, p] / G[p, 
 The arithmetic runs unchanged on NumPy arrays and on PyTensor tensors.
 """
 
-from __future__ import annotations
-
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pytensor.tensor as pt
@@ -81,9 +79,9 @@ class Eliminated(NamedTuple):
     rounds: list[_Found]
     root: Value
 
-    def take(self, settings: Array) -> Eliminated:
+    def take(self, settings: Array) -> Self:
         rounds = [_Found(*(x.take(settings, 1) for x in found)) for found in self.rounds]
-        return Eliminated(rounds, self.root[settings])
+        return self._replace(rounds=rounds, root=self.root[settings])
 
 
 class _Round:

@@ -256,9 +256,8 @@ def _numbered(
     tags = tag_table(builder.products, builder.scales)[exponents.indices]
     rows = row_of_entries(exponents)[tags >= 0]
     if len(np.unique(rows)) < len(rows):
-        raise Declined(
-            "it multiplies another scale, or another of its own elements", builder.scales
-        )
+        why = "it multiplies another scale, or another of its own elements"
+        raise Declined(why, builder.scales)
     tag, power = np.full(len(members), -1), np.zeros(len(members))
     tag[rows], power[rows] = tags[tags >= 0], exponents.data[tags >= 0]
     exponents.data[tags >= 0] = 0

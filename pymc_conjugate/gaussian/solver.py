@@ -10,9 +10,7 @@ is Normal with mean m and precision AᵀA. In code, S is `squares`, and log det 
 Settings run along the last axis of every array.
 """
 
-from __future__ import annotations
-
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -44,7 +42,7 @@ class Problem(NamedTuple):
     """Whether the sums of squares must always come from the residuals themselves."""
 
     @classmethod
-    def whole(cls, form: AffineForm, reference: Array, size: int, evaluations: float) -> Problem:
+    def whole(cls, form: AffineForm, reference: Array, size: int, evaluations: float) -> Self:
         return cls(form, reference, np.zeros(len(form), int), np.zeros(size, int), 1, evaluations)
 
     @property

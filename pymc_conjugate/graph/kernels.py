@@ -3,7 +3,6 @@
 A *batch* is an array with a leading axis of draws. That axis has length 1 for a constant.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any

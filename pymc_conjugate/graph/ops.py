@@ -74,17 +74,7 @@ def of_ufunc(ufunc: np.ufunc) -> Op:
     return elementwise(ufunc, lambda *x: attrgetter(ufunc.__name__)(pt)(*x), *[None] * ufunc.nin)
 
 
-def _one(*_: Expr) -> float:
-    return 1.0
-
-
-def _zero(*_: Expr) -> float:
-    return 0.0
-
-
-def _minus_one(*_: Expr) -> float:
-    return -1.0
-
+_one, _zero, _minus_one = (lambda *_: 1.0), (lambda *_: 0.0), (lambda *_: -1.0)
 
 # Arithmetic.
 ADD = elementwise(np.add, pt.add, _one, _one, linear_in=EVERY_ARGUMENT)
@@ -163,8 +153,8 @@ elementwise(np.exp2, pt.exp2, lambda y, x: y * np.log(2))
 elementwise(np.log2, pt.log2, lambda y, x: 1 / (x * np.log(2)))
 elementwise(np.log10, pt.log10, lambda y, x: 1 / (x * np.log(10)))
 LOG_ADD_EXP = elementwise(
-    np.logaddexp, pt.logaddexp, lambda y, a, b: sp.expit(a - b), lambda y, a, b: sp.expit(b - a),
-)  # fmt: skip
+    np.logaddexp, pt.logaddexp, lambda y, a, b: sp.expit(a - b), lambda y, a, b: sp.expit(b - a)
+)
 
 # Trigonometry.
 SIN = elementwise(np.sin, pt.sin, lambda y, x: np.cos(x))
@@ -227,8 +217,8 @@ elementwise(sp.gammaincinv, pt.gammaincinv, None, lambda y, a, p: 1 / slopes.gam
 elementwise(sp.gammainccinv, pt.gammainccinv, None, lambda y, a, p: -1 / slopes.gamma_density(a, y))
 elementwise(sp.betainc, pt.betainc, None, None, lambda y, a, b, x: slopes.beta_density(a, b, x))
 elementwise(
-    sp.betaincinv, pt.betaincinv, None, None, lambda y, a, b, p: 1 / slopes.beta_density(a, b, y),
-)  # fmt: skip
+    sp.betaincinv, pt.betaincinv, None, None, lambda y, a, b, p: 1 / slopes.beta_density(a, b, y)
+)
 elementwise(
     sp.hyp2f1, pt.hyp2f1, None, None, None,
     lambda y, a, b, c, x: a * b / c * sp.hyp2f1(a + 1, b + 1, c + 1, x),
@@ -246,9 +236,8 @@ elementwise(sp.j0, pt.j0, lambda y, x: -sp.j1(x))
 elementwise(sp.j1, pt.j1, lambda y, x: (sp.j0(x) - sp.jv(2.0, x)) / 2)
 elementwise(sp.jv, pt.jv, None, lambda y, v, x: (sp.jv(v - 1, x) - sp.jv(v + 1, x)) / 2)
 elementwise(
-    sp.ive, pt.ive, None,
-    lambda y, v, x: (sp.ive(v - 1, x) + sp.ive(v + 1, x)) / 2 - np.sign(x) * y,
-)  # fmt: skip
+    sp.ive, pt.ive, None, lambda y, v, x: (sp.ive(v - 1, x) + sp.ive(v + 1, x)) / 2 - np.sign(x) * y
+)
 elementwise(sp.kve, pt.kve, None, lambda y, v, x: y - (sp.kve(v - 1, x) + sp.kve(v + 1, x)) / 2)
 
 

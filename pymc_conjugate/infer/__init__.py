@@ -2,5 +2,5 @@
 
 from pymc_conjugate.infer.driver import drive, guarded
 from pymc_conjugate.infer.enumeration import Enumeration, States
-from pymc_conjugate.infer.method import Draws, Job, Method, Unreliable
+from pymc_conjugate.infer.method import Draws, Job, Method, Move, Sampler, Unreliable
 from pymc_conjugate.infer.target import Target, few_dimensions

@@ -4,11 +4,9 @@ Each proposal has the weight w = p / q. A chain at x accepts a new point with pr
 E[min(1, w' / w(x))], so that the weights of one batch show how long it would stay at each point.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -37,8 +35,8 @@ class Batch(NamedTuple):
     def weights(self) -> Array:
         return np.exp(self.log_weight - self.log_weight.max())
 
-    def followed_by(self, other: Batch) -> Batch:
-        return Batch(*map(np.concatenate, zip(self, other)))
+    def followed_by(self, other: Self) -> Self:
+        return type(self)(*map(np.concatenate, zip(self, other)))
 
 
 def autocorrelation_times(batch: Batch) -> Array:

@@ -45,10 +45,10 @@ class IndependenceMove(Move[Walk]):
             steps = steps.followed_by(self.propose(max(lacking, 50)))
         # A step is accepted if its log weight, plus an exponential, passes that of the state.
         bars = steps.log_weight[offered] + rng.standard_exponential(offered.shape)
-        accepted = np.array([
-            _accepted(float(steps.log_weight[at]), steps.log_weight[own].tolist(), own_bars.tolist())
-            for at, own, own_bars in zip(held[:, -1], offered, bars)
-        ])  # fmt: skip
+        levels = steps.log_weight[held[:, -1]].tolist()
+        accepted = np.array(
+            list(map(_accepted, levels, steps.log_weight[offered].tolist(), bars.tolist()))
+        )
         held = np.maximum.accumulate(np.where(accepted, offered, held[:, -1:]), axis=1)
         kept, rates = held.reshape(shape)[..., -1], accepted.reshape(shape).mean(axis=2)
         return Walk(steps, used + offered.size, kept), rates

@@ -57,9 +57,8 @@ def judged(
             doubtful = doubtful[_evaluate(block.unsolved, point, doubtful, shortcuts) == 0]
     theirs, repaired = _pymc_density(part.consumed, point, doubtful)
     if (repaired & np.isfinite(theirs)).any():
-        raise Declined(
-            "its closed form overflows where PyTensor's stabilised graph does not", part.eliminated
-        )
+        why = "its closed form overflows where PyTensor's stabilised graph does not"
+        raise Declined(why, part.eliminated)
     ours[doubtful[theirs == -np.inf]] = -np.inf
     with np.errstate(invalid="ignore"):
         return np.where(rest == -np.inf, -np.inf, np.where(rest < np.inf, ours + rest, np.nan))

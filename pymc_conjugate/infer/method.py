@@ -1,7 +1,5 @@
 """What a sampler is: a `Method` that offers itself for a part, and the `Move`s that it makes."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
@@ -41,9 +39,9 @@ class Draws(NamedTuple):
     point: Point
     statistics: dict[str, Array]
 
-    def first(self, chains: int, draws: int) -> Draws:
+    def first(self, chains: int, draws: int) -> Self:
         kept = np.s_[:chains, :draws]
-        return Draws(take(self.point, kept), take(self.statistics, kept))
+        return type(self)(take(self.point, kept), take(self.statistics, kept))
 
 
 class Move[State](ABC):

@@ -1,10 +1,8 @@
 """The proposal: a mixture of Student-t distributions, fitted to weighted points."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy
@@ -27,7 +25,7 @@ class Component(NamedTuple):
     df: float
 
     @classmethod
-    def around(cls, mode: Mode, weight: float = 1.0, df: float = 5.0) -> Component:
+    def around(cls, mode: Mode, weight: float = 1.0, df: float = 5.0) -> Self:
         return cls(weight, mode.centre, np.linalg.qr(mode.root.T, "r").T, df)
 
 
@@ -104,7 +102,7 @@ class Proposal:
     regions: Sequence[tuple[Warp, Mixture]]
 
     @classmethod
-    def of(cls, components: Sequence[Component], warp: Warp | None = None) -> Proposal:
+    def of(cls, components: Sequence[Component], warp: Warp | None = None) -> Self:
         return cls(np.ones(1), [(warp or Warp(), Mixture(components))])
 
     def draw(self, rng: Rng, count: int) -> tuple[Array, Array]:

@@ -1,6 +1,6 @@
 """Find each elimination that is valid by itself."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import pymc as pm
@@ -117,19 +117,17 @@ class Candidates:
             raise Declined(self.affinity.obstacles[x])
         return Candidate(families={x: kind()}, consumed={factor, *self.structure.children[x]})
 
-    def _routes(self, factor: Factor, kind: type[Family]) -> Iterator[bool]:
+    def _routes(self, factor: Factor, kind: type[Family]) -> list[bool]:
         """Whether to treat the Gaussian children as a block, in order of preference."""
         gaussians = self.structure.gaussians(self.structure.children[factor.value])
         if kind.kernel not in (GAMMA, WISHART) or not gaussians:
-            yield False
-        elif any(child.dist.key not in (pm.Normal, pm.LogNormal) for child in gaussians):
-            yield True
-        else:  # a block sums the data once even if the mean varies, but cannot be shared
-            residuals = [r for g in gaussians.values() for r in g.residuals]
-            alone = all(r.scale.deps <= {factor.value} for r in residuals)
-            if alone and any(r.deviation.deps for r in residuals):
-                yield True
-            yield False
+            return [False]
+        if any(child.dist.key not in (pm.Normal, pm.LogNormal) for child in gaussians):
+            return [True]
+        # A block sums the data once even if the mean varies, but cannot be shared.
+        residuals = [r for g in gaussians.values() for r in g.residuals]
+        alone = all(r.scale.deps <= {factor.value} for r in residuals)
+        return [True, False] if alone and any(r.deviation.deps for r in residuals) else [False]
 
     def _kinds(self, factor: Factor) -> list[type[Family]]:
         kinds = self.options.get(factor.value, [])

@@ -15,14 +15,13 @@ from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import require
 from pymc_conjugate.plan.advice import verified_advice
 from pymc_conjugate.plan.fit_plan import FitPlan
-from pymc_conjugate.plan.methods import METHODS
+from pymc_conjugate.plan.methods import description
 from pymc_conjugate.plan.planner import Request, make_plan, named_to_keep
 from pymc_conjugate.read import quoted
 
 if TYPE_CHECKING:
     from graphviz import Digraph
 
-_DESCRIPTIONS = {"pymc": "PyMC's samplers"} | {m.name: m.description for m in METHODS}
 _COLOURS = {"exact": "#a6dba0", "collapsed": "#92c5de", "sampled": "#fdb863"}
 
 
@@ -83,7 +82,7 @@ class Plan:
             parts.append(f"Integrated out, then drawn exactly: {listed(self.collapsed)}")
         for method in dict.fromkeys(self.methods.values()):
             names = tuple(name for name, m in self.methods.items() if m == method)
-            parts.append(f"Sampled by {_DESCRIPTIONS[method]}: {listed(names)}")
+            parts.append(f"Sampled by {description(method)}: {listed(names)}")
         return ". ".join(parts) + "."
 
     def to_json(self) -> str:
@@ -160,7 +159,7 @@ def describe(plan: FitPlan) -> Plan:
         )
     exact, collapsed, sampled = (tuple(n for n in free if fates[n] == fate) for fate in _COLOURS)
     for name in sampled:
-        reasons[name] = f"Sampled by {_DESCRIPTIONS[methods[name]]}: {_why_sampled(plan, name)}."
+        reasons[name] = f"Sampled by {description(methods[name])}: {_why_sampled(plan, name)}."
     ordered = {name: reasons[name] for name in free}
     return Plan(exact, collapsed, sampled, ordered, {n: methods[n] for n in sampled}, plan.model)
 

@@ -91,3 +91,7 @@ def choose_method(part: Part, purpose: Purpose) -> Method | None:
         verdict = "under NUTS it is estimated to cost more integrated out than not"
         raise Declined(f"it is conjugate, but {why}, and {verdict}")
     return None
+
+
+def description(name: str) -> str:
+    return next((m.description for m in METHODS if m.name == name), "PyMC's samplers")

@@ -1,10 +1,8 @@
 """From a model to a plan. Whatever any stage declines, before or during a fit, makes a new one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import pymc as pm
 
@@ -51,7 +49,7 @@ class _Setbacks:
     opaque: dict[str, str] = field(default_factory=dict)
     given_up: str | None = None
 
-    def after(self, refusal: Declined) -> _Setbacks:
+    def after(self, refusal: Declined) -> Self:
         if isinstance(refusal, Unreliable):
             new = replace(self, handed_over=refusal.reasons | self.handed_over)
         elif isinstance(refusal, _Misread):

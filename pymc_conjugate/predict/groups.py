@@ -118,9 +118,8 @@ class Regrouping:
         for parent in set(program.inputs) - {RANDOMNESS, *given}:
             name = parent.name
             if name not in self.posterior or self._draws(name).shape[2:] != parent.shape:
-                raise InvalidModelError(
-                    f"New groups need draws of '{name}', which the result does not have.", name
-                )
+                why = f"New groups need draws of '{name}', which the result does not have."
+                raise InvalidModelError(why, name)
             given[parent] = self._draws(parent.name).astype(parent.dtype)
         outputs = {x.name: (x, self.model[x.name].dtype) for x in define}
         with Workers() as workers:

@@ -166,7 +166,7 @@ class Network:
         self.registered = set(model.basic_RVs)
         self.owner: dict[Expr, Factor] = {}
         self.factors: dict[str, Factor] = {}
-        require_small_matrices(model, self.scope)
+        require_small_matrices(model)
         free = set(model.basic_RVs if generative else model.free_RVs)
         for rv in self._parents_first():
             if only is None or rv.name in only:

@@ -3,12 +3,10 @@
 import pymc as pm
 from pytensor.graph.traversal import ancestors, applys_between
 from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
-from pytensor.tensor.rewriting.shape import ShapeFeature
 
 from pymc_conjugate.errors import Declined
+from pymc_conjugate.read.clone import substitute
 from pymc_conjugate.read.distributions import is_random
-from pymc_conjugate.read.scope import Scope
-from pymc_conjugate.read.trace import trace
 from pymc_conjugate.read.translations import core_op
 
 # By Op: which input is the matrix, its largest order, and whether that holds for a constant too.
@@ -20,18 +18,13 @@ _LIMITS = {
 }
 
 
-def require_small_matrices(model: pm.Model, scope: Scope) -> None:
+def require_small_matrices(model: pm.Model) -> None:
     for node in applys_between([], [*model.basic_RVs, *model.potentials]):
         if type(core_op(node)) not in _LIMITS:
             continue
         position, largest, always = _LIMITS[type(core_op(node))]
         matrix = node.inputs[position]
-        order = matrix.type.shape[-1]
-        if order is None:
-            length = ShapeFeature().shape_tuple(matrix)[-1]
-            if not any(map(is_random, ancestors([length]))):
-                order = int(trace([length], Scope(scope))[0].value)
+        order = matrix.type.shape[-1] or substitute(matrix, {}, freeze=True).type.shape[-1]
         if (order or 0) > largest and (always or any(map(is_random, ancestors([matrix])))):
-            raise Declined(
-                f"the model has a dense matrix of order {order:,}, and the limit is {largest:,}"
-            )
+            why = f"the model has a dense matrix of order {order:,}, and the limit is {largest:,}"
+            raise Declined(why)

@@ -60,9 +60,8 @@ class _Barren:
         except (ValueError, np.linalg.LinAlgError):
             valid = False
         if not valid:
-            raise Declined(
-                "its parameters are invalid for some values of its parents", [self.variable]
-            )
+            why = "its parameters are invalid for some values of its parents"
+            raise Declined(why, [self.variable])
 
 
 def stored_names(model: pm.Model, var_names: Sequence[str] | None) -> list[str]:
@@ -71,9 +70,8 @@ def stored_names(model: pm.Model, var_names: Sequence[str] | None) -> list[str]:
         return names
     wanted = [var_names] if isinstance(var_names, str) else list(var_names)
     if unknown := [name for name in wanted if name not in names]:
-        raise ValueError(
-            f"`var_names` has {unknown}, which the model's variables {names} do not include."
-        )
+        why = f"`var_names` has {unknown}, which the model's variables {names} do not include."
+        raise ValueError(why)
     return [name for name in names if name in wanted]
 
 

@@ -18,9 +18,8 @@ def stored_draws(posterior: xr.Dataset | xr.DataTree, factors: Iterable[Factor])
     point = {}
     for factor in factors:
         if factor.name not in posterior:
-            raise ValueError(
-                f"The posterior has no draws of '{factor.name}', which is needed here."
-            )
+            why = f"The posterior has no draws of '{factor.name}', which is needed here."
+            raise ValueError(why)
         values = posterior[factor.name].transpose(*SAMPLE_DIMS, ...).values
         if values.shape[2:] != factor.value.shape:
             raise ValueError(

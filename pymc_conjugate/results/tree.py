@@ -1,12 +1,11 @@
 """Arrays as the groups of an ArviZ result, labelled as PyMC labels them."""
 
-from __future__ import annotations
-
 import copy
 import itertools
 import json
 import zlib
 from collections.abc import Mapping, Sequence
+from typing import Self
 
 import numpy as np
 import pymc as pm
@@ -64,12 +63,12 @@ class Labels:
         listed = {NUMBERED: sorted(numbered), CHECKSUMS: self.checksums}
         return {"conjugate_plan": plan} | {name: json.dumps(x) for name, x in listed.items()}
 
-    def updated(self, coords: Mapping | None, dims: Mapping | None) -> Labels:
+    def updated(self, coords: Mapping | None, dims: Mapping | None) -> Self:
         new = copy.copy(self)
         new.coords, new.dims = self.coords | (coords or {}), self.dims | (dims or {})
         return new
 
-    def for_new_rows(self) -> Labels:
+    def for_new_rows(self) -> Self:
         """Without the labels that describe rows of data rather than free variables."""
         new = copy.copy(self)
         new.coords = {dim: x for dim, x in self.coords.items() if dim in self.latent_dims}

@@ -10,7 +10,7 @@ expressions, which is how one formula serves batched sampling and the differenti
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -110,15 +110,9 @@ class Likelihood:
     example: Callable[[Variable], object] | None = None
 
 
-class Total(Protocol):
-    """``total(function, params, statistics, weights)`` sums the function of them all over the
-    elements of a latent. The last two may be left out.
-
-    Elements with equal parameters and statistics are computed once, for which the function must
-    be affine in the weights.
-    """
-
-    def __call__(self, function: Callable[..., Value], *arguments: Params) -> Value: ...
+type Total = Callable[..., Value]
+"""``total(function, params, statistics, weights)`` sums a function of them all over a latent.
+Elements with equal parameters and statistics are computed once, so it must be affine in the weights."""
 
 
 class Family:
@@ -147,7 +141,6 @@ class Family:
     exponent: float | None = 1.0
     event_ndim: ClassVar[int] = 0
     example: ClassVar[Any] = None
-    proper: ClassVar[bool] = True
     natural: ClassVar[bool] = False
     """Whether `Likelihood.predictive` takes this family's parameters."""
 

@@ -90,7 +90,7 @@ class Exponential(TruncatedNormal):
 class HalfFlat(Exponential):
     """The likelihood itself, above zero."""
 
-    distribution, proper = pm.HalfFlat, False
+    distribution = pm.HalfFlat
     example = partial(pm.HalfFlat, "z")
 
     def prior(self, *params: Value) -> Params | None:

@@ -71,7 +71,7 @@ class InverseGamma(Gamma):
 class HalfFlat(Gamma):
     """A flat density on z is the improper Gamma(1/q, 0) on z^q."""
 
-    distribution, exponent, proper = pm.HalfFlat, None, False
+    distribution, exponent = pm.HalfFlat, None
     example = partial(pm.HalfFlat, "z")
 
     def prior(self, *params: Value) -> Params | None:

@@ -37,9 +37,8 @@ def _columns(name: str, groups: Sequence[xr.DataTree], labels: Labels) -> tuple[
         raise ValueError(f"The run has no draws of '{name}', and every free variable is needed.")
     a, b = (group[name].transpose(*SAMPLE_DIMS, ...).values.astype(float) for group in groups)
     if a.shape[2:] != b.shape[2:]:
-        raise ValueError(
-            f"'{name}' has shape {a.shape[2:]} in one run and {b.shape[2:]} in the other."
-        )
+        why = f"'{name}' has shape {a.shape[2:]} in one run and {b.shape[2:]} in the other."
+        raise ValueError(why)
     flat = a.reshape(*a.shape[:2], -1), b.reshape(*b.shape[:2], -1)
     return labels.elements(name, a.shape[2:]), flat
 

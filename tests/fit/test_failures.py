@@ -9,7 +9,7 @@ from pymc_conjugate import prediction
 from pymc_conjugate.fit import assembly, run
 from pymc_conjugate.plan import planner
 from pymc_conjugate.results import filling
-from tests.infer.test_hierarchical import beta_binomial
+from tests.hierarchy import beta_binomial
 
 
 def broken(*args, **kwargs):

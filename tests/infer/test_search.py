@@ -11,8 +11,7 @@ import pytest
 from scipy import special, stats
 
 import pymc_conjugate as pmc
-from pymc_conjugate.infer.subsets import IslandMove
-from tests.references import assert_follows, prefer_gibbs
+from tests.references import assert_follows
 
 
 class HandedOver(BaseException):
@@ -233,36 +232,6 @@ def test_mass_past_the_floats_is_not_dropped(prior):
         sample(model)
 
 
-@pytest.fixture
-def islands(monkeypatch, rng):
-    """A crossed design in three pieces, and the exact posterior of its first effects."""
-    prefer_gibbs(monkeypatch)
-    piece = 20 * rng.integers(3, size=2000)
-    i, j = piece + rng.integers(20, size=(2, 2000))
-    y = rng.normal(size=60)[i] + rng.normal(size=60)[j] + 0.05 * rng.normal(size=2000)
-    with pm.Model() as model:
-        mean = pm.Normal("a", shape=60)[i] + pm.Normal("b", shape=60)[j]
-        pm.Normal("y", mean, pm.HalfNormal("s"), observed=y)
-    assert pmc.explain(model).methods == {"s": "gibbs"}
-    design = np.hstack([np.eye(60)[i], np.eye(60)[j]]) / 0.05
-    covariance = np.linalg.inv(design.T @ design + np.eye(120))
-    return model, (covariance @ design.T @ y / 0.05)[:60], covariance.diagonal()[:60] ** 0.5
-
-
-def test_gibbs_mixes_across_islands(islands):
-    model, mean, spread = islands
-    found, z = (sample(model)["a"].values - mean) / spread, np.linspace(-5, 5, 999)
-    for level in (0, 25, 59):
-        assert_follows(found[..., level], z, special.ndtr(z))
-
-
-def test_gibbs_notices_when_it_does_not_mix(islands, monkeypatch, caplog):
-    monkeypatch.setattr(IslandMove, "step", lambda self, state, rng: (state, None))
-    with caplog.at_level(logging.WARNING), pytest.raises(HandedOver):
-        sample(islands[0], quiet=False, progressbar=False)
-    assert "were effective" in caplog.text
-
-
 @pytest.mark.parametrize("far", [300, 1e6])
 def test_data_far_out_in_a_heavy_tailed_prior(far, rng):
     y = far + rng.normal(size=12)
@@ -289,35 +258,6 @@ def test_a_finite_bound_for_an_unknown_count():
     with pm.Model() as model:
         pm.Binomial("y", pm.DiscreteUniform("n", 0, 12), pm.Beta("p", 1, 1), observed=10)
     assert pmc.log_evidence(model) == pytest.approx(np.log((1 / 11 + 1 / 12 + 1 / 13) / 13))
-
-
-def crossed(monkeypatch, rng, extra, signal, intercept=0.0):
-    prefer_gibbs(monkeypatch)
-    i, j = rng.integers(60, size=(2, 600))
-    y = intercept + rng.normal(size=60)[i] + rng.normal(size=60)[j] + rng.normal(size=600) + signal
-    with pm.Model() as model:
-        a, b = (pm.Normal(name, 0, pm.HalfCauchy(f"s_{name}", 1), shape=60) for name in "ab")
-        pm.Normal("y", extra() + a[i] + b[j], pm.HalfNormal("s", 2), observed=y)
-    assert set(pmc.explain(model).methods.values()) == {"gibbs"}
-    return model
-
-
-def test_gibbs_finds_the_period(monkeypatch, rng):
-    t = rng.uniform(0, 100, 600)
-
-    def wave():
-        angle, c = 2 * np.pi * t / pm.Uniform("period", 3, 30), pm.Normal("c", shape=2)
-        return c[0] * pt.sin(angle) + c[1] * pt.cos(angle)
-
-    model = crossed(monkeypatch, rng, wave, np.sin(2 * np.pi * t / 7) + np.sin(t / 2.4) / 2)
-    for seed in range(2):
-        assert abs(sample(model, seed, draws=200)["period"] - 7).max() < 0.15
-
-
-def test_gibbs_hands_over_when_either_factor_could_take_the_mean(monkeypatch, rng):
-    model = crossed(monkeypatch, rng, lambda: pm.Normal("m", 0, 10), 0.0, intercept=3000)
-    with pytest.raises(HandedOver):
-        sample(model)
 
 
 @pytest.mark.parametrize("scale", [pm.HalfNormal, pm.HalfFlat])

@@ -14,7 +14,7 @@ import pymc_conjugate as pmc
 from pymc_conjugate.eliminate.likelihood import LikelihoodTerm
 from pymc_conjugate.graph import core
 from pymc_conjugate.read import density
-from tests.infer.test_hierarchical import beta_binomial
+from tests.hierarchy import beta_binomial
 from tests.references import COMPILED, ROUNDING, assert_follows, joint_logp
 
 
