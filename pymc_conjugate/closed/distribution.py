@@ -108,7 +108,8 @@ class ClosedForm:
     def logp(self, x: ArrayLike) -> Array:
         """The log density or log probability at `x`, which broadcasts against `shape`."""
         with np.errstate(all="ignore"):
-            return np.asarray(self._known("logp", "density")(np.asarray(x, float)))[()]
+            values = self._known("logp", "density")(x := np.asarray(x, float))
+        return np.where(np.isinf(x).any(tuple(range(-self._event_ndim, 0))), -np.inf, values)[()]
 
     def draw(self, n: int = 1, random_seed: RandomGenerator = None) -> Array:
         """`n` independent draws, along a new first axis."""

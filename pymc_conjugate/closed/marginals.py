@@ -11,8 +11,10 @@ from pymc_conjugate.closed.laws import Law
 from pymc_conjugate.closed.predictive import predictive
 from pymc_conjugate.eliminate import Part, prior_of
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph import Expr, Value, ops
-from pymc_conjugate.read import Factor, Network, in_support
+from pymc_conjugate.graph import Expr, Value, core, ops
+from pymc_conjugate.graph.core import as_expr
+from pymc_conjugate.read import Factor, Network
+from pymc_conjugate.read.checks import possible
 from pymc_conjugate.results.tree import Labels
 from pymc_conjugate.rules import registry
 from pymc_conjugate.rules.base import WISHART, Family, Params
@@ -22,11 +24,10 @@ def _of_family(factor: Factor, family: Family, params: Params, labels: Labels) -
     arrays = [param.value for param in params]
 
     def logp(z: Value) -> Value:
-        density = family.log_density(z, *arrays)
-        if family.event_ndim or not factor.dist.is_known:
-            return density
-        inside: Value = in_support(factor.with_value(z), [False] * len(factor.dist.params))
-        return np.where(inside if inside.deps else inside.value, density, -np.inf)
+        inside = possible(factor, z, [False] * len(factor.dist.params))
+        density = family.log_density(as_expr(z) if family.kernel == WISHART else z, *arrays)
+        density = core.where(inside, density, -np.inf)
+        return density if isinstance(z, Expr) else density.value
 
     law = Law(logp, lambda rng, size: family.draw(rng, size, *arrays))
     named, x = family.closed_form(*arrays), factor.value

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import html
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -27,8 +27,11 @@ from pymc_conjugate.fit.options import Options
 from pymc_conjugate.fit.run import Fit
 from pymc_conjugate.graph import Expr
 from pymc_conjugate.plan import FitPlan, collapsing_plan, describe
+from pymc_conjugate.plan.methods import Purpose
 from pymc_conjugate.plan.normalising import log_normaliser
+from pymc_conjugate.plan.planner import Request, make_plan
 from pymc_conjugate.read import snapshot
+from pymc_conjugate.read.network import Network
 from pymc_conjugate.results.tree import CHECKSUMS, Labels, as_tree, groups_of
 
 if TYPE_CHECKING:
@@ -55,6 +58,12 @@ class Posterior:
         self._fit_plan, self._summariser, self._seen = plan, summariser, seen
         self._labels, self._origin, self._network = labels, origin, plan.network
         self.plan = describe(plan)
+
+    def __reduce__(self) -> tuple[Callable[..., Posterior], tuple[object, ...]]:
+        return _restored, (self._summariser, self._seen, self._labels, self._origin)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # which never changes
 
     @cached_property
     def _parts(self) -> list[Part]:
@@ -224,6 +233,13 @@ class Posterior:
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def _restored(summariser: Summariser, seen: Summaries, labels: Labels, origin: Origin) -> Posterior:
+    reader = summariser.reader
+    read = partial(Network, fixed=reader.fixed, like=reader.variables)
+    plan = make_plan(reader.model, Request(purpose=Purpose.COLLAPSE, read=read))
+    return Posterior(plan, summariser, seen, labels, origin)
 
 
 def posterior(model: pm.Model | None = None) -> Posterior:

@@ -18,7 +18,8 @@ from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.rows import readings
 from pymc_conjugate.graph import Array, Expr, Program, Rng, Shape, Value, as_expr, core
 from pymc_conjugate.match import Products
-from pymc_conjugate.read import Factor, in_support, quoted
+from pymc_conjugate.read import Factor, quoted
+from pymc_conjugate.read.checks import possible
 from pymc_conjugate.read.density import forward_draw
 from pymc_conjugate.results.tree import Labels
 from pymc_conjugate.rules import registry
@@ -44,13 +45,11 @@ def _by_term(factor: Factor, term: Term, updates: Updates) -> Law:
 
     def logp(y: Value) -> Value:
         x = as_expr(y)
-        possible = in_support(factor.with_value(x), [bool(p.deps) for p in factor.dist.params])
-        if factor.rv.dtype.startswith("int"):
-            possible = possible & x.equals(np.floor(x))
-        new = factor.with_value(core.where(possible & (abs(x) < np.inf), x, typical))
+        inside = possible(factor, x, [bool(p.deps) for p in factor.dist.params])
+        new = factor.with_value(core.where(inside, x, typical))
         assert term.recipe is not None
         alone = term.recipe([new], factor.network)
-        value = core.where(possible, alone.pointwise(new, updates, 1), -np.inf)
+        value = core.where(inside, alone.pointwise(new, updates, 1), -np.inf)
         while value.ndim > x.ndim and value.shape[0] == 1:  # axes that PyMC added to the parameters
             value = value.reshape(*value.shape[1:])
         return value if isinstance(y, Expr) else value.value

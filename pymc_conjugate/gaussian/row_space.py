@@ -25,6 +25,8 @@ from pymc_conjugate.graph.classes import classify, summing
 from pymc_conjugate.graph.kernels import as_operator, namespace
 from pymc_conjugate.match.form import AffineForm
 
+_DIGITS_NEEDED = 1e3  # more than elsewhere, since no residuals correct S
+
 
 class Reduced(NamedTuple):
     monomials: Value
@@ -50,9 +52,10 @@ class RowSpace:
         own, others = single[first], np.delete(np.arange(len(form)), single[first])
         diagonal = slopes.matrix[own]
         self._weight, self._monomial = diagonal.data, slopes.monomial[diagonal.indices]
-        self._own = form.take(own)
-        self._others = form.take(others)
-        self._slopes = slopes.take(others)
+        self._own, self._others = form.take(own), form.take(others)
+        if count * len(form.column) < 3 * form.matrix.nnz:
+            self._others = self._rotated(problem.reference)
+        self._slopes = self._others.restricted(np.arange(size), with_offset=False)
         self._gram = self._plan_covariance(size, count)
         self._others = replace(self._others, matrix=as_operator(self._others.matrix))
         self._slopes = replace(self._slopes, matrix=as_operator(self._slopes.matrix))
@@ -64,6 +67,16 @@ class RowSpace:
         self.width = max(len(form.column), self._gram.width, self._dense.width)
         self.cost = self._gram.cost + self._dense.cost + 10 * costs.PASS * len(form.column)
         self.cost += costs.PRODUCT * form.matrix.nnz
+
+    def _rotated(self, reference: Array) -> AffineForm:
+        """A vague prior or uncentred predictors make K huge in a few directions. Where those are
+        axes, that costs no digits."""
+        c = self._others.at_setting(reference, len(self._weight))[:, :-1].toarray()
+        c /= self._weight * reference[self._monomial]
+        values, axes = np.linalg.eigh(np.nan_to_num(c @ c.T))
+        if values[-1] < 1e3 * (1 + abs(values[0])):
+            return self._others
+        return replace(self._others, matrix=scipy.sparse.csr_array(axes.T @ self._others.matrix))
 
     def _plan_covariance(self, size: int, count: int) -> Gram:
         """K is the Gram matrix of [Cᵀ; I], whose monomials are ratios of those of B and D."""
@@ -90,7 +103,9 @@ class RowSpace:
         log_det, minus_squares, loss, root = self._dense.factorise(bordered)
         log_det = log_det + 2 * xp.log(abs(diagonal)).sum(axis=0)
         parts = Reduced(monomials, diagonal, root[:, :-1, :-1])
-        return Factorisation(log_det, -self._is_group * minus_squares, loss + 0 * log_det, parts)
+        return Factorisation(
+            log_det, -self._is_group * minus_squares, _DIGITS_NEEDED * loss + 0 * log_det, parts
+        )
 
     def _pulled(self, parts: Reduced, residuals: Array) -> tuple[Array, Array]:
         """K⁻¹ r, and Cᵀ K⁻¹ r."""

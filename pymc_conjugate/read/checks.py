@@ -7,9 +7,9 @@ import numpy as np
 import pymc as pm
 
 from pymc_conjugate.errors import Declined, InvalidModelError
-from pymc_conjugate.graph import Array, Expr, Point, Program, Value, as_expr, constant, core
+from pymc_conjugate.graph import Array, Expr, Point, Program, Value, as_expr, constant, core, ops
 from pymc_conjugate.read.distributions import Dist
-from pymc_conjugate.read.facts import BOUND, MATRIX, NON_NEGATIVE, POSITIVE, REAL, Domain
+from pymc_conjugate.read.facts import BOUND, MATRIX, NON_NEGATIVE, POSITIVE, REAL, SIMPLEX, Domain
 from pymc_conjugate.read.network import Factor
 
 _ABOVE_ZERO = Domain("positive", lambda x: x > 0)
@@ -59,6 +59,18 @@ def in_support(factor: Factor, unknown: list[bool]) -> Expr:
     if factor.dist.key is pm.Multinomial and unknown[0]:
         params[0] = factor.value.sum(-1)
     return as_expr(facts.support.contains(factor.value, *params))
+
+
+def possible(factor: Factor, value: Value, unknown: list[bool]) -> Expr:
+    """As `in_support`, for each draw of any `value` that a user may give."""
+    x, dist = as_expr(value), factor.dist
+    holds = in_support(factor.with_value(x), unknown)
+    if factor.rv.dtype.startswith("int"):
+        holds = holds & x.equals(np.floor(x))
+    if dist.facts.simplex:
+        holds = holds & SIMPLEX.contains(x)
+    holds = holds.reshape(*holds.shape, *(1,) * (x.ndim - holds.ndim)) & (abs(x) < np.inf)
+    return core.reduction(ops.ALL, holds, tuple(range(-dist.event_ndim, 0)), bool)
 
 
 def conditions(

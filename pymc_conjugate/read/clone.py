@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable
 
 import pymc as pm
-import pytensor
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
@@ -87,5 +86,5 @@ def substitute(
 
 def _frozen(var: Variable) -> Variable:
     if isinstance(var.type, RandomType):
-        return pytensor.shared(copy.deepcopy(var.get_value()))
+        return copy.deepcopy(var)
     return var.type.make_constant(var.get_value())
