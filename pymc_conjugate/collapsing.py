@@ -79,7 +79,6 @@ def recover(
     posterior = labels.dataset(arrays, attrs=attrs)
     numbers = {dim: old[dim].values[: posterior.sizes[dim]] for dim in SAMPLE_DIMS}
     posterior = posterior.assign_coords(numbers)
-    groups = {
-        name: group for name, group in groups_of(idata).items() if belonging.CHECKSUM not in group
-    }
+    stored = groups_of(idata).items()
+    groups = {name: group for name, group in stored if belonging.CHECKSUM not in group}
     return as_tree(groups | {"posterior": posterior} | labels.data_groups())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,7 +12,7 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from pymc_conjugate.eliminate import Part
-from pymc_conjugate.errors import InvalidModelError, NotConjugateError
+from pymc_conjugate.errors import InvalidModelError, NotConjugateError, warn_caller
 from pymc_conjugate.graph import Array, Expr, Program, Value
 from pymc_conjugate.infer import Enumeration, Method, States
 from pymc_conjugate.plan import Request, make_plan
@@ -151,10 +150,9 @@ def loo(
         raise InvalidModelError(why)
     good_k = min(1 - 1 / np.log10(count), 0.7)
     if warning := bool((doubtful := ~(k <= good_k)).any()):
-        warnings.warn(
+        warn_caller(
             f"Pareto k is above {good_k:.2f}, or could not be estimated, for {doubtful.sum()} "
-            "points, whose values are unreliable.",
-            stacklevel=2,
+            "points, whose values are unreliable."
         )
     dims, coords = labels.of(factor.name, left_out.shape + factor.value.shape[left_out.ndim :])
     dims = dims[: left_out.ndim]

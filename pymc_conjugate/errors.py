@@ -46,7 +46,7 @@ class InternalErrorWarning(UserWarning):
     """This library failed, and PyMC did the work instead. It is a fault to report."""
 
 
-def warn_caller(message: str, category: type[Warning]) -> None:
+def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn(message, category, skip_file_prefixes=(str(Path(__file__).parent),))
 
 

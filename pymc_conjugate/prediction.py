@@ -1,7 +1,6 @@
 """Posterior predictive draws in batches, with nothing compiled."""
 
 import inspect
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,7 +9,7 @@ import xarray as xr
 from pymc.sampling.forward import observed_dependent_deterministics
 from pymc.util import _get_seeds_per_chain
 
-from pymc_conjugate.errors import Declined, InvalidModelError, warn_of_internal_error
+from pymc_conjugate.errors import Declined, InvalidModelError, warn_caller, warn_of_internal_error
 from pymc_conjugate.predict.drawing import ask_pymc, draw
 from pymc_conjugate.predict.groups import Regrouping, Wanted
 from pymc_conjugate.results.belonging import require_not_bambis
@@ -103,10 +102,9 @@ def _as_result(
     if extended is None:
         return result
     if both := set(extended.children) & set(result.children) - {"observed_data", "constant_data"}:
-        warnings.warn(
+        warn_caller(
             f"groups {both} already exist in the DataTree and will be overwritten. "
-            "To avoid this, set extend_inferencedata=False.",
-            stacklevel=4,
+            "To avoid this, set extend_inferencedata=False."
         )
     extended.update(result)
     return extended

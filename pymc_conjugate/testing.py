@@ -9,8 +9,7 @@ from pymc.util import RandomGenerator
 
 from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import ConjugacyCheckWarning
-from pymc_conjugate.graph import Array, Point, Program, Rng, add_all
-from pymc_conjugate.graph.program import take
+from pymc_conjugate.graph import Array, Point, Program, Rng, add_all, take
 from pymc_conjugate.infer import Target, mixture
 from pymc_conjugate.plan import Purpose, Request, make_plan
 from pymc_conjugate.rules import registry

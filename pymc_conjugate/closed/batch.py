@@ -157,9 +157,8 @@ class Reader:
         names = self._observed_in(data)
         for name in set(names) - self.names:
             raise NotConjugateError(f"'{name}' is in a part of the model that has no closed form.")
-        separate.require_no_potentials(
-            self.model, [name for name in data if name in self.model.named_vars]
-        )
+        variables = [name for name in data if name in self.model.named_vars]
+        separate.require_no_potentials(self.model, variables)
         network, missing = self.read(data, names)
         if not names and data:
             why = f"The batch has values for {list(data)}, but for no observed variable."

@@ -146,9 +146,8 @@ def _truncated_gamma(power: float, alpha: Array, rate: Array, lower: Array, uppe
 
     def log_moment(k: int) -> Array:
         shape = alpha + k / power
-        exact = family.log_normalizer(shape, rate, lower, upper) - family.log_normalizer(
-            alpha, rate, lower, upper
-        )
+        whole = family.log_normalizer(alpha, rate, lower, upper)
+        exact = family.log_normalizer(shape, rate, lower, upper) - whole
         if (shape > 0).all():
             return exact
         # The incomplete gamma function needs a positive shape, so integrate the quantiles.

@@ -11,10 +11,8 @@ from pymc_conjugate.closed.laws import Law
 from pymc_conjugate.closed.predictive import predictive
 from pymc_conjugate.eliminate import Part, prior_of
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph import Expr, Value, core, ops
-from pymc_conjugate.graph.core import as_expr
-from pymc_conjugate.read import Factor, Network
-from pymc_conjugate.read.checks import possible
+from pymc_conjugate.graph import Expr, Value, as_expr, core, ops
+from pymc_conjugate.read import Factor, Network, possible
 from pymc_conjugate.results.tree import Labels
 from pymc_conjugate.rules import registry
 from pymc_conjugate.rules.base import WISHART, Family, Params

@@ -26,12 +26,9 @@ from pymc_conjugate.errors import NotConjugateError, explained
 from pymc_conjugate.fit.options import Options
 from pymc_conjugate.fit.run import Fit
 from pymc_conjugate.graph import Expr
-from pymc_conjugate.plan import FitPlan, collapsing_plan, describe
-from pymc_conjugate.plan.methods import Purpose
+from pymc_conjugate.plan import FitPlan, Purpose, Request, collapsing_plan, describe, make_plan
 from pymc_conjugate.plan.normalising import log_normaliser
-from pymc_conjugate.plan.planner import Request, make_plan
-from pymc_conjugate.read import snapshot
-from pymc_conjugate.read.network import Network
+from pymc_conjugate.read import Network, snapshot
 from pymc_conjugate.results.tree import CHECKSUMS, Labels, as_tree, groups_of
 
 if TYPE_CHECKING:

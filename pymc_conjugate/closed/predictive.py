@@ -18,8 +18,7 @@ from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.rows import readings
 from pymc_conjugate.graph import Array, Expr, Program, Rng, Shape, Value, as_expr, core
 from pymc_conjugate.match import Products
-from pymc_conjugate.read import Factor, quoted
-from pymc_conjugate.read.checks import possible
+from pymc_conjugate.read import Factor, possible, quoted
 from pymc_conjugate.read.density import forward_draw
 from pymc_conjugate.results.tree import Labels
 from pymc_conjugate.rules import registry

@@ -14,7 +14,7 @@ from pymc_conjugate.match.affine import Affine
 from pymc_conjugate.match.linearity import linearity
 from pymc_conjugate.match.monomials import UNIT, Monomials
 from pymc_conjugate.read import Factor
-from pymc_conjugate.rules.base import BINOMIAL, COUNTS, GAMMA, Family
+from pymc_conjugate.rules import BINOMIAL, COUNTS, GAMMA, Family
 
 # For each kernel: which of log z, log(1 - z) and z its statistics multiply, and their signs.
 _STATISTICS = {BINOMIAL: {0: 1, 1: 1}, GAMMA: {0: 1, 2: -1}, COUNTS: {0: 1}}

@@ -13,8 +13,7 @@ from pymc.stats.convergence import log_warnings, run_convergence_checks
 
 from pymc_conjugate.errors import Declined, InvalidModelError, warn_of_internal_error
 from pymc_conjugate.fit.options import Options
-from pymc_conjugate.graph import Point
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph import Array, Point
 from pymc_conjugate.infer.driver import slowest_elements
 from pymc_conjugate.plan import FitPlan, describe
 from pymc_conjugate.results.complete import complete, stored_names

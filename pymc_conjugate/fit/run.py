@@ -46,9 +46,8 @@ class Fit(ExitStack):
             sampled = [f.value for f in part.sampled]
             if not self.options["quiet"]:
                 log.warning("Handing %s over to PyMC, as %s.", quoted(sampled), reason)
-            if (
-                not isinstance(problem, Unreliable) or not method.uses_marginal
-            ):  # nor can PyMC collapse it
+            # Nor can PyMC sample the collapsed model then.
+            if not isinstance(problem, Unreliable) or not method.uses_marginal:
                 raise Declined(reason, part.eliminated) from None
             self._modes |= problem.modes
             raise Unreliable(reason, sampled) from None

@@ -19,7 +19,7 @@ from pymc_conjugate.gaussian.solver import TooExpensive
 from pymc_conjugate.graph import Array, Sparse, Value, multiply_by
 from pymc_conjugate.graph.classes import classify, row_of_entries
 from pymc_conjugate.graph.kernels import as_operator, namespace
-from pymc_conjugate.match.form import OFFSET, AffineForm
+from pymc_conjugate.match import OFFSET, AffineForm
 
 _MOST_PRODUCTS = 3e7  # each takes about 100 bytes while a solver is planned
 

@@ -23,7 +23,7 @@ from pymc_conjugate.gaussian.solver import Factorisation, Problem, TooExpensive
 from pymc_conjugate.graph import Array, Sparse, Value
 from pymc_conjugate.graph.classes import classify, summing
 from pymc_conjugate.graph.kernels import as_operator, namespace
-from pymc_conjugate.match.form import AffineForm
+from pymc_conjugate.match import AffineForm
 
 _DIGITS_NEEDED = 1e3  # more than elsewhere, since no residuals correct S
 
@@ -103,9 +103,8 @@ class RowSpace:
         log_det, minus_squares, loss, root = self._dense.factorise(bordered)
         log_det = log_det + 2 * xp.log(abs(diagonal)).sum(axis=0)
         parts = Reduced(monomials, diagonal, root[:, :-1, :-1])
-        return Factorisation(
-            log_det, -self._is_group * minus_squares, _DIGITS_NEEDED * loss + 0 * log_det, parts
-        )
+        loss = _DIGITS_NEEDED * loss + 0 * log_det
+        return Factorisation(log_det, -self._is_group * minus_squares, loss, parts)
 
     def _pulled(self, parts: Reduced, residuals: Array) -> tuple[Array, Array]:
         """K⁻¹ r, and Cᵀ K⁻¹ r."""

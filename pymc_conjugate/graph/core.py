@@ -77,9 +77,8 @@ class Expr(NDArrayOperatorsMixin):
         self._value: Any = None
         self.order = next(_serial)
         varying = [arg.deps for arg in args if arg.deps]
-        self.deps: frozenset[Expr] = (
-            varying[0] if len(varying) == 1 else frozenset().union(*varying)
-        )
+        deps = varying[0] if len(varying) == 1 else frozenset().union(*varying)
+        self.deps: frozenset[Expr] = deps
 
     def __eq__(self, other: object) -> bool:
         return self is other

@@ -141,9 +141,8 @@ def as_operator(matrix: Sparse) -> Array | Sparse:
 
 def cost_of(operator: Array | Sparse) -> float:
     """Of multiplying one more column by it."""
-    return operator.size * (
-        costs.PRODUCT if isinstance(operator, np.ndarray) else costs.SPARSE_ENTRY
-    )
+    by_entry = costs.PRODUCT if isinstance(operator, np.ndarray) else costs.SPARSE_ENTRY
+    return operator.size * by_entry
 
 
 def multiply_by(operator: Array | Sparse, x: Value) -> Value:

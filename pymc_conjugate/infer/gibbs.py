@@ -14,8 +14,7 @@ from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.solver import TooExpensive
 from pymc_conjugate.gaussian.sweeps import Subset, Sweeps, small_and_large
-from pymc_conjugate.graph import Array, Rng, solve_lower
-from pymc_conjugate.graph.program import take
+from pymc_conjugate.graph import Array, Rng, solve_lower, take
 from pymc_conjugate.infer.method import Draws, Job, Method, Move, Sampler, Unreliable
 from pymc_conjugate.infer.mixture import Component
 from pymc_conjugate.infer.modes import Density, Mode, find_modes

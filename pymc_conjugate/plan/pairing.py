@@ -9,8 +9,7 @@ from pymc_conjugate.graph import Expr, core
 from pymc_conjugate.match import Products
 from pymc_conjugate.plan.structure import has_fixed_support, not_a_likelihood
 from pymc_conjugate.read import Factor
-from pymc_conjugate.rules import registry
-from pymc_conjugate.rules.base import Family
+from pymc_conjugate.rules import Family, registry
 
 type Use = tuple[Reading, Expr]  # a child as a likelihood, and a latent in its parameter
 

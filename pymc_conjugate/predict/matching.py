@@ -1,14 +1,13 @@
 """Which stored element each element of a variable is, after its dims have changed."""
 
 import json
-import warnings
 from numbers import Real
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_conjugate.errors import InvalidModelError
+from pymc_conjugate.errors import InvalidModelError, warn_caller
 from pymc_conjugate.graph import Array
 from pymc_conjugate.read import Scope
 from pymc_conjugate.read.trace import trace
@@ -54,10 +53,9 @@ def _along(name: str, posterior: xr.Dataset, stored: str, model: pm.Model, dim: 
         if (at := positions(labels, old)) is None:
             raise refusal(name, f"a label of '{dim}' is repeated")
         if len(at) == len(old) and (at < 0).all():
-            warnings.warn(
+            warn_caller(
                 f"No label of '{dim}' was fitted, so all of '{name}' is drawn from its prior. "
-                "If the labels were only renamed, name it in `freeze_vars`.",
-                stacklevel=6,
+                "If the labels were only renamed, name it in `freeze_vars`."
             )
         return at
     [size] = trace([model.dim_lengths[dim]], Scope())

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from pymc_conjugate.graph import Array, Expr, core, ops
-from pymc_conjugate.graph.kernels import Shape
+from pymc_conjugate.graph import Array, Expr, Shape, core, ops
 from pymc_conjugate.graph.origins import NONE, SEVERAL, along, origins
 from pymc_conjugate.predict.matching import Places, refusal
 from pymc_conjugate.read import Factor

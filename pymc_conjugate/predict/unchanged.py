@@ -17,8 +17,7 @@ from pytensor.graph.traversal import ancestors, applys_between
 from pytensor.tensor import TensorType
 
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph import Array, core
-from pymc_conjugate.graph.core import Point
+from pymc_conjugate.graph import Array, Point, core
 from pymc_conjugate.predict.matching import Places, refusal
 from pymc_conjugate.read import Scope, as_array, is_random
 from pymc_conjugate.read.density import log_density

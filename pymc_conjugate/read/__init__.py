@@ -1,6 +1,6 @@
 """From a PyMC model to factors: the only code that knows PyMC's and PyTensor's internals."""
 
-from pymc_conjugate.read.checks import conditions, in_support, refuse, within
+from pymc_conjugate.read.checks import conditions, in_support, possible, refuse, within
 from pymc_conjugate.read.clone import snapshot, substitute
 from pymc_conjugate.read.dims import without_xtensors
 from pymc_conjugate.read.distributions import Dist, class_of, is_built_in, is_random

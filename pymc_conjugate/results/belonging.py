@@ -14,8 +14,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.scalar import Cast
 
 from pymc_conjugate.errors import InvalidModelError
-from pymc_conjugate.graph import RANDOMNESS, Array, Program, add_all
-from pymc_conjugate.graph.program import take
+from pymc_conjugate.graph import RANDOMNESS, Array, Program, add_all, take
 from pymc_conjugate.plan import METHODS, FitPlan
 from pymc_conjugate.read import Network, snapshot, without_xtensors
 from pymc_conjugate.results.densities import stored_draws

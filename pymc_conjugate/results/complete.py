@@ -8,9 +8,8 @@ import pymc as pm
 from pymc_conjugate import costs
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.solver import Solver
-from pymc_conjugate.graph import Array, Expr, Point, Program, Rng
+from pymc_conjugate.graph import Array, Expr, Point, Program, Rng, Shape
 from pymc_conjugate.graph.core import RANDOMNESS, all_true
-from pymc_conjugate.graph.kernels import Shape
 from pymc_conjugate.plan import FitPlan
 from pymc_conjugate.read import Factor, conditions
 from pymc_conjugate.results.filling import Arrays, Derived, fill, outputs_of

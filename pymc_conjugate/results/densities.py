@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import xarray as xr
 
-from pymc_conjugate.graph import Expr, Point, Program
-from pymc_conjugate.graph.kernels import Value
+from pymc_conjugate.graph import Expr, Point, Program, Value
 from pymc_conjugate.read import Factor, Network
 from pymc_conjugate.results.filling import Arrays, Derived, fill
 from pymc_conjugate.results.tree import SAMPLE_DIMS, Datasets, Labels, shape_of

@@ -7,9 +7,8 @@ from functools import cached_property
 import numpy as np
 import psutil
 
-from pymc_conjugate.graph import Array, Expr, Point, Program, Rng
-from pymc_conjugate.graph.kernels import Shape
-from pymc_conjugate.read.network import Network
+from pymc_conjugate.graph import Array, Expr, Point, Program, Rng, Shape
+from pymc_conjugate.read import Network
 from pymc_conjugate.workers import Workers, batches, note_interruption, spawn
 
 type Arrays = dict[str, Array]

@@ -10,12 +10,7 @@ from typing import Self
 import numpy as np
 import pymc as pm
 import xarray as xr
-from pymc.backends.arviz import (
-    coords_and_dims_for_inferencedata,
-    dict_to_dataset_drop_incompatible_coords,
-    find_constants,
-    find_observations,
-)
+from pymc.backends import arviz as converter
 
 from pymc_conjugate._version import __version__
 from pymc_conjugate.graph import Array, Shape
@@ -43,9 +38,9 @@ class Labels:
     """A model's dims, coords and data, as they are now."""
 
     def __init__(self, model: pm.Model) -> None:
-        self.coords, self.dims = coords_and_dims_for_inferencedata(model)
+        self.coords, self.dims = converter.coords_and_dims_for_inferencedata(model)
         self.latent_dims = {d for rv in model.free_RVs for d in self.dims.get(rv.name, ()) if d}
-        observed, constant = find_observations(model), find_constants(model)
+        observed, constant = converter.find_observations(model), converter.find_constants(model)
         self._data = {"observed_data": observed, "constant_data": constant}
 
     @property
@@ -95,7 +90,7 @@ class Labels:
         skip_event_dims: bool = False,
         attrs: Mapping[str, object] | None = None,
     ) -> xr.Dataset:
-        return dict_to_dataset_drop_incompatible_coords(
+        return converter.dict_to_dataset_drop_incompatible_coords(
             arrays,
             coords=self.coords,
             dims=self.dims,

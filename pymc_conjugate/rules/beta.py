@@ -8,17 +8,8 @@ import scipy
 
 from pymc_conjugate.graph import Array, Rng, Shape, Value
 from pymc_conjugate.graph.special import TINY, gammaln, log_choose, log_rising, xlogy
-from pymc_conjugate.rules import truncation
-from pymc_conjugate.rules.base import (
-    BINOMIAL,
-    Family,
-    Likelihood,
-    Named,
-    Params,
-    Total,
-    is_always,
-    is_within,
-)
+from pymc_conjugate.rules import base, truncation
+from pymc_conjugate.rules.base import BINOMIAL, Family, Likelihood, Named, Params, Total
 
 
 def draw_beta(rng: Rng, size: Shape, a: Array, b: Array) -> Array:
@@ -62,7 +53,7 @@ class UnitUniform(Beta):
     example = partial(pm.Uniform, "z", 0, 1)
 
     def prior(self, *params: Value) -> Params | None:
-        return (1.0, 1.0) if is_always(params[0], 0) and is_always(params[1], 1) else None
+        return (1.0, 1.0) if base.is_always(params[0], 0) and base.is_always(params[1], 1) else None
 
 
 class TruncatedBeta(Beta):
@@ -101,7 +92,7 @@ class NarrowUniform(TruncatedBeta):
     example = partial(pm.Uniform, "z", 0.2, 0.6)
 
     def prior(self, *params: Value) -> Params | None:
-        return (1.0, 1.0, *params) if all(is_within(bound, 0, 1) for bound in params) else None
+        return (1.0, 1.0, *params) if all(base.is_within(bound, 0, 1) for bound in params) else None
 
 
 FAMILIES = [Beta, UnitUniform, TruncatedBeta, NarrowUniform]

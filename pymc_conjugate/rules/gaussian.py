@@ -125,9 +125,7 @@ def _icar(x: Expr, dist: Dist) -> Gaussian | None:
     if graph is None:
         return None
     i, j = (scipy.sparse.tril(graph, format="csr") == 1).nonzero()
-    order = scipy.sparse.csgraph.reverse_cuthill_mckee(
-        graph, True
-    )  # so that running sums stay local
+    order = scipy.sparse.csgraph.reverse_cuthill_mckee(graph, True)  # keeps running sums local
     edges = Residuals(x[i] - x[j], sigma, normalised=False)
     return Gaussian([edges, Residuals(x[order].sum(), zero_sum_stdev * x.size)], proper=False)
 

@@ -1,5 +1,8 @@
 """Closed forms, and updating them."""
 
+import copy
+
+import cloudpickle
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -56,6 +59,29 @@ def test_marginals_match_joint_draws(case):
         np.testing.assert_allclose(
             draws.std(0), form.std(), rtol=0.25 if case == "upper bound" else 0.1
         )
+
+
+@pytest.mark.parametrize("case", MODELS)
+def test_a_copy_goes_on_as_the_original(case):
+    post = pmc.posterior(build(case, slice(4))).update(batch(build(case), slice(4, 6)))
+    for twin in (cloudpickle.loads(cloudpickle.dumps(post)), copy.deepcopy(post)):
+        assert_same(twin.update(batch(build(case), slice(6, None))), pmc.posterior(build(case)))
+
+
+def test_no_density_outside_the_support():
+    with pm.Model():
+        pm.Categorical("c", pm.Dirichlet("p", np.ones(3)), observed=[0, 2, 2])
+        pm.Poisson("n", pm.Gamma("rate", 2, 1), observed=[1, 4])
+        precision = pm.Wishart("precision", 4, np.eye(2))
+        pm.MvNormal("y", np.zeros(2), tau=precision, observed=Y.reshape(2, 2))
+        post = pmc.posterior()
+    inside = [0.2, 0.3, 0.5]
+    np.testing.assert_allclose(
+        post["p"].logp([inside, [0.2, 0.3, 0.9], [-0.2, 0.7, 0.5]]),
+        [stats.dirichlet.logpdf(inside, [2, 1, 3]), -np.inf, -np.inf],
+    )
+    np.testing.assert_array_equal(post["rate"].logp([-1, np.inf]), -np.inf)
+    assert post["precision"].logp([[1, 2], [2, 1]]) == -np.inf
 
 
 def test_normal_gamma_in_full():

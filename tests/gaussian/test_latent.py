@@ -70,6 +70,19 @@ def test_a_wide_regression_in_closed_form(rng):
     np.testing.assert_allclose(pmc.loo(idata, model).elpd_i, left_out, atol=1e-6)
 
 
+@pytest.mark.parametrize("sd, centre", [(1e6, 0), (1e8, 0), (1, 1e4)])
+def test_a_wide_regression_with_one_vague_direction(sd, centre, rng):
+    x, y = centre + rng.normal(size=(10, 700)), rng.normal(size=10)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("a", 0, sd) + x @ pm.Normal("b", shape=700), 0.5, observed=y)
+    # With that direction as the first axis, a QR factorisation keeps its digits.
+    axes = np.linalg.qr(np.ones((10, 1)), "complete").Q.T
+    root = np.linalg.qr((axes @ np.c_[np.full(10, sd), x, np.eye(10) / 2]).T, "r").T
+    whitened = np.linalg.solve(root, axes @ y)
+    exact = stats.norm.logpdf(whitened).sum() - np.log(abs(root.diagonal())).sum()
+    assert pmc.posterior(model).log_evidence == pytest.approx(exact, abs=1e-6)
+
+
 def test_a_wide_regression_under_a_hyperparameter(rng, no_pymc_sampler):
     x, y = rng.normal(size=(20, 600)) / 25, rng.normal(size=20)
     with pm.Model() as model:
@@ -106,3 +119,15 @@ def test_a_map(form, rng, no_pymc_sampler):
     _, [cdf] = grid_marginals(log_density, np.linspace(-3, 1, 2000))
     idata = pmc.sample(model=model, chains=4, random_seed=1, quiet=True)
     assert_follows(np.log(idata["posterior"]["tau"]), *cdf)
+
+
+def test_an_intrinsic_map_in_any_order(rng):
+    path, y, order = np.eye(12, k=1), rng.normal(size=144), rng.permutation(144)
+    neighbours = sparse.kronsum(path + path.T, path + path.T).toarray()[np.ix_(order, order)]
+    with pm.Model() as model:
+        pm.Normal("y", pm.ICAR("field", neighbours, sigma=0.7), 0.5, observed=y)
+    laplacian = np.diag(neighbours.sum(0)) - neighbours
+    covariance = np.linalg.inv(laplacian / 0.7**2 + (0.001 * 144) ** -2 + 4 * np.eye(144))
+    field = pmc.posterior(model)["field"]
+    np.testing.assert_allclose(field.mean(), covariance @ (4 * y), atol=1e-9)
+    np.testing.assert_allclose(field.params["cov"], covariance, atol=1e-9)

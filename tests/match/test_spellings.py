@@ -9,8 +9,10 @@ import pymc.dims as pmd
 import pytensor.tensor as pt
 import pytest
 from pymc.distributions import transforms
+from scipy import stats
 
 import pymc_conjugate as pmc
+from tests.references import joint_logp
 
 GROUP, COUNTS = np.array([2, 0, 2, 2, 0]), np.array([5, 0, 7, 2, 1])
 EXPOSURE = np.array([0.5, 2.0, 1.0, 3.0, 0.25])
@@ -155,6 +157,19 @@ def test_labelled_tensors(no_pymc_sampler):
     assert (
         pmc.sample_posterior_predictive(idata, model)["posterior_predictive"]["y"].sizes["h"] == 3
     )
+
+
+def test_a_labelled_covariance_in_a_container(no_pymc_sampler):
+    cov, y = np.eye(3) + 0.3, np.array([0.5, -1, 2])
+    with pm.Model(coords={"k": range(3), "l": range(3)}) as model:
+        scaled = pmd.Data("cov", cov, dims=("k", "l")) * pmd.HalfNormal("s")
+        zero = pmd.as_xtensor(np.zeros(3), dims=("k",))
+        z = pmd.MvNormal("z", zero, cov=scaled, core_dims=("k", "l"))
+        pmd.Normal("y", z, 1, observed=pmd.as_xtensor(y, dims=("k",)))
+    exact = stats.multivariate_normal.logpdf(y, cov=0.7 * cov + np.eye(3))
+    collapsed = joint_logp(pmc.collapse(model))
+    assert collapsed({"s": 0.7}) == pytest.approx(exact + stats.halfnorm.logpdf(0.7))
+    assert pmc.sample(20, model=model, quiet=True)["posterior"]["z"].sizes["k"] == 3
 
 
 def test_labelled_tensors_with_bounded_priors():
