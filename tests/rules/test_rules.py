@@ -47,7 +47,7 @@ def test_closed_form_and_evidence_against_quadrature(rule):
     np.testing.assert_allclose(
         pm.logp(form.dist(), draws[0]).eval(mode="FAST_COMPILE"), form.logp(draws[0]), rtol=1e-5
     )
-    if form.shape or not getattr(rule, "proper", True):
+    if form.shape or rule.distribution is pm.HalfFlat:
         return
     if draws.dtype.kind == "i":
         integral = sum(np.exp(logp({"z": z})) for z in range(200))
