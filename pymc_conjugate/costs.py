@@ -57,6 +57,7 @@ EFFECTIVE_SHARE = 0.73  # of the draws of our samplers
 CHEAP = 2.2e6  # not worth economising on
 WORTH_COMPILING = 7e4  # for one call
 WORTH_THREADS = 1e6
+WORTH_REFITTING = 9e6  # a proposal, for the thinning that it might save
 WORTH_LIMITING_BLAS = 4e7
 WORTH_A_BAR = 1e9
 LONGEST_SEARCH = 2e10  # a few times what PyMC takes to compile and sample

@@ -152,7 +152,7 @@ class Adaptation:
             times = autocorrelation_times(pilot)
             thinning = self._thinning(times, total)
             # Adapt further while that is cheaper than the thinning it might save.
-            spare = (thinning - 1) * total * self.cost < 2 * size * self.cost + costs.CHEAP
+            spare = ((thinning - 1) * total - 2 * size) * self.cost < costs.WORTH_REFITTING
             stalled = attempt >= 3 and times[0] > 0.85 * previous
             previous = times[0]
             if times[thinning - 1] < 1.5 and (spare or stalled):
