@@ -2,10 +2,11 @@
 
 import multiprocessing
 import os
-import resource
+import re
 import time
 import timeit
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -33,7 +34,8 @@ def nanoseconds(function, *args):
 
 
 def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    """Unlike `getrusage`, this does not start from the peak of the parent process."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
 def settings(model):
