@@ -132,7 +132,7 @@ def loo(
     plan = make_plan(model, Request(read=partial(Network, data=data, fixed=lengths)))
     labels = Labels(model)
     if plan.reading is None:
-        raise NotConjugateError(f"Use az.loo for this model: {next(iter(plan.reasons.values()))}.")
+        raise NotConjugateError(f"Use az.loo for this model: {plan.why_unread}.")
     require_same_posterior(idata, plan)
     factor, posterior = _observed(plan.network, var_name), idata.children["posterior"]
     part = next(part for part in plan.parts if factor in part.factors)

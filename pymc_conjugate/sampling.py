@@ -25,9 +25,8 @@ class _LeftToPyMC(NamedTuple):
 
 
 def _attempt(fit: Fit, plan: FitPlan) -> xr.DataTree | _LeftToPyMC:
-    options, why = fit.options, "`explain` says why"
-    if plan.reading is None:
-        why = next(iter(plan.reasons.values()))
+    options = fit.options
+    why = plan.why_unread if plan.reading is None else "`explain` says why"
     if plan.gains:
         options.validate()
         stored_names(plan.model, options["var_names"])

@@ -145,7 +145,7 @@ LOG1P = elementwise(np.log1p, pt.log1p, lambda y, x: 1 / (1 + x))
 EXPIT = elementwise(sp.expit, pt.sigmoid, lambda y, x: y * sp.expit(-x), name="a sigmoid")
 SOFTPLUS = elementwise(kernels.softplus, pt.softplus, lambda y, x: sp.expit(x))
 LOG1MEXP = elementwise(kernels.log1mexp, pt.log1mexp, lambda y, x: -1 / np.expm1(-x))
-XLOGY = elementwise(
+elementwise(
     sp.xlogy, lambda a, b: a * pt.log(pt.switch(pt.eq(a, 0), 1.0, b)),
     lambda y, a, b: np.log(b), lambda y, a, b: a / np.where(a.equals(0), 1.0, b),
 )  # fmt: skip

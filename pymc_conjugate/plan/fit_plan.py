@@ -30,10 +30,14 @@ class FitPlan:
     """The error, if planning ended in one that it did not expect."""
 
     @property
+    def why_unread(self) -> str:
+        return next(iter(self.reasons.values()), "it cannot be read")
+
+    @property
     def network(self) -> Network:
         if self.reading is None:
-            reason = next(iter(self.reasons.values()), "it cannot be read")
-            raise NotConjugateError(f"Nothing in this model can be integrated out: {reason}.")
+            why = f"Nothing in this model can be integrated out: {self.why_unread}."
+            raise NotConjugateError(why)
         return self.reading
 
     @property
