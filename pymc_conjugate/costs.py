@@ -31,6 +31,10 @@ QR_CUBE = 0.12
 ROUND_ENTRY = 0.7
 KERNEL_SUMMAND = 0.62
 KERNEL_UPDATE = 0.2
+# Chosen: solvers, for each entry of the factor in one solve.
+DENSE_SOLVE = 1.5
+ROUND_SOLVE = 1.2
+KERNEL_SOLVE = 0.25
 # These are paid once.
 PLAN_ROUND = 6e5
 PLAN_UPDATE = 3.1e2
@@ -52,6 +56,12 @@ HARD_GRADIENTS = 6.7e4
 HARD_MIXING = 11  # draws for each effective one
 FIELD_MIXING = 1e2  # the same for a time series or a map, with its longer trajectories
 EFFECTIVE_SHARE = 0.73  # of the draws of our samplers
+
+# Chosen: the transported sampler.
+LINKED_SWEEPS = 8e3  # of all chains together
+LINKED_CALLS = 100  # of a batch of chains
+WORTH_TEAMS = 6  # how many times Python's share a sweep must take, for threads to help
+CALL = 1.5e3  # of a NumPy function, from Python
 
 # Chosen: how much work is worth what.
 CHEAP = 2.2e6  # not worth economising on

@@ -1,5 +1,6 @@
 """The marginal likelihood, for Bayes factors."""
 
+from contextlib import suppress
 from typing import Self
 
 import numpy as np
@@ -7,14 +8,19 @@ import pymc as pm
 import scipy
 from pymc.util import RandomGenerator
 
+from pymc_conjugate import costs
 from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import Declined, UnreliableEstimateError
 from pymc_conjugate.graph import Rng
+from pymc_conjugate.graph.kernels import Array
 from pymc_conjugate.infer import States, Target, Unreliable, few_dimensions, guarded
 from pymc_conjugate.infer.adaptation import Adaptation
 from pymc_conjugate.infer.mixture import effective_size
+from pymc_conjugate.infer.transported.weights import log_weights
 from pymc_conjugate.plan import collapsing_plan
+from pymc_conjugate.plan.links import linked_part
 from pymc_conjugate.plan.normalising import log_normaliser
+from pymc_conjugate.plan.verify import require_same_density
 from pymc_conjugate.read import quoted
 from pymc_conjugate.workers import Workers, default_cores, stream
 
@@ -50,18 +56,25 @@ class Evidence(float):
         return f"Evidence({float(self):.6g}, {'exact' if self.exact else error})"
 
 
+@guarded()
+def _log_weights(part: Part, draws: int, workers: Workers, rng: Rng) -> Array:
+    try:
+        few_dimensions(part)
+        adaptation = Adaptation(Target(part), workers, rng)
+        return adaptation.propose(adaptation.adapt({}, 4000)[0], draws).log_weight
+    except Declined:
+        if (linked := linked_part(part, costs.LONGEST_FACTORISATION)) is None:
+            raise
+    require_same_density(linked)
+    return log_weights(linked, draws, workers, rng)
+
+
 def _of_part(part: Part, draws: int, workers: Workers, rng: Rng) -> Evidence:
     if not part.sampled:
         return Evidence((part.log_marginal + part.log_rest).value)
-    try:
-        states = States(part)
-    except Declined:
-        few_dimensions(part)
-    else:
-        return Evidence(scipy.special.logsumexp(states.log_joint(workers)))
-    with guarded():
-        adaptation = Adaptation(Target(part), workers, rng)
-        logs = adaptation.propose(adaptation.adapt({}, 4000)[0], draws).log_weight
+    with suppress(Declined):
+        return Evidence(scipy.special.logsumexp(States(part).log_joint(workers)))
+    logs = _log_weights(part, draws, workers, rng)
     weights = np.exp(logs - logs.max())
     efficiency = effective_size(weights) / draws
     if efficiency < _LEAST_EFFICIENCY:
@@ -76,7 +89,8 @@ def log_evidence(
     """The log marginal likelihood of the data.
 
     It is exact if everything is conjugate or can be enumerated. Otherwise the few variables
-    that remain are integrated by importance sampling. Potentials count as likelihood.
+    that remain, or Gaussian effects under a link, are integrated by importance sampling.
+    Potentials count as likelihood.
 
     Parameters
     ----------

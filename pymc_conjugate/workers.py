@@ -109,15 +109,27 @@ class Workers(ExitStack):
         self._pool = ThreadPoolExecutor(cores)
         self.callback(self._pool.shutdown, cancel_futures=True)
         self._limited = False
+        # Once it has freed a block this large, glibc reuses the memory of smaller ones, where it
+        # would otherwise return it and fault it in again for each temporary array.
+        np.empty(30 << 20, np.uint8)
         self.enter_context(collector_paused())
+
+    def limit_blas(self) -> None:
+        """Its threads would compete with these."""
+        if not self._limited:
+            self._limited = True
+            self.enter_context(_one_blas_thread())
+
+    def at_once[T, R](self, function: Callable[[T], R], tasks: Sequence[T]) -> list[R]:
+        threaded = self.cores > 1 and len(tasks) > 1
+        return list((self._pool.map if threaded else map)(function, tasks))
 
     def tracked[T](
         self, items: Iterator[T], count: int, cost: float, description: str
     ) -> Iterator[T]:
         """Pass on `items`, which take `cost` nanoseconds in all."""
-        if cost > costs.WORTH_LIMITING_BLAS and not self._limited:
-            self._limited = True
-            self.enter_context(_one_blas_thread())
+        if cost > costs.WORTH_LIMITING_BLAS:
+            self.limit_blas()
         if not self._shows_progress or cost < costs.WORTH_A_BAR:
             yield from items
             return

@@ -15,6 +15,7 @@ from pymc_conjugate.errors import Declined, InvalidModelError, warn_of_internal_
 from pymc_conjugate.fit.options import Options
 from pymc_conjugate.graph import Array, Point
 from pymc_conjugate.infer.driver import slowest_elements
+from pymc_conjugate.links.part import LinkedPart
 from pymc_conjugate.plan import FitPlan, describe
 from pymc_conjugate.results.complete import complete, stored_names
 from pymc_conjugate.results.densities import add_densities, stored_draws
@@ -78,8 +79,9 @@ class Assembly:
     def _warn_of_poor_convergence(self) -> None:
         draws, watched = self.run.draws, dict[str, Array]()
         for part in (part for part, method in self.plan.methods.items() if method.is_markov):
-            watched |= {factor.name: draws[factor.value] for factor in part.sampled}
-            watched |= {z.name: slowest_elements(draws[z]) for z in part.eliminated if z in draws}
+            large = part.latents if isinstance(part, LinkedPart) else part.eliminated
+            watched |= {f.name: draws[f.value] for f in part.sampled if f.value not in large}
+            watched |= {z.name: slowest_elements(draws[z]) for z in large if z in draws}
         if watched:
             posterior = Labels(pm.Model(model=None)).dataset(watched)
             log_warnings(run_convergence_checks(as_tree({"posterior": posterior}), self.plan.model))

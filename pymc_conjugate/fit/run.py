@@ -1,6 +1,7 @@
 """Carry out a plan: sample what it leaves, and hand the draws on to be assembled."""
 
 import time
+from collections.abc import Collection
 from contextlib import ExitStack
 
 import numpy as np
@@ -12,11 +13,13 @@ from pymc_conjugate.errors import Declined
 from pymc_conjugate.fit.assembly import Assembly, Run
 from pymc_conjugate.fit.options import Options
 from pymc_conjugate.graph import Point, take
+from pymc_conjugate.graph.core import Expr
 from pymc_conjugate.infer import Draws, Job, Method, Unreliable, drive
 from pymc_conjugate.plan import FitPlan, describe
+from pymc_conjugate.plan.methods import nuts_time
 from pymc_conjugate.read import quoted
 from pymc_conjugate.results.collapsed_model import collapsed_model
-from pymc_conjugate.results.complete import stored_names
+from pymc_conjugate.results.complete import needed_for, stored_names
 from pymc_conjugate.results.densities import stored_draws
 from pymc_conjugate.results.filling import outputs_of, require_memory
 from pymc_conjugate.results.tree import Labels, groups_of, shape_of
@@ -47,21 +50,21 @@ class Fit(ExitStack):
             if not self.options["quiet"]:
                 log.warning("Handing %s over to PyMC, as %s.", quoted(sampled), reason)
             # Nor can PyMC sample the collapsed model then.
-            if not isinstance(problem, Unreliable) or not method.uses_marginal:
+            if part.eliminated and not (isinstance(problem, Unreliable) and method.uses_marginal):
                 raise Declined(reason, part.eliminated) from None
-            self._modes |= problem.modes
+            self._modes |= problem.modes if isinstance(problem, Unreliable) else {}
             raise Unreliable(reason, sampled) from None
 
-    def _by_own_methods(self, plan: FitPlan, labels: Labels) -> Run:
+    def _by_own_methods(self, plan: FitPlan, labels: Labels, needed: Collection[Expr]) -> Run:
         options, draws = self.options, self.options.draws
         with options.workers() as workers:
             rngs = spawn(options.rng, len(plan.methods))
             for (part, method), rng in zip(plan.methods.items(), rngs):
                 if part not in self._finished:
                     settings = options.chains, draws, options["tune"], options.initvals
-                    job = Job(*settings, workers, rng)
+                    job = Job(*settings, workers, rng, nuts_time(part), needed)
                     self._finished[part] = self._sample(part, method, job)
-                draws = min([draws, *(x.shape[1] for x in self._finished[part].point.values())])
+                draws = min([draws, self._finished[part].length])
         found = [self._finished[part].first(options.chains, draws) for part in plan.methods]
         statistics = {"diverging": np.zeros(shape := (options.chains, draws), bool)}
         for name, combine in (("lp", np.sum), ("acceptance_rate", np.mean)):
@@ -94,6 +97,6 @@ class Fit(ExitStack):
         if not options["quiet"]:
             log.info(describe(plan).summary())
         labels = labels.updated(*map(options.idata_kwargs.get, ("coords", "dims")))
-        run = self._by_own_methods(plan, labels)
+        run = self._by_own_methods(plan, labels, needed_for(plan, names))
         run = self._by_pymc(plan, run) if plan.left_to_pymc else run
         return Assembly(plan, run, options, labels, self._start).result()

@@ -62,16 +62,18 @@ class Columns:
         self._starts, self.rows = fill.indptr.astype(int), fill.indices.astype(int)
         self.updates = (np.diff(self._starts) ** 2.0).sum() / 2
         self.cost += costs.KERNEL_UPDATE * self.updates
+        self.cost += problem.solves * costs.KERNEL_SOLVE * (fill.nnz + 4 * count)
         if self.cost > budget or self.updates > _MOST_UPDATES:
             raise TooExpensive
         at = np.searchsorted(row_of_entries(fill.T) * count + self.rows, j * count + i)
         self._values = summing(at, fill.nnz) @ entries.coefficients
+        self._pattern = self._starts.astype(np.uint64), self.rows.astype(np.uint64)
         self._magnitudes = Magnitudes(self._values[self._starts[:size]])
         self.width = max(count, fill.nnz // 8)  # the kernel gains more from a batch than from cache
 
     def factorise(self, basis: Array) -> Factorisation[Array]:
         values = np.ascontiguousarray(self._values @ basis)
-        self._kernels.eliminate(self._starts, self.rows, values, self.size)
+        self._kernels.eliminate(*self._pattern, values, self.size)
         pivots, squares = np.split(values[self._starts[:-1]], [self.size])
         log_det = np.log(pivots).sum(axis=0)
         loss = (self._magnitudes(basis) / pivots).max(axis=0) + 0 * log_det
@@ -80,8 +82,17 @@ class Columns:
     def solve(self, parts: Array, noise: Array, offset: float) -> Array:
         x = np.ascontiguousarray(noise)
         x[self.size :] = offset
-        self._kernels.substitute(self._starts, self.rows, parts, x, self.size)
+        self._kernels.substitute(*self._pattern, parts, x, self.size)
         return x[self._place[: self.size + 1]]
+
+    def pull(self, parts: Array, gradient: Array) -> Array:
+        x = np.zeros((self.noise_size, gradient.shape[1]))
+        x[self._place[: self.size]] = gradient
+        self._kernels.pull(*self._pattern, parts, x, self.size)
+        return x[: self.size]
+
+    def chosen(self, old: Array, new: Array, is_new: Array) -> Array:
+        return np.where(is_new, new, old)
 
     def covariances(self, parts: Array, setting: int, rows: Sparse, width: int) -> Array:
         values, size = parts[:, setting], self.size

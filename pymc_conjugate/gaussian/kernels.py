@@ -9,6 +9,7 @@ import numpy as np
 from pymc_conjugate.graph import Array
 
 _compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+_NEXT = np.uint64(1)  # positions are unsigned, which spares a test for those from the end
 
 
 @_compiled
@@ -40,28 +41,42 @@ def eliminate(starts: Array, rows: Array, values: Array, size: int) -> None:
     multiplier = np.empty(settings)
     for column in range(size):
         pivot, end = starts[column], starts[column + 1]
-        for a in range(pivot + 1, end):
+        for a in range(pivot + _NEXT, end):
             for s in range(settings):
                 multiplier[s] = values[a, s] / values[pivot, s]
             target = starts[rows[a]]
             for b in range(a, end):
                 while rows[target] != rows[b]:
-                    target += 1
-                into, below = values[target], values[b]
+                    target += _NEXT
                 for s in range(settings):
-                    into[s] -= multiplier[s] * below[s]
+                    values[target, s] -= multiplier[s] * values[b, s]
 
 
 @_compiled
 def substitute(starts: Array, rows: Array, values: Array, x: Array, size: int) -> None:
-    stride = int(values.shape[1] > 1)
+    stride, own = int(values.shape[1] > 1), np.empty(x.shape[1])
     for column in range(size - 1, -1, -1):
-        own, pivot = x[column], values[starts[column]]
+        pivot = values[starts[column]]
         for s in range(len(own)):
-            own[s] *= np.sqrt(pivot[s * stride])
-        for a in range(starts[column] + 1, starts[column + 1]):
+            own[s] = x[column, s] * np.sqrt(pivot[s * stride])
+        for a in range(starts[column] + _NEXT, starts[column + 1]):
             below, later = values[a], x[rows[a]]
             for s in range(len(own)):
                 own[s] -= below[s * stride] * later[s]
         for s in range(len(own)):
-            own[s] /= pivot[s * stride]
+            x[column, s] = own[s] / pivot[s * stride]
+
+
+@_compiled
+def pull(starts: Array, rows: Array, values: Array, x: Array, size: int) -> None:
+    stride, own = int(values.shape[1] > 1), np.empty(x.shape[1])
+    for column in range(size):
+        pivot = values[starts[column]]
+        for s in range(len(own)):
+            own[s] = x[column, s] / pivot[s * stride]
+        for a in range(starts[column] + _NEXT, starts[column + 1]):
+            below, later = values[a], x[rows[a]]
+            for s in range(len(own)):
+                later[s] -= below[s * stride] * own[s]
+        for s in range(len(own)):
+            x[column, s] = own[s] * np.sqrt(pivot[s * stride])

@@ -19,7 +19,14 @@ from pymc_conjugate.gaussian.columns import Columns
 from pymc_conjugate.gaussian.dense import pieces
 from pymc_conjugate.gaussian.gram import Gram, Magnitudes, Summands
 from pymc_conjugate.gaussian.rounds import Rounds
-from pymc_conjugate.gaussian.solver import PIVOT_LOSS, Factorisation, Problem, Solver, TooExpensive
+from pymc_conjugate.gaussian.solver import (
+    PIVOT_LOSS,
+    Cholesky,
+    Factorisation,
+    Problem,
+    Solver,
+    TooExpensive,
+)
 from pymc_conjugate.graph import Array, Sparse, Value, multiply_by
 from pymc_conjugate.graph.classes import classify, row_of_entries, summing
 from pymc_conjugate.match import OFFSET, AffineForm, shifted_by
@@ -29,7 +36,7 @@ _SQUARES_LOSS = 1e6
 type Factoriser = Callable[[Summands, Problem, float], Solver]
 
 
-def cheapest(summands: Summands, problem: Problem, budget: float) -> Solver:
+def cheapest(summands: Summands, problem: Problem, budget: float) -> Cholesky:
     """`Rounds` or `Columns`. The second is tried only if it might make up for loading it."""
     quick, rounds = costs.quick_factor(problem.size), None
     try:

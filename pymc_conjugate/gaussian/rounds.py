@@ -147,6 +147,12 @@ class _Round:
         """Sums the entries below each pivot, with their constant factors."""
         return (summing(self.owner, len(self.pivots)) * self.ratio).tocsr()
 
+    @cached_property
+    def scatter(self) -> tuple[Array, Array | Sparse]:
+        """The rows that have entries below the pivots, and the matrix that sums those of each."""
+        rows, which = np.unique(self.other, return_inverse=True)
+        return rows, as_operator((summing(which, len(rows)) * self.ratio).tocsr())
+
 
 class Rounds:
     """A `Solver` whose settings are the basis of `summands`."""
@@ -173,13 +179,16 @@ class Rounds:
             is_pivot = np.append(chosen, np.zeros(problem.groups, dtype=bool))
             self.rounds.append(step := _Round(entries, is_pivot, rescale=len(self.rounds) < 2))
             summands, self.cost = step.remaining, self.cost + step.cost
+            self.cost += (
+                problem.solves * costs.ROUND_SOLVE * (len(step.other) + 2 * len(step.pivots))
+            )
             del step.remaining
             alive &= ~is_pivot
         if self.cost + dense > budget:
             raise TooExpensive
         [remaining] = np.nonzero(alive[: self.size])
         self.tail = Dense(entries, remaining, problem.group, problem.groups)
-        self.cost += self.tail.cost
+        self.cost += self.tail.cost + problem.solves * costs.DENSE_SOLVE * left**2
         self.width = max([self.tail.width, problem.groups, *(step.width for step in self.rounds)])
 
     def factorise(self, basis: Value) -> Factorisation[Eliminated]:
@@ -221,6 +230,28 @@ class Rounds:
             own -= multiply_by(step.gather, below)
             x = put(step.pivots, own)
         return x[: self.size + 1]
+
+    def pull(self, parts: Eliminated, gradient: Array) -> Array:
+        x, tail = (
+            np.vstack([gradient, np.zeros((self.noise_size - self.size, gradient.shape[1]))]),
+            self.tail.unknowns,
+        )
+        for step, (pivots, multipliers) in zip(self.rounds, parts.rounds):
+            own, (rows, scatter) = x.take(step.pivots, 0), step.scatter
+            below = own.take(step.owner, 0)
+            below *= multipliers.take(step.multiplier, 0)
+            x[rows] -= scatter @ below
+            own *= (1 / np.sqrt(pivots)).take(step.pivot_class, 0)
+            own *= step.inverse_root
+            x[step.pivots] = own
+        if len(tail):
+            x[tail] = substitute_in(parts.root[:, :-1, :-1], x[tail], transposed=False)
+        return x[: self.size]
+
+    def chosen(self, old: Eliminated, new: Eliminated, is_new: Array) -> Eliminated:
+        pick = partial(np.where, is_new)
+        rounds = [_Found(*map(pick, b, a)) for a, b in zip(old.rounds, new.rounds)]
+        return Eliminated(rounds, np.where(is_new[:, None, None], new.root, old.root))
 
     def covariances(self, parts: Eliminated, setting: int, rows: Sparse, width: int) -> Array:
         """Substituting forwards gives W with W Wᵀ = rows (AᵀA)⁻¹ rowsᵀ. It is sparse but for the tail."""

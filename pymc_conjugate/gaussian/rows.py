@@ -12,7 +12,7 @@ maps them back, and multiplies volumes by exp(`log_jacobian`).
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ import scipy
 
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.wishart import wishart_whitening
-from pymc_conjugate.graph import Array, Expr, Point, Shape, Sparse, Value, core
+from pymc_conjugate.graph import Array, Expr, Point, Shape, Sparse, Value, core, ops
 from pymc_conjugate.graph.classes import classify, row_hashes, row_of_entries
 from pymc_conjugate.graph.special import LOG_2PI
 from pymc_conjugate.match import ONE, AffineForm, Product, Products, obstacle, stack, total
@@ -30,7 +30,7 @@ from pymc_conjugate.match.monomials import UNIT, Monomials
 from pymc_conjugate.read import Factor, conditions, quoted, refuse, within
 from pymc_conjugate.rules.gaussian import Gaussian, Residuals, as_gaussian, zero_sum_axes
 
-_DEEPEST_SHIFT = 4
+_DEEPEST_SHIFT = _MOST_TOTALS = 4
 
 
 class Span(NamedTuple):
@@ -69,6 +69,10 @@ class Rows:
     scales: Sequence[Expr]
     wishart: Expr | None
     """The scale latent, if it is a precision matrix."""
+    predictors: Sequence[AffineForm] = ()
+    """Other affine expressions that were asked for."""
+    totals: Array = field(default_factory=lambda: np.zeros(0, int))
+    """If there are predictors, the few rows that each sum a whole latent. They are left long."""
 
     def only_span(self, factor: Factor) -> Span | None:
         """That of a factor whose observations are its rows."""
@@ -116,19 +120,26 @@ def _embedding(latent: Factor) -> tuple[Sparse, float]:
     return matrix, sum(matrix.shape[1] / max(n - 1, 1) * np.log(n) / 2 for n in shape[-axes:])
 
 
+def _is_total(residuals: Residuals) -> bool:
+    total = residuals.deviation
+    while total.op in (ops.SUBTRACT, ops.MOVE) and total.size == total.args[0].size == 1:
+        total = total.args[0]
+    return total.op is ops.SUM and total.size == residuals.scale.size == 1 and not residuals.joint
+
+
 class _Builder:
     def __init__(
         self, gaussians: Mapping[Factor, Gaussian], latents: Sequence[Factor], scales: Sequence[Factor],
-        products: Products, shift: bool,
+        products: Products, shift: bool, keeps_totals: bool,
     ) -> None:  # fmt: skip
         self.gaussians, self.latents, self.scales = gaussians, latents, [f.value for f in scales]
         self.matrices = [f.value for f in scales if f.dist.event_ndim == 2]
-        self.products, self.shift = products, shift
+        self.products, self.shift, self.keeps_totals = products, shift, keeps_totals
         self.embeddings = [_embedding(latent) for latent in latents]
         ends = np.cumsum([0, *(matrix.shape[1] for matrix, _ in self.embeddings)])
         self.columns = {f.value: slice(a, b) for f, a, b in zip(latents, ends, ends[1:])}
         self.size = int(ends[-1])
-        self.monomials = Monomials(products)
+        self.monomials, self.totals = Monomials(products), list[int]()
 
     def forms(
         self, basis: Sparse | None, summable: Array
@@ -149,9 +160,12 @@ class _Builder:
                 if level <= _DEEPEST_SHIFT and (mean.deps or mean.value.any()):
                     depth[x] = level
                     affine.forms[x] += affine.broadcast(mean, x.shape)
-        forms, spans, start = [], [], 0
+        forms, spans, start, self.totals = [], [], 0, []
         for factor, gaussian in self.gaussians.items():
             for residuals in gaussian.residuals:
+                if self.keeps_totals and _is_total(residuals) and len(self.totals) < _MOST_TOTALS:
+                    affine.as_it_is(residuals.deviation)
+                    self.totals.append(start)
                 form, weight = self._standardised(factor, residuals, affine)
                 forms.append(form)
                 at = slice(start, start + len(form))
@@ -275,19 +289,23 @@ def build_rows(
     products: Products,
     plain: bool = False,
     basis: Sparse | None = None,
+    predictors: Sequence[Expr] = (),
 ) -> Rows:
     """The rows of `gaussians`, in unknowns chosen to keep them sparse and accurate.
 
     With `plain` the unknowns are the latents' own elements. Given a `basis`, they are those of
     the earlier rows that it came from.
     """
-    builder = _Builder(gaussians, latents, scales, products, shift=not plain)
+    builder = _Builder(
+        gaussians, latents, scales, products, not plain, keeps_totals=bool(predictors)
+    )
     if builder.matrices and len(scales) > 1:
         raise Declined("it shares its Gaussian terms with another scale", builder.scales)
     summable = np.full(builder.size, basis is None and not plain and not builder.matrices)
     while True:
         try:
             affine, forms, spans = builder.forms(basis, summable)
+            asked = [affine.of(node).pruned() for node in predictors]
             break
         except LongSum as found:
             change = _running_sums(found, builder.size)
@@ -297,10 +315,10 @@ def build_rows(
     form = stack([empty, *forms])
     form.matrix.sum_duplicates()
     form.matrix.eliminate_zeros()
-    if not np.isfinite(form.matrix.data).all():
+    if not all(np.isfinite(own.matrix.data).all() for own in (form, *asked)):
         raise Declined("its design is not finite", builder.columns)
     values = [affine.forms[latent.value].pruned() for latent in latents]
-    (form, *values), monomials, tag, power = _numbered(builder, [form.pruned(), *values])
+    (form, *values), monomials, tag, power = _numbered(builder, [form.pruned(), *values, *asked])
     log_jacobian = sum(volume for _, volume in builder.embeddings)
     if basis is not None:  # each change is triangular, and touches unknowns of its own
         log_jacobian += np.log(np.abs(basis.diagonal())).sum()
@@ -309,5 +327,6 @@ def build_rows(
     return Rows(
         form, tag, power, builder.size, monomials, *_constants(builder, spans),
         dict(zip(builder.columns, values)), builder.columns, log_jacobian, spans, basis,
-        builder.scales, next(iter(builder.matrices), None),
+        builder.scales, next(iter(builder.matrices), None), values[len(latents) :],
+        np.array(builder.totals, int),
     )  # fmt: skip

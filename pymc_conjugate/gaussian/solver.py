@@ -40,6 +40,8 @@ class Problem(NamedTuple):
     """How often it will be factorised, roughly."""
     precise: bool = False
     """Whether the sums of squares must always come from the residuals themselves."""
+    solves: int = 0
+    """How many follow each factorisation, if they are to be counted in its cost."""
 
     @classmethod
     def whole(cls, form: AffineForm, reference: Array, size: int, evaluations: float) -> Self:
@@ -75,3 +77,13 @@ class Solver[Parts](Protocol):
 
     def covariances(self, parts: Parts, setting: int, rows: Sparse, width: int) -> Array:
         """The diagonal blocks of rows (AᵀA)⁻¹ rowsᵀ, for each `width` consecutive rows."""
+
+
+class Cholesky[Parts](Solver[Parts], Protocol):
+    """A solver whose settings are the basis of a Gram matrix, which it factorises as L Lᵀ."""
+
+    def pull(self, parts: Parts, gradient: Array) -> Array:
+        """L⁻¹ `gradient`, the transpose of what `solve` does to noise. It may be overwritten."""
+
+    def chosen(self, old: Parts, new: Parts, is_new: Array) -> Parts:
+        """For each setting, one or the other."""

@@ -90,6 +90,14 @@ def _nested(pattern: Sparse, large: Sequence[Array]) -> list[Array]:
     return found
 
 
+def covering(pattern: Sparse, rows: Rows) -> list[Array]:
+    """Subsets that each hold the small latents, if the design has crossed factors. `pattern` is that
+    of the unknowns' Gram matrix."""
+    small, large = small_and_large(rows)
+    sets = _nested(pattern, large)
+    return [np.union1d(small, own) for own in sets] if len(sets) > 1 else []
+
+
 def _conditioning(problem: Problem, small: Array) -> Sparse:
     """Decorrelate and centre the small latents, as the whole problem's solver would."""
     alone = Problem.whole(problem.form.restricted(small, True), problem.reference, len(small), 1)
@@ -116,9 +124,9 @@ class Sweeps:
         gram = cross_products(form.matrix, 20 * form.matrix.nnz).tocsr()
         merge = summing(form.column % (size + 1), size + 1)
         pattern = merge @ abs(gram) @ merge.T
-        if len(sets := _nested(pattern, large)) < 2:
+        if not (sets := covering(pattern, rows)):
             raise TooExpensive
-        self.subsets = [Subset(problem, gram, np.union1d(small, own), budget) for own in sets]
+        self.subsets = [Subset(problem, gram, columns, budget) for columns in sets]
         self.islands = _islands(pattern, large, size)
         """Columns that each move one latent's levels on one island of the design."""
         self.shifts = None

@@ -24,7 +24,19 @@ _STIRLING_FROM = 1e4  # the next term of the series is then below 3e-15
 
 
 def softplus(x: Array) -> Array:
+    if np.size(x) > 1000 and x.max() < 700:  # which saves three passes
+        return np.log1p(y := np.exp(x), out=y)
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def expit(x: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-1.0 * x))
+
+
+def log_add_exp(a: Array, b: Array) -> Array:
+    with np.errstate(invalid="ignore"):  # the gap between equal infinities is taken as zero
+        return np.maximum(a, b) + np.log1p(np.exp(np.fmin(-abs(np.subtract(a, b, dtype=float)), 0)))
 
 
 def log1mexp(x: Array) -> Array:

@@ -46,8 +46,13 @@ def elementwise(
     name: str | None = None,
     linear_in: Container[int] = (),
     bilinear: bool = False,
+    quicker: Callable[..., Array] | None = None,
 ) -> Op:
-    """Add a row. A partial that is None has no closed form, and is taken by differences."""
+    """Add a row. A partial that is None has no closed form, and is taken by differences.
+
+    `quicker` is the same function, from those that NumPy computes for several elements at a time.
+    """
+    run = quicker or function
 
     def derivative(node: Expr, slope: Expr, i: int) -> Value:
         partial = partials[i]
@@ -56,7 +61,7 @@ def elementwise(
 
     row = BY_FUNCTION[function] = BY_TENSOR_FUNCTION[tensor_function] = Op(
         name or f"{function.__name__}()",
-        lambda node, *batches: function(*batches),
+        lambda node, *batches: run(*batches),
         lambda node, *tensors: tensor_function(*tensors),
         derivative if partials else None,
         linear_in,
@@ -142,7 +147,9 @@ EXP = elementwise(np.exp, pt.exp, lambda y, x: y)
 EXPM1 = elementwise(np.expm1, pt.expm1, lambda y, x: np.exp(x))
 LOG = elementwise(np.log, pt.log, lambda y, x: 1 / x)
 LOG1P = elementwise(np.log1p, pt.log1p, lambda y, x: 1 / (1 + x))
-EXPIT = elementwise(sp.expit, pt.sigmoid, lambda y, x: y * sp.expit(-x), name="a sigmoid")
+EXPIT = elementwise(
+    sp.expit, pt.sigmoid, lambda y, x: y * sp.expit(-x), name="a sigmoid", quicker=kernels.expit
+)
 SOFTPLUS = elementwise(kernels.softplus, pt.softplus, lambda y, x: sp.expit(x))
 LOG1MEXP = elementwise(kernels.log1mexp, pt.log1mexp, lambda y, x: -1 / np.expm1(-x))
 elementwise(
@@ -153,8 +160,9 @@ elementwise(np.exp2, pt.exp2, lambda y, x: y * np.log(2))
 elementwise(np.log2, pt.log2, lambda y, x: 1 / (x * np.log(2)))
 elementwise(np.log10, pt.log10, lambda y, x: 1 / (x * np.log(10)))
 LOG_ADD_EXP = elementwise(
-    np.logaddexp, pt.logaddexp, lambda y, a, b: sp.expit(a - b), lambda y, a, b: sp.expit(b - a)
-)
+    np.logaddexp, pt.logaddexp, lambda y, a, b: sp.expit(a - b), lambda y, a, b: sp.expit(b - a),
+    quicker=kernels.log_add_exp,
+)  # fmt: skip
 
 # Trigonometry.
 SIN = elementwise(np.sin, pt.sin, lambda y, x: np.cos(x))

@@ -75,13 +75,19 @@ class Program:
             results = self._run(point, draws, rng)
         return results, bool(events)
 
-    def _run(self, point: Point, draws: int, rng: Rng | None) -> list[Array]:
-        values: dict[Expr, Value] = {**point, **self._constants, RANDOMNESS: (rng, draws)}
+    def unspread(
+        self, point: Point, randomness: tuple[Rng | None, int] | None = None
+    ) -> list[Array]:
+        """The outputs as the inputs' batches broadcast, with floating-point errors as they are set."""
+        values: dict[Expr, Value] = {**point, **self._constants, RANDOMNESS: randomness}
         for node, run, args, finished in self._steps:
             values[node] = run(node, *[values[arg] for arg in args])
             for arg in finished:
                 del values[arg]
-        found = (values[output] for output in self.outputs)
+        return [values[output] for output in self.outputs]
+
+    def _run(self, point: Point, draws: int, rng: Rng | None) -> list[Array]:
+        found = self.unspread(point, (rng, draws))
         return [r if len(r) == draws else np.broadcast_to(r, (draws, *r.shape[1:])) for r in found]
 
 

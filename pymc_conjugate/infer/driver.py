@@ -13,6 +13,7 @@ from pymc_conjugate.workers import note_interruption
 
 _WATCHED, _EARLY_LOOK = 8, 200
 _LEAST_SHARE = 0.02  # of the draws that must be effective
+_SHORTEST_JUDGED, _MOST_BETWEEN = 30, 0.2
 _MOST_UNKNOWN = 0.002  # of the proposals, whose density could not be computed
 
 
@@ -43,6 +44,21 @@ def _require_mixing(draws: Mapping[str, Array]) -> None:
                 raise Unreliable(f"only {share:.1%} of the draws of {name} were effective")
 
 
+def _require_agreement(name: str, draws: Array) -> None:
+    """Short chains are trusted only if each is many times as long as its autocorrelation time.
+    Their ratio is the share of the variance that lies between chains."""
+    columns = slowest_elements(draws)
+    if not np.isfinite(columns).all():
+        raise Unreliable(f"a draw of '{name}' is not finite")
+    if columns.shape[1] >= _SHORTEST_JUDGED and columns.size:
+        flat = columns.reshape(-1, columns.shape[2])
+        ranks = (
+            flat.argsort(axis=0).argsort(axis=0).reshape(columns.shape)[..., np.ptp(flat, 0) > 0]
+        )
+        if (ranks.mean(axis=1).var(axis=0) > _MOST_BETWEEN * ranks.var(axis=(0, 1))).any():
+            raise Unreliable(f"its chains did not agree about '{name}'")
+
+
 @contextmanager
 def guarded() -> Iterator[None]:
     """The ways in which a sampler's arithmetic gives out."""
@@ -69,12 +85,14 @@ class _Chains[State]:
         self.eliminated = set(part.eliminated)
         self.sampler, self.job, self.state, self.moves = sampler, job, sampler.start, sampler.moves
         self.stored, self.done = Draws({}, {}), 0
+        self.strands = sampler.strands or 1
+        self.length = math.ceil(job.draws / self.strands)
         self.positions: list[Array] = []
         self.unknown: list[float] = []
 
     def sweep(self, number: int) -> None:
         sampler, rates = self.sampler, []
-        if number and number in (sampler.tune // 3, sampler.tune):
+        if sampler.position and number and number in (sampler.tune // 3, sampler.tune):
             recent = np.concatenate(self.positions[number // 4 :])
             self.moves = [move.adapted(recent) for move in self.moves]
         for move in self.moves:
@@ -87,16 +105,24 @@ class _Chains[State]:
             point, statistics = sampler.record(self.state)
             if rates:
                 statistics["acceptance_rate"] = np.nan_to_num(rates).mean(axis=0)
-            at = slice(self.done, min(self.done + sampler.stride, self.job.draws))
-            _write(self.stored.point, point, at, self.job.draws)
-            _write(self.stored.statistics, statistics, at, self.job.draws)
+            at = slice(self.done, min(self.done + sampler.stride, self.length))
+            _write(self.stored.point, point, at, self.length)
+            _write(self.stored.statistics, statistics, at, self.length)
             self.done = at.stop
 
     @property
     def draws(self) -> Draws:
-        return self.stored.first(self.job.chains, self.done)
+        chains, count = self.job.chains, self.done * self.strands
+
+        def joined[Key](arrays: dict[Key, Array]) -> dict[Key, Array]:
+            return {key: x.reshape(chains, count, *x.shape[2:]) for key, x in arrays.items()}
+
+        point, statistics = self.stored.first(chains * self.strands, self.done)
+        return Draws(joined(point), joined(statistics)).first(chains, self.job.draws)
 
     def require_mixing(self) -> None:
+        for variable, x in self.stored.point.items() if self.sampler.strands else ():
+            _require_agreement(variable.name, x[:, : self.done])
         if self.sampler.position:
             latents = {v: x for v, x in self.draws.point.items() if v in self.eliminated}
             _require_mixing({f"'{v.name}'": x for v, x in latents.items()})
@@ -117,7 +143,7 @@ def drive(method: Method, part: Part, job: Job) -> Draws:
     finished are returned, as in PyMC."""
     sampler = method.start(part, job)
     chains = _Chains(sampler, part, job)
-    sweeps = sampler.tune + max(1, math.ceil(job.draws / sampler.stride))
+    sweeps = sampler.tune + max(1, math.ceil(chains.length / sampler.stride))
     try:
         cost = sweeps * sampler.cost
         for number in job.workers.tracked(iter(range(sweeps)), sweeps, cost, "Sampling"):
@@ -127,7 +153,7 @@ def drive(method: Method, part: Part, job: Job) -> Draws:
     except KeyboardInterrupt:
         with suppress(Unreliable):  # which is no reason to start another sampler now
             if chains.done:
-                note_interruption(chains.done, job.draws)
+                note_interruption(min(chains.done * chains.strands, job.draws), job.draws)
                 return chains.diagnosed()
         raise
     return chains.diagnosed()

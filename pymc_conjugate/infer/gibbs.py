@@ -20,10 +20,16 @@ from pymc_conjugate.infer.mixture import Component
 from pymc_conjugate.infer.modes import Density, Mode, find_modes
 from pymc_conjugate.infer.search import Search
 from pymc_conjugate.infer.starts import Space
-from pymc_conjugate.infer.subsets import Conditionals, IslandMove, RedrawMove, State, SubsetMove
+from pymc_conjugate.infer.subsets import (
+    Conditionals,
+    IslandMove,
+    RedrawMove,
+    State,
+    SubsetMove,
+    owners,
+)
 from pymc_conjugate.infer.tails import require_tails
 from pymc_conjugate.infer.target import few_dimensions
-from pymc_conjugate.match import OFFSET
 
 _TUNE, _TAIL_POINTS = 80, 8
 
@@ -49,14 +55,8 @@ class _Start:
         return state
 
     def _owners(self, x: Array) -> Array:
-        """Give each coordinate to a subset that holds all the unknowns that it scales, if any does."""
-        form, owner = self.gaussian.rows.form, np.full(len(x), -1)
         monomials = self.conditionals.state(np.vstack([x, x + 0.1 * np.eye(len(x))]), x).monomials
-        for i, moved in enumerate((monomials[:, 1:] != monomials[:, :1]).T):
-            scaled = np.setdiff1d(form.column[moved[form.monomial]], OFFSET)
-            able = [k for k, s in enumerate(self.subsets) if np.isin(scaled, s.columns).all()]
-            owner[i] = min(able or range(len(self.subsets)), key=lambda k: (owner == k).sum())
-        return owner
+        return owners(self.gaussian.rows.form, monomials, [s.columns for s in self.subsets])
 
     def _search(self, subset: Subset, space: Space, density: Density, start: Array) -> Mode:
         """These chains cannot cross between modes. Where structure explains the others, as it does

@@ -1,7 +1,7 @@
 """What a sampler is: a `Method` that offers itself for a part, and the `Move`s that it makes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -31,6 +31,10 @@ class Job(NamedTuple):
     initvals: Mapping[str, object]
     workers: Workers
     rng: Rng
+    budget: float = np.inf
+    """The time that NUTS is estimated to take for a usual fit."""
+    needed: Collection[Expr] | None = None
+    """The variables whose draws will be used, if not all. The others need not be recorded."""
 
 
 class Draws(NamedTuple):
@@ -38,6 +42,11 @@ class Draws(NamedTuple):
 
     point: Point
     statistics: dict[str, Array]
+
+    @property
+    def length(self) -> int:
+        arrays = (*self.point.values(), *self.statistics.values())
+        return min(x.shape[1] for x in arrays)
 
     def first(self, chains: int, draws: int) -> Self:
         kept = np.s_[:chains, :draws]
@@ -70,6 +79,8 @@ class Sampler[State](NamedTuple):
     """For moves that are local: the coordinates that tune them. Their mixing is then watched."""
     diagnose: Callable[[State, Sequence[Array]], None] = lambda state, positions: None
     """Raises `Unreliable` for a fault that only this method can see."""
+    strands: int | None = None
+    """If each chain is made of several short ones, end to end, how many. They must then agree."""
 
 
 class Method(ABC):

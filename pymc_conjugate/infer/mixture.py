@@ -52,6 +52,26 @@ class Mixture:
             parts.append(c.centre + z @ c.root.T)
         return np.concatenate(parts), np.repeat(self._df == _DEFENSIVE, counts)
 
+    def moved(
+        self, rng: Rng, x: Array, log_terms: Array, correlation: Array
+    ) -> tuple[Array, Array]:
+        """As `draw`, but most points have this `correlation` with their row of `x`.
+
+        The step is reversible under the mixture. It draws a component and a variance given x, and
+        keeps them, unless that component or an independent one is for the tails, with few degrees of freedom.
+        """
+        weights = np.broadcast_to(np.log(self._weights)[:, None], log_terms.shape)
+        both = np.array([log_terms, weights])
+        own, other = (both + rng.gumbel(size=both.shape)).argmax(axis=1)
+        keeps = (self._df[own] > 5) & (self._df[other] > 5)
+        which, correlation = np.where(keeps, own, other), (keeps * correlation)[:, None]
+        centres, roots, df = self._centres[which], self._roots[which], self._df[which]
+        squares = (np.linalg.solve(roots, (x - centres)[..., None]) ** 2).sum(axis=(1, 2))
+        variance = (df + keeps * squares) / rng.chisquare(df + keeps * x.shape[1])
+        noise = (roots @ rng.standard_normal((*x.shape, 1)))[..., 0]
+        noise *= np.sqrt(variance[:, None] * (1 - correlation**2))
+        return centres + correlation * (x - centres) + noise, df == _DEFENSIVE
+
 
 class Warp(NamedTuple):
     """x = centre + scale y - left min(y, 0)² + right max(y, 0)², for each coordinate.
@@ -134,7 +154,7 @@ def defended(body: Sequence[Component], centre: Array, root: Array) -> list[Comp
     return [*(c._replace(weight=c.weight * (1 - tail.weight)) for c in body), tail]
 
 
-def fit(x: Array, weights: Array, most: int, rng: Rng) -> list[Component]:
+def fit(x: Array, weights: Array, most: int, rng: Rng, df: float = _BODY) -> list[Component]:
     """Up to `most` components by expectation-maximisation, as many as the points can support."""
     d, size = x.shape[1], effective_size(weights)
     weights = weights / weights.sum()
@@ -143,7 +163,7 @@ def fit(x: Array, weights: Array, most: int, rng: Rng) -> list[Component]:
     root = np.linalg.cholesky(covariance + np.diag(covariance.diagonal()) * (0.1 / size + 1e-12))
     count = int(np.clip(size // (3 * (d + 1) * (d + 2) + 30), 1, most))
     if count == 1:
-        df = _BODY if size > 20 * d else 5.0
+        df = df if size > 20 * d else 5.0
         return defended([Component(1.0, centre, root, df)], centre, root)
     # With these features, both steps are single matrix products.
     z = np.vstack([np.ones(len(x)), solve_lower(root, (x - centre).T)])
@@ -167,5 +187,5 @@ def fit(x: Array, weights: Array, most: int, rng: Rng) -> list[Component]:
         radius = np.einsum("kii->k", scatter)[:, None, None] / d
         covariances = (1 - pull) * scatter + pull * (0.5 * np.abs(radius) + 0.05 * pull) * np.eye(d)
     roots = root @ np.linalg.cholesky(covariances)
-    body = [Component(w, centre + root @ m, r, _BODY) for w, m, r in zip(shares, means, roots)]
+    body = [Component(w, centre + root @ m, r, df) for w, m, r in zip(shares, means, roots)]
     return defended(body, centre, root)

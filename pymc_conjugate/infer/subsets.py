@@ -4,6 +4,7 @@ Split the unknowns into a subset u₁ and the rest u₂. A move draws some hyper
 Metropolis-Hastings on p(θ | u₂), in which u₁ is integrated out, and then u₁ from p(u₁ | θ, u₂).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -16,6 +17,7 @@ from pymc_conjugate.graph import Array, Program, Rng, Sparse, Value
 from pymc_conjugate.infer.method import Move, Unreliable
 from pymc_conjugate.infer.mixture import Component, Mixture
 from pymc_conjugate.infer.target import Target
+from pymc_conjugate.match.form import OFFSET, AffineForm
 from pymc_conjugate.workers import batches
 
 _WALK_SHARE = 0.1  # of random-walk proposals, which get a chain out of the proposal's tails
@@ -28,6 +30,19 @@ class State(NamedTuple):
     log_prior: Array
     monomials: Array
     unknowns: Array
+
+
+def owners(form: AffineForm, monomials: Array, subsets: Sequence[Array]) -> Array:
+    """Give each coordinate of θ to a subset that holds all the unknowns that it scales, if any does.
+
+    The `monomials` are those at some point, and then with each coordinate moved in turn.
+    """
+    owner = np.full(monomials.shape[1] - 1, -1)
+    for i, moved in enumerate((monomials[:, 1:] != monomials[:, :1]).T):
+        scaled = np.setdiff1d(form.column[moved[form.monomial]], OFFSET)
+        able = [k for k, columns in enumerate(subsets) if np.isin(scaled, columns).all()]
+        owner[i] = min(able or range(len(subsets)), key=lambda k: (owner == k).sum())
+    return owner
 
 
 class Conditionals:

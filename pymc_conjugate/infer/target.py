@@ -1,6 +1,7 @@
 """A part's collapsed density, over one vector of unconstrained coordinates."""
 
 import itertools
+import math
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
@@ -19,15 +20,15 @@ _EXTREME = 1e100
 _MOST_DIMENSIONS = 16
 
 
-def few_dimensions(part: Part) -> int:
+def few_dimensions(part: Part, most: int = _MOST_DIMENSIONS) -> int:
     """How many coordinates a target would have. Raises `Declined` unless few, and continuous."""
     circular = any(getattr(f.transform, "name", "") == "circular" for f in part.sampled)
     if circular or any(f.value.dtype.kind != "f" for f in part.sampled):  # a circle has no tails
         raise Declined("some of what is left is discrete or circular")
     count = sum(f.size for f in part.sampled)
-    if count <= 2 * _MOST_DIMENSIONS:
+    if count <= 2 * most:
         count = sum(f.unconstrained.free.size for f in part.sampled)
-    if not 0 < count <= _MOST_DIMENSIONS:
+    if not 0 < count <= most:
         raise Declined(f"{count} other dimensions are left")
     return count
 
@@ -55,7 +56,7 @@ class Target:
         self._best, self._best_height = self.start({}), -np.inf
 
     def _by_coordinate(self, flags: Iterable[bool]) -> Array:
-        return np.repeat(list(flags), np.diff(self.ends))
+        return np.repeat(np.fromiter(flags, bool), np.diff(self.ends))
 
     @cached_property
     def may_be_improper(self) -> Array:
@@ -69,7 +70,7 @@ class Target:
         return self._by_coordinate(not f.dist.facts.proper or f.value in scaling for f in sampled)
 
     def start(self, initvals: Mapping[str, object]) -> Array:
-        parts = []
+        parts = [np.zeros(0)]
         for variable, mapped in zip(self.variables, self.maps):
             given, free = initvals.get(variable.name), mapped.free.value
             if isinstance(given, np.ndarray | np.generic | int | float | list):
@@ -85,7 +86,7 @@ class Target:
 
     def constrain(self, x: Array) -> Point:
         """The variables, for coordinates along the last axis."""
-        flat = x.reshape(-1, self.dimension)
+        flat = x.reshape(math.prod(x.shape[:-1]), self.dimension)
         values = self._constrained(self.split(flat), len(flat))
         return {v: own.reshape(x.shape[:-1] + v.shape) for v, own in zip(self.variables, values)}
 

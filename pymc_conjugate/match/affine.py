@@ -61,6 +61,12 @@ class Affine:
                     forms[node] = _RULES[node.op](self, node)
         return forms[expr]
 
+    def as_it_is(self, expr: Expr) -> None:
+        """Find its form now, without asking for running sums."""
+        summable, self.summable = self.summable, np.zeros_like(self.summable)
+        self.of(expr)
+        self.summable = summable
+
     def _side(self, node: Expr) -> int:
         """Which argument of a product is the affine one."""
         a, b = node.args
@@ -208,3 +214,4 @@ _RULES: dict[ops.Op, Callable[[Affine, Expr], AffineForm]] = {
     ops.CUMSUM: Affine._cumsum,
     ops.MATMUL: Affine._matmul,
 }
+AFFINE_OPS = frozenset(_RULES)

@@ -67,7 +67,8 @@ class AffineForm:
         is_offset = self.column == OFFSET
         kept = np.flatnonzero(np.isin(self.column, columns) | (with_offset & is_offset))
         column = np.where(is_offset, OFFSET, np.searchsorted(columns, self.column))
-        return AffineForm(self.matrix[:, kept], column[kept], self.monomial[kept])
+        matrix = self.matrix if len(kept) == len(column) else self.matrix[:, kept]
+        return AffineForm(matrix, column[kept], self.monomial[kept])
 
     def with_entries(
         self, data: Array, features: Array, column: Array, monomial: Array
@@ -103,7 +104,7 @@ class AffineForm:
         return replace(self, matrix=matrix)
 
     def __add__(self, other: AffineForm) -> AffineForm:
-        a, b = _on_common_features([self, other])
+        a, b = on_common_features([self, other])
         return replace(a, matrix=a.matrix + b.matrix)
 
     def substituted(self, change: Sparse) -> AffineForm:
@@ -144,7 +145,7 @@ def shifted_by(centre: Array) -> Sparse:
     return shift + scipy.sparse.eye_array(size + 1)
 
 
-def _on_common_features(forms: Sequence[AffineForm]) -> list[AffineForm]:
+def on_common_features(forms: Sequence[AffineForm]) -> list[AffineForm]:
     column = np.concatenate([form.column for form in forms])
     monomial = np.concatenate([form.monomial for form in forms])
     features, members = classify(column, monomial)
@@ -159,5 +160,5 @@ def _on_common_features(forms: Sequence[AffineForm]) -> list[AffineForm]:
 
 def stack(forms: Sequence[AffineForm]) -> AffineForm:
     """The rows of several forms. Equal features merge, also within a single form."""
-    forms = _on_common_features(forms)
+    forms = on_common_features(forms)
     return replace(forms[0], matrix=scipy.sparse.vstack([form.matrix for form in forms], "csr"))

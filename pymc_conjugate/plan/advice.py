@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_conjugate.errors import InvalidModelError
+from pymc_conjugate.links.part import LinkedPart
 from pymc_conjugate.match import Products
 from pymc_conjugate.plan.fit_plan import FitPlan
 from pymc_conjugate.plan.planner import Request, follow
@@ -91,6 +92,7 @@ def verified_advice(plan: FitPlan, keep: Mapping[str, str]) -> dict[str, str]:
     ideas = (
         advice
         for part in plan.parts
+        if not isinstance(part, LinkedPart)
         for factor in part.sampled
         if factor.name not in keep and factor.value in structure.children
         if set(structure.children[factor.value]).isdisjoint(part.consumed)

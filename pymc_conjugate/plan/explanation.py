@@ -13,6 +13,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import require
+from pymc_conjugate.links.part import LinkedPart
 from pymc_conjugate.plan.advice import verified_advice
 from pymc_conjugate.plan.fit_plan import FitPlan
 from pymc_conjugate.plan.methods import description
@@ -41,8 +42,8 @@ class Plan:
     reasons : dict
         A sentence for each variable.
     methods : dict
-        The sampler of each sampled variable: ``"enumeration"``, ``"independence"``, ``"gibbs"``
-        or ``"pymc"``.
+        The sampler of each sampled variable: ``"enumeration"``, ``"independence"``, ``"gibbs"``,
+        ``"transported"`` or ``"pymc"``.
     """
 
     exact: tuple[str, ...]
@@ -135,6 +136,15 @@ def _eliminated_reasons(part: Part) -> dict[str, str]:
     return reasons
 
 
+def _linked_reasons(part: LinkedPart) -> dict[str, str]:
+    links = [factor for factor in part.links if not factor.free] or part.links
+    named = _first([f"'{f.name}' ({f.dist.name})" for f in links], 4)
+    reasons = {f.name: "it is a hyperparameter of the effects" for f in part.gaussian.sampled}
+    for x in part.joint.parameters.deps:
+        reasons[x.name] = f"it is a parameter of {named}"
+    return reasons | {z.name: f"it is an effect in the predictor of {named}" for z in part.latents}
+
+
 def _why_sampled(plan: FitPlan, name: str) -> str:
     if name in plan.reasons:
         return plan.reasons[name]
@@ -147,10 +157,13 @@ def describe(plan: FitPlan) -> Plan:
     free = [rv.name for rv in plan.model.free_RVs]
     fates, methods = dict.fromkeys(free, "sampled"), dict.fromkeys(free, "pymc")
     reasons: dict[str, str] = {}
+    linked: dict[str, str] = {}
     for part in plan.parts if plan.gains else ():
         fates |= {x.name: "collapsed" if part.sampled else "exact" for x in part.eliminated}
         methods |= {f.name: plan.methods[part].name for f in part.sampled if part in plan.methods}
         reasons |= _eliminated_reasons(part)
+        if isinstance(part, LinkedPart) and part in plan.methods:
+            linked |= _linked_reasons(part)
     for factor in plan.barren if plan.gains else ():
         fixed = all(fates[parent.name] == "exact" for parent in factor.parents)
         fates[factor.name] = "exact" if fixed else "collapsed"
@@ -159,7 +172,8 @@ def describe(plan: FitPlan) -> Plan:
         )
     exact, collapsed, sampled = (tuple(n for n in free if fates[n] == fate) for fate in _COLOURS)
     for name in sampled:
-        reasons[name] = f"Sampled by {description(methods[name])}: {_why_sampled(plan, name)}."
+        why = linked.get(name) or _why_sampled(plan, name)
+        reasons[name] = f"Sampled by {description(methods[name])}: {why}."
     ordered = {name: reasons[name] for name in free}
     return Plan(exact, collapsed, sampled, ordered, {n: methods[n] for n in sampled}, plan.model)
 

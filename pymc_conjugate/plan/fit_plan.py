@@ -2,15 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import pymc as pm
 from pytensor.graph.basic import Variable
 
 from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import NotConjugateError
+from pymc_conjugate.graph import core, ops
 from pymc_conjugate.infer import Method
 from pymc_conjugate.read import Factor, Network
 from pymc_conjugate.read.checks import require_possible
+
+
+def _is_in_the_table(part: Part) -> bool:
+    """Whether its density runs on whole batches. PyTensor computes any other one draw at a time."""
+    return all(node.op is not ops.CALL for node in core.nodes([f.logp for f in part.factors]))
 
 
 @dataclass(frozen=True)
@@ -52,11 +59,12 @@ class FitPlan:
     def sampled(self) -> list[Factor]:
         return [factor for part in self.parts for factor in part.sampled]
 
-    @property
+    @cached_property
     def gains(self) -> bool:
         """Whether this library has anything to add to `pm.sample`."""
         eliminates = any(part.eliminated for part in self.parts)
-        return self.reading is not None and (eliminates or not self.sampled)
+        samples = any(map(_is_in_the_table, self.methods))
+        return self.reading is not None and (eliminates or samples or not self.sampled)
 
     def require_possible_data(self) -> None:
         """Refuse data for which PyMC would find no start. The check has vouched for consumed factors."""

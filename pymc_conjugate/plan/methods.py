@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from enum import Enum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +14,17 @@ from pymc_conjugate.graph import Program
 from pymc_conjugate.infer import Enumeration, Method
 from pymc_conjugate.infer.gibbs import Gibbs
 from pymc_conjugate.infer.independence import Independence
+from pymc_conjugate.infer.transported.method import Transported
+from pymc_conjugate.links.part import LinkedPart
+from pymc_conjugate.links.shapes import Shape
 from pymc_conjugate.match.linearity import linearity
+from pymc_conjugate.plan.links import linked_part
+from pymc_conjugate.plan.verify import require_same_density
 
 METHODS: list[Method] = [Enumeration(), Gibbs(), Independence()]
 """In order of preference."""
+TRANSPORTED = Transported()
+"""It takes a part whole, in place of any eliminations."""
 
 
 class Purpose(Enum):
@@ -34,6 +42,9 @@ class Nuts:
     """
 
     def __init__(self, part: Part) -> None:
+        self.part, self.density = part, Program([f.logp for f in part.factors])
+        is_linked = isinstance(part, LinkedPart) and bool(part.rows.monomials.deps)
+        part = part.gaussian if isinstance(part, LinkedPart) else part
         spans = [span for block in part.blocks for span in block.rows.spans]
         noise = (s.weight.slots for s in spans if not s.factor.free and not s.residuals.joint)
         self.noise_varies = any(a.size and np.ptp(a) for slots in noise for _, a in slots)
@@ -41,10 +52,9 @@ class Nuts:
         products = linearity([span.residuals.deviation for span in spans]).products
         scaled = any((a | b) & set(part.eliminated) for a, b in products)
         self.is_field = any(f.dist.inner or f.dist.facts.is_map for f in priors)
-        in_hierarchy = scaled or any(f.parents for f in priors)
+        in_hierarchy = is_linked or scaled or any(f.parents for f in priors)
         self.hard = self.is_field or (in_hierarchy and not self.noise_varies)
         self.gradients = costs.HARD_GRADIENTS if self.hard else costs.EASY_GRADIENTS
-        self.part, self.density = part, Program([f.logp for f in part.factors])
         self.plain = self._run(self.density.cost, self.density.data_size)
 
     def _run(self, density: float, data_size: int = 0) -> float:
@@ -75,23 +85,71 @@ class Nuts:
         return False
 
 
-def choose_method(part: Part, purpose: Purpose) -> Method | None:
-    """None leaves what is sampled to PyMC. Raises `Declined` if the part is better left as it was."""
-    if not part.sampled or purpose is Purpose.COLLAPSE:
-        return None
-    nuts, why = Nuts(part), "PyMC's sampler is asked for"
-    for method in METHODS if purpose is Purpose.SAMPLE else ():
+class Choice(NamedTuple):
+    """How a part is sampled. With no method, that is left to PyMC."""
+
+    part: Part
+    method: Method | None = None
+    obstacle: str | None = None
+    """What keeps Gaussian effects under a link from the sampler for them."""
+
+
+def _first_to_beat(part: Part, nuts: Nuts) -> tuple[Method, float]:
+    """And its cost. Raises `Declined` if there is none."""
+    for method in METHODS:
         try:
-            if method.cost(part, nuts.to_beat) < nuts.to_beat:
-                return method
+            if (cost := method.cost(part, nuts.to_beat)) < nuts.to_beat:
+                return method, cost
             why = f"{method.description} would be slower than NUTS"
         except Declined as refusal:
             why = str(refusal)
-    if part.eliminated and not nuts.gains_by_collapsing():
+    raise Declined(why)
+
+
+def _through_links(part: Part, nuts: Nuts, rival: float) -> Choice | None:
+    """`rival` is the cost of another method. That one searches harder for modes, and so stays
+    unless the likelihood is log-concave."""
+    try:
+        if (linked := linked_part(part, costs.FIELD_MIXING * nuts.plain)) is None:
+            return None
+        cost = TRANSPORTED.cost(linked, np.inf)
+        if rival < np.inf and (
+            linked.shape is not Shape.CONCAVE or (part.eliminated and rival < cost)
+        ):
+            return None
+        if cost > nuts_time(linked):
+            raise Declined(f"{TRANSPORTED.description} would be slower than NUTS")
+        require_same_density(linked)
+    except Declined as refusal:
+        return None if rival < np.inf else Choice(part, None, str(refusal))
+    return Choice(linked, TRANSPORTED)
+
+
+def choose_method(part: Part, purpose: Purpose) -> Choice:
+    """Raises `Declined` if the part is better left as it was."""
+    if not part.sampled or purpose is Purpose.COLLAPSE:
+        return Choice(part)
+    nuts, choice, why = Nuts(part), Choice(part), "PyMC's sampler is asked for"
+    if purpose is Purpose.SAMPLE:
+        try:
+            method, cost = _first_to_beat(part, nuts)
+            choice = Choice(part, method)
+        except Declined as refusal:
+            why, cost = str(refusal), np.inf
+        if choice.method is None or any(not factor.free for factor in part.rest):
+            choice = _through_links(part, nuts, cost) or choice
+    if choice.method is None and part.eliminated and not nuts.gains_by_collapsing():
         verdict = "under NUTS it is estimated to cost more integrated out than not"
         raise Declined(f"it is conjugate, but {why}, and {verdict}")
-    return None
+    return choice
 
 
 def description(name: str) -> str:
-    return next((m.description for m in METHODS if m.name == name), "PyMC's samplers")
+    return next(
+        (m.description for m in (*METHODS, TRANSPORTED) if m.name == name), "PyMC's samplers"
+    )
+
+
+def nuts_time(part: Part) -> float:
+    """What a pilot has to beat."""
+    return Nuts(part).to_beat if isinstance(part, LinkedPart) else np.inf

@@ -11,16 +11,15 @@ from pymc_conjugate.errors import (
     ConjugacyCheckWarning,
     Declined,
     InvalidModelError,
-    warn_caller,
     warn_of_internal_error,
 )
-from pymc_conjugate.infer import Method, Unreliable
+from pymc_conjugate.infer import Unreliable
 from pymc_conjugate.match import Products
 from pymc_conjugate.plan.choose import choose_parts
 from pymc_conjugate.plan.fit_plan import FitPlan
-from pymc_conjugate.plan.methods import Purpose, choose_method
+from pymc_conjugate.plan.methods import Choice, Purpose, choose_method
 from pymc_conjugate.plan.structure import Structure
-from pymc_conjugate.plan.verify import discrepancy
+from pymc_conjugate.plan.verify import discrepancy, require_no_gap
 from pymc_conjugate.read import Network, quoted
 from pymc_conjugate.read.checks import check_inputs, never_finite, require_possible
 from pymc_conjugate.workers import collector_paused
@@ -68,19 +67,14 @@ def _require_children(structure: Structure) -> None:
             )
 
 
-def _checked_method(part: Part, purpose: Purpose) -> Method | None:
+def _checked_choice(part: Part, purpose: Purpose) -> Choice:
     part.require_defined()
-    method = choose_method(part, purpose)
-    gap = discrepancy(part, method is None or method.uses_marginal) if part.eliminated else None
-    part.release()
-    if gap is not None:
-        warn_caller(
-            f"The closed form for {quoted(part.eliminated)} differs from the model's own log density "
-            f"by {gap:.3g}, so it is not used. Unless a rule of your own is at fault, please report this.",
-            ConjugacyCheckWarning,
-        )
-        raise Declined("its closed form failed the check against the model's log density")
-    return method
+    choice = chosen, method, _ = choose_method(part, purpose)
+    if chosen.eliminated:
+        gap = discrepancy(part, method is None or method.uses_marginal)
+        require_no_gap(gap, f"The closed form for {quoted(part.eliminated)}", "closed form")
+    chosen.release()
+    return choice
 
 
 class _Planner:
@@ -98,21 +92,21 @@ class _Planner:
             check_inputs(factor)
         require_possible(f for f in network.factors.values() if not f.variables)
         self._opaque, self._products = opaque, Products(network.ranges)
-        self._passed: dict[Hashable, tuple[Part, Method | None]] = {}
+        self._passed: dict[Hashable, Choice] = {}
 
-    def _settled(self, parts: Sequence[Part]) -> dict[Part, Method | None]:
+    def _settled(self, parts: Sequence[Part]) -> list[Choice]:
         """Raises for all the parts that fail at once, since there may be thousands."""
         keys, refusal = [(*part.factors, *part.eliminated) for part in parts], Declined("")
         for key, part in zip(keys, parts):
             try:
                 if key not in self._passed:
-                    self._passed[key] = part, _checked_method(part, self.request.purpose)
+                    self._passed[key] = _checked_choice(part, self.request.purpose)
             except Declined as own:
                 refusal.args = own.args
                 refusal.reasons |= own.reasons or own.about(part.eliminated).reasons
         if str(refusal):
             raise refusal
-        return dict(self._passed[key] for key in keys)
+        return [self._passed[key] for key in keys]
 
     def _plan(self, setbacks: _Setbacks) -> FitPlan:
         if setbacks.opaque != self._opaque:
@@ -122,11 +116,15 @@ class _Planner:
         structure = Structure(self.network, kept, proofs)
         _require_children(structure)
         parts, reasons = choose_parts(structure, self._products, kept)
-        settled = self._settled(parts)
-        handed = {p for p in settled if any(f.name in setbacks.handed_over for f in p.sampled)}
-        methods = {p: method for p, method in settled.items() if method and p not in handed}
-        named = {x.name: why for x, why in reasons.items()} | setbacks.kept | setbacks.handed_over
-        return FitPlan(self.model, self.network, list(settled), methods, structure.barren, named)
+        choices, methods = self._settled(parts), {}
+        named = {x.name: why for x, why in reasons.items()} | setbacks.kept
+        for part, method, obstacle in choices:
+            names = [factor.name for factor in part.sampled]
+            if method and setbacks.handed_over.keys().isdisjoint(names):
+                methods[part] = method
+            named |= {n: f"{named[n]}, and {obstacle}" for n in names if obstacle and n in named}
+        parts, named = [choice.part for choice in choices], named | setbacks.handed_over
+        return FitPlan(self.model, self.network, parts, methods, structure.barren, named)
 
     def _nothing(self, reason: str, failure: Exception | None = None) -> FitPlan:
         reasons = {rv.name: reason for rv in self.model.free_RVs}

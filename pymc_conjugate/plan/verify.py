@@ -9,8 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from pymc_conjugate.eliminate import BlockTerm, Part
-from pymc_conjugate.errors import Declined
+from pymc_conjugate.errors import ConjugacyCheckWarning, Declined, warn_caller
 from pymc_conjugate.graph import Array, Expr, Point, Program, Rng, take
+from pymc_conjugate.links.joint import Setting
+from pymc_conjugate.links.part import LinkedPart
+from pymc_conjugate.read.network import Factor, quoted
 from pymc_conjugate.workers import evaluate
 
 _POINTS = 3
@@ -69,20 +72,50 @@ def discrepancy(part: Part, uses_marginal: bool) -> float | None:
                 ours = _by_conditional(part, point, rng, reach)
             else:
                 ours = _by_rows(part.blocks[0], point, rng)
-            gap = _compare(part, point, ours, rng)
+            gap = _compare(part, part.consumed, point, ours, rng)
         if gap is not None or np.isfinite(ours).any():
             return gap
     raise Declined("no point was found at which its closed form could be checked")
 
 
-def _compare(part: Part, point: Point, ours: Array, rng: Rng) -> float | None:
-    factors = part.consumed
+def require_no_gap(gap: float | None, subject: str, kind: str) -> None:
+    if gap is not None:
+        warn_caller(
+            f"{subject} differs from the model's own log density by {gap:.3g}, so it is not used. "
+            "Unless a rule of your own is at fault, please report this.",
+            ConjugacyCheckWarning,
+        )
+        raise Declined(f"its {kind} failed the check against the model's log density")
+
+
+@np.errstate(all="ignore")
+def require_same_density(part: LinkedPart) -> None:
+    """The Gaussian rows, the predictors and the rows' formulas must add up to PyMC's density."""
+    rng, rows, joint = np.random.default_rng(0), part.rows, part.joint
+    point = part.network.nearby([f.value for f in part.gaussian.sampled], rng, _POINTS)
+    constant, *arrays = Program([rows.log_constant, rows.monomials, joint.parameters])(
+        point, _POINTS
+    )
+    setting, noise = Setting(*(x.T for x in arrays)), rng.standard_normal((joint.size, _POINTS))
+    for reach in 10.0 ** -np.arange(12):  # predictors in large units may overflow
+        unknowns = np.vstack([reach * noise, np.ones(_POINTS)])
+        if np.isfinite(ours := constant + joint.log_density(setting, unknowns)).all():
+            point |= rows.latents_at(setting.monomials, unknowns)
+            factors = list(dict.fromkeys([*part.gaussian.consumed, *part.links]))
+            gap = _compare(part, factors, point, ours, rng)
+            return require_no_gap(gap, f"The predictor of {quoted(part.latents)}", "predictor")
+    raise Declined("its density is not finite near the latents' prior means")
+
+
+def _compare(
+    part: Part, factors: Sequence[Factor], point: Point, ours: Array, rng: Rng
+) -> float | None:
     logps = [factor.logp.sum() for factor in factors]
     terms = _each(logps, point)
     if not np.isfinite(terms).all():
         finite_as_traced = np.isfinite(terms).all(axis=0)
         for i in np.flatnonzero(~np.isfinite(terms).all(axis=1)):
-            logps[i] = factors[i].stable_logp.sum()
+            logps[i] = factors[int(i)].stable_logp.sum()
         terms = _each(logps, point)
         if (np.isfinite(terms).all(axis=0) & ~finite_as_traced & ~np.isfinite(ours)).any():
             raise Declined("its closed form overflows where PyTensor's stabilised graph does not")

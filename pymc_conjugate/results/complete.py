@@ -74,6 +74,14 @@ def stored_names(model: pm.Model, var_names: Sequence[str] | None) -> list[str]:
     return [name for name in names if name in wanted]
 
 
+def needed_for(plan: FitPlan, names: Sequence[str]) -> set[Expr]:
+    """The variables that the named ones are computed or drawn from, apart from eliminations."""
+    needed = set[Expr]().union(*(plan.network.expression(name).deps for name in names))
+    for factor in reversed(plan.barren):
+        needed |= factor.variables if factor.parents or factor.value in needed else set()
+    return needed
+
+
 class _Completion(Derived):
     """Draws only what the named variables need, `given` the sampled ones."""
 
@@ -81,9 +89,7 @@ class _Completion(Derived):
         network = plan.network
         self.network, self.names = network, names
         super().__init__(Program(list(map(network.expression, names))), self._stable_outputs)
-        needed = set(self.program.inputs)
-        for factor in reversed(plan.barren):
-            needed |= factor.variables if factor.parents or factor.value in needed else set()
+        needed = needed_for(plan, names)
         # In double precision, the families' and samplers' own draws are inside already.
         single = [f for f in network.free if f.rv.dtype == "float32" and f not in plan.barren]
         self.narrowed = [_Inside(factor) for factor in single if factor.value in needed]
@@ -118,4 +124,10 @@ def complete(
 ) -> Arrays:
     """The named variables, for `given` draws of the sampled ones."""
     outputs = outputs_of(plan.network, names)
-    return fill(outputs, _Completion(plan, names, given), given, shape, workers, rng)
+    ready = {
+        v.name: x for v, x in given.items() if v.name in outputs and x.dtype == outputs[v.name][1]
+    }
+    rest = {name: output for name, output in outputs.items() if name not in ready}
+    arrays = fill(rest, _Completion(plan, list(rest), given), given, shape, workers, rng) | ready
+    done = min(x.shape[1] for x in arrays.values()) if arrays else 0
+    return {name: arrays[name][:, :done] for name in names}

@@ -1,0 +1,45 @@
+"""Many short chains in the coordinates of a Gaussian surrogate, which target the true posterior."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_conjugate import costs
+from pymc_conjugate.eliminate import Part
+from pymc_conjugate.errors import Declined
+from pymc_conjugate.graph.program import take
+from pymc_conjugate.infer.method import Draws, Job, Method, Sampler
+from pymc_conjugate.infer.transported.warm_up import Teams, WarmUp, sweep_costs
+from pymc_conjugate.links.part import LinkedPart
+
+
+class Transported(Method):
+    name, description = "transported", "transported Hamiltonian Monte Carlo"
+    uses_marginal = False
+
+    def cost(self, part: Part, budget: float) -> float:
+        if not isinstance(part, LinkedPart):
+            raise Declined("it has no Gaussian effects under a link")
+        overhead, each = sweep_costs(part)
+        return costs.LINKED_CALLS * overhead + costs.LINKED_SWEEPS * each / 2
+
+    def start(self, part: Part, job: Job) -> Sampler[Teams]:
+        assert isinstance(part, LinkedPart)
+        job.workers.limit_blas()
+        warm_up = WarmUp(part, job)
+        move, teams = warm_up.tuned(*warm_up.started())
+        thinning, teams = warm_up.piloted(move, teams)
+        latents = [z for z in part.latents if job.needed is None or z in job.needed]
+
+        def record(teams: Teams) -> Draws:
+            point = warm_up.hyperparameters.target.constrain(np.vstack([w.x for w in teams]))
+            found = [part.rows.latents_at(w.setting.monomials, w.unknowns) for w in teams]
+            point |= {z: np.concatenate([own[z] for own in found]) for z in latents}
+            lp = np.concatenate([w.log_prior + w.log_density for w in teams])
+            return Draws(take(point, np.s_[:, None]), {"lp": lp[:, None]})
+
+        move = replace(move, sweeps=list(move.sweeps) * thinning)
+        cost = thinning * warm_up.overhead + warm_up.count * sum(s.cost for s in move.sweeps)
+        lacking = (job.tune or 0) // warm_up.strands - warm_up.sweeps_made
+        tune = max(lacking // thinning, 0)
+        return Sampler(teams, [move], record, cost, tune=tune, strands=warm_up.strands)

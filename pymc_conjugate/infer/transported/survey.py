@@ -1,0 +1,96 @@
+"""Look beyond the bulk that was fitted: for other modes, and for long or endless tails."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_conjugate.graph import Array, core, ops
+from pymc_conjugate.infer.method import Unreliable
+from pymc_conjugate.infer.search import Search
+from pymc_conjugate.infer.starts import Space
+from pymc_conjugate.infer.tails import require_tails
+from pymc_conjugate.infer.transported.fitting import Ascent, Fitting
+from pymc_conjugate.links.transport import Surrogate
+
+_LOOSENESS = (1e-2, 1e-4, 1e-4)  # of the sites, from which each further ascent draws its start
+_MATTERS, _APART = 10.0, 5.0  # a difference in log mass, and one in standard deviations
+_LADDER, _TAIL = np.array([3.0, 4.5, 7.0, 10.0, 15.0, 25.0]), 6.0  # and the fall that ends a tail
+
+
+def _from_afar(first: Fitting, looseness: float) -> Fitting:
+    x, unknowns, rng = first.x + first.rng.uniform(-1, 1, len(first.x)), first.unknowns, first.rng
+    for ascent in first.ascents:
+        loose = [own.scaled(looseness) for own in ascent.chart.surrogate.sites]
+        chart = replace(ascent.chart, surrogate=Surrogate(ascent.transport, loose))
+        unknowns = chart.placed(
+            x[None], rng.standard_normal((len(ascent.noise), 1)), unknowns
+        ).unknowns
+    return Fitting(first.part, first.hyperparameters, x, unknowns, rng).run()
+
+
+def _are_apart(a: Fitting, b: Fitting) -> bool:
+    for ours, theirs in zip(a.ascents, b.ascents):
+        centre, _ = theirs.drawn(theirs.chart, np.zeros((len(theirs.noise), 1)))
+        if abs(ours.chart.entered(centre).white).max() > _APART:
+            return True
+        if len(ours.own) and ours.mode.distance(b.x[None, ours.own])[0] > _APART:
+            return True
+    return False
+
+
+def best_of_several(first: Fitting) -> Fitting:
+    """For a likelihood that is not log-concave. The chains could not cross between its modes, so
+    ascents from far apart must agree, or else end far lower."""
+    found = [first]
+    for looseness in _LOOSENESS:
+        with suppress(Unreliable):
+            found.append(_from_afar(first, looseness))
+    best, *others = sorted(found, key=lambda fitting: -fitting.ascents[-1].bound)
+    apart = [other for other in others if _are_apart(best, other)]
+    least = best.ascents[-1].bound - _MATTERS
+    if (apart and len(apart) == len(others)) or any(f.ascents[-1].bound > least for f in apart):
+        raise Unreliable("its density has several modes")
+    return best
+
+
+def require_one_mode(fitting: Fitting, ascent: Ascent) -> None:
+    """In θ. Scales and shares alone make no deep valleys, but a sign or a kernel's length may."""
+    target = fitting.hyperparameters.target
+    space, graph = Space(target, fitting.x, ascent.own), core.nodes([fitting.part.rows.monomials])
+    has_signs = (fitting.is_in_block & ~target.is_transformed)[ascent.own].any()
+    has_kernel = any(node.op is ops.CHOLESKY and node.shape[-1] > 8 for node in graph)
+    if has_signs or has_kernel or space.may_hide_modes:
+        cost = 4 * (ascent.transport.cost + ascent.joint.value_cost)
+        search = Search(space, ascent.bounds, cost, fitting.rng)
+        modes = search.run()
+        if search.rivals != 1 or ascent.mode.distance(modes[0].centre[None])[0] > _APART:
+            raise search.unreliable("its density has several modes")
+
+
+def require_proper(fitting: Fitting, ascent: Ascent) -> None:
+    target, own = fitting.hyperparameters.target, ascent.own
+    if target.may_be_improper[own].any():
+        x = np.tile(fitting.x, (16, 1))
+        x[:, own] += fitting.rng.standard_normal((len(x), len(own))) @ ascent.mode.root.T
+        heights, weights = ascent.bounds(x[:, own]), np.ones(len(x))
+        require_tails(target, lambda x: ascent.bounds(x[:, own]), x, heights, weights, axes=own)
+
+
+def reaches(ascent: Ascent) -> Array:
+    """How low and how high each coordinate goes alone. The logarithm of a scale often has a long
+    shelf towards zero, which few chains would find in their warm-up."""
+    centre, widths = ascent.mode.centre, ascent.mode.widths
+    steps = np.multiply.outer(np.outer([-1, 1], _LADDER), np.diag(widths))
+    heights = ascent.bounds(centre + np.vstack([0 * centre, steps.reshape(-1, len(centre))]))
+    is_high = heights[1:].reshape(steps.shape[:-1]) > heights[0] - _TAIL
+    return centre + [[-1], [1]] * widths * (is_high * _LADDER[:, None]).max(axis=1)
+
+
+def require_consistent(ascent: Ascent) -> None:
+    """Bayes' identity for the surrogate: its rows' density, over that of u, is the same at any u."""
+    walkers, _ = ascent.drawn(ascent.chart, ascent.noise[:, :3])
+    own = ascent.chart.surrogate.log_density(walkers.setting.monomials, walkers.unknowns)
+    gaps = own + (walkers.white**2).sum(axis=0) / 2
+    if not np.ptp(gaps) < 0.05 + 1e-12 * abs(own).max():
+        raise Unreliable("its sites failed the check against their own rows")

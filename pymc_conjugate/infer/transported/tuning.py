@@ -1,0 +1,163 @@
+"""The moves of one subset in a sweep, and how they are tuned to where the chains have been."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy
+
+from pymc_conjugate.graph import Array, Rng
+from pymc_conjugate.infer import mixture
+from pymc_conjugate.infer.method import Move
+from pymc_conjugate.infer.mixture import Component, Mixture, Warp
+from pymc_conjugate.infer.modes import Mode
+from pymc_conjugate.infer.transported.charts import Chart, Correction, Walkers
+from pymc_conjugate.infer.transported.moves import JumpMove, TurnMove
+
+_MOST_KICKS, _MOST_JUMPS = 40, 4
+_ENERGY_ERROR = 0.35  # the standard deviation at which 86% of turns are accepted
+_STAYING = 0.2  # the share of sweeps in which θ may stay as it is
+_SHELF_SHARE = 0.06
+_DEGREES = 25.0  # of freedom, in the body of a fitted proposal
+
+
+class Seen(NamedTuple):
+    """What one sweep showed."""
+
+    x: Array
+    """The old and the proposed values of θ."""
+    weights: Array
+    """The chance of each."""
+    jumped: float
+    turned: float
+    forces: tuple[Array, Array, Array] | None
+    """θ, u and the force there."""
+
+
+def _reaching(warp: Warp, reaches: Array) -> Warp:
+    """With tails so long that three standard deviations go as far as `reaches`."""
+    left, right = (abs(reaches - warp.centre) - 3 * warp.scale) / 9
+    return warp._replace(left=np.maximum(warp.left, left), right=np.maximum(warp.right, right))
+
+
+def _shelves(warp: Warp, reaches: Array) -> list[Component]:
+    """One for each long tail. Out there, the other coordinates may not be where the bulk points."""
+    found, axes = [], np.eye(reaches.shape[1])
+    for side, axis in zip(*np.nonzero(abs(reaches - warp.centre) > 4 * warp.scale)):
+        centre = (5 * side - 2.5) * axes[axis]
+        found.append(Component(_SHELF_SHARE, centre, 1.2 * axes - 0.3 * np.diag(axes[axis]), 5.0))
+    return found
+
+
+class Jumps(NamedTuple):
+    """The proposal for θ, how low and high its coordinates go, and how often a sweep tries it."""
+
+    warp: Warp
+    mixture: Mixture
+    reaches: Array
+    tries: int = 1
+
+    @classmethod
+    def around(cls, mode: Mode, reaches: Array) -> Self:
+        root = 1.1 * mode.root / mode.widths[:, None]
+        body = Component.around(mode._replace(centre=0 * mode.centre, root=root), df=8.0)
+        warp = _reaching(Warp(mode.centre, mode.widths), reaches)
+        components = mixture.defended([body], body.centre, body.root)
+        return cls(warp, Mixture(components + _shelves(warp, reaches)), reaches)
+
+    def refitted(self, seen: Sequence[Seen], rng: Rng) -> Self:
+        x, weights = np.vstack([own.x for own in seen]), np.hstack([own.weights for own in seen])
+        x, weights, dimension = x[weights > 1e-3], weights[weights > 1e-3], x.shape[1]
+        if len(np.unique(x[:, 0])) < 10 * dimension + 10:
+            return self
+        warp = _reaching(mixture.fit_warp(x, weights), self.reaches)
+        most = int(np.clip(weights.sum() // (30 * (dimension + 2) ** 2), 1, 3))
+        components = mixture.fit(warp.backward(x)[0], weights, most, rng, _DEGREES)
+        return self._replace(warp=warp, mixture=Mixture(components + _shelves(warp, self.reaches)))
+
+
+def _shrunk(features: Array, responses: Array) -> Array:
+    """The regression of each row of `responses` on the features, less what noise alone would give."""
+    inverse = np.linalg.pinv(features @ features.T)
+    slopes = responses @ features.T @ inverse
+    # Successive draws are not independent, which the factor of two allows for.
+    noise = 2 * ((responses - slopes @ features) ** 2).mean(axis=1).sum() * inverse.diagonal()
+    return slopes * np.maximum(1 - noise / ((slopes**2).sum(axis=0) + 1e-300), 0)
+
+
+def _corrected(old: Correction, x: Array, white: Array, force: Array) -> Correction:
+    """By Stein's identity, the force f has the mean of u, and f u has the mean of u² - 1."""
+    features, force = old.features(x), np.clip(np.nan_to_num(force), -10, 10)
+    stretch = np.clip(_shrunk(features, force * white) / 2, -0.3, 0.3)
+    shift = _shrunk(features, force) * np.exp(old.stretch[:, :1])
+    return old._replace(shift=old.shift + shift, stretch=old.stretch + stretch)
+
+
+@dataclass(frozen=True)
+class Sweep(Move[Walkers]):
+    """Some jumps of θ, if the subset has any of its coordinates, and then a turn of u."""
+
+    chart: Chart
+    jumps: Jumps | None
+    kicks: int = 2
+
+    @property
+    def _jump_moves(self) -> list[JumpMove]:
+        jumps = self.jumps
+        return [JumpMove(self.chart, jumps.warp, jumps.mixture)] * jumps.tries if jumps else []
+
+    def step(self, state: Walkers, rng: Rng) -> tuple[Walkers, Array]:
+        chances = []
+        for jump in self._jump_moves:
+            state, chance = jump.step(state, rng)
+            chances.append(chance)
+        state, chance = TurnMove(self.chart, self.kicks).step(state, rng)
+        return state, np.mean([*chances, chance], axis=0)
+
+    def watched(self, state: Walkers, rng: Rng, with_forces: bool) -> tuple[Walkers, Seen]:
+        state, own = self.chart.entered(state), self.chart.own
+        x, weights, jumped = [state.x[:0, own]], [np.zeros(0)], []
+        for jump in self._jump_moves:
+            new, chance = jump.proposed(state, rng)
+            x += [state.x[:, own], new.x[:, own]]
+            weights += [1 - (chance := np.fmax(chance, 0)), chance]
+            state = jump.decided(state, new, chance, rng)
+            jumped.append(chance.mean())
+        state, chance = TurnMove(self.chart, self.kicks).step(state, rng)
+        forces = None
+        if with_forces:
+            forces = (
+                state.x[:, own],
+                state.white,
+                self.chart.force(state, state.white, state.unknowns),
+            )
+        jump_rate, turn_rate = float(np.mean(jumped or 1)), np.fmax(chance, 0).mean()
+        return state, Seen(np.vstack(x), np.hstack(weights), jump_rate, turn_rate, forces)
+
+    @property
+    def cost(self) -> float:
+        """For each chain."""
+        joint, jumps = self.chart.joint, len(self._jump_moves)
+        passes = (jumps + 1) * joint.value_cost + self.kicks * joint.gradient_cost
+        return passes + self.chart.transport.cost * (jumps + self.kicks) / 3
+
+    def tuned(self, seen: Sequence[Seen], earlier: Sequence[Seen], rng: Rng) -> Self:
+        """The `earlier` sweeps add to the proposal's points. With none, this is a first guess."""
+        chart, jumps = self.chart, self.jumps
+        if chart.correction and (forces := [own.forces for own in seen if own.forces]):
+            x, white, force = zip(*forces)
+            new = _corrected(chart.correction, np.vstack(x), np.hstack(white), np.hstack(force))
+            chart = replace(chart, correction=new)
+        jumped, turned = np.mean([(own.jumped, own.turned) for own in seen], axis=0).clip(
+            0.02, 0.999
+        )
+        if jumps:
+            tries = min(max(round(np.log(_STAYING) / np.log1p(-jumped)), 1), _MOST_JUMPS)
+            jumps = jumps.refitted([*earlier, *seen], rng)._replace(tries=tries if earlier else 1)
+        error = -2 * scipy.special.ndtri(
+            turned / 2
+        )  # in the energy, which goes as the step squared
+        kicks = math.ceil(self.kicks * np.sqrt(error / _ENERGY_ERROR) - 0.1)
+        return type(self)(chart, jumps, min(max(kicks, 1), _MOST_KICKS))

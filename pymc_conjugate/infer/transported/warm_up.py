@@ -1,0 +1,189 @@
+"""Start the short chains, tune their moves, and see from a pilot how well they mix."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from pymc_conjugate import costs
+from pymc_conjugate.graph import Array, Rng
+from pymc_conjugate.infer.method import Job, Move, Unreliable
+from pymc_conjugate.infer.transported import survey
+from pymc_conjugate.infer.transported.charts import Hyperparameters, Walkers
+from pymc_conjugate.infer.transported.fitting import Fitting
+from pymc_conjugate.infer.transported.tuning import Jumps, Seen, Sweep
+from pymc_conjugate.links.part import LinkedPart
+from pymc_conjugate.links.shapes import Shape
+from pymc_conjugate.workers import Workers, spawn
+
+type Teams = list[Walkers]
+
+_WINDOWS = (3, 5, 7)  # sweeps, after each of which the moves are tuned
+_PILOT, _LONGEST_PILOT, _SHORTEST_CHAIN = 8, 1000, 40
+_LONGEST_MEMORY = 3.0  # the autocorrelation time that is allowed, in draws
+_FORCES = 256  # how many each correction is fitted to
+
+
+@dataclass(frozen=True)
+class TeamMove(Move[Teams]):
+    """Teams of chains, each on a thread and with a generator of its own, make some `sweeps`."""
+
+    sweeps: Sequence[Sweep]
+    workers: Workers
+    rngs: Sequence[Rng]
+
+    def each[Result](
+        self, function: Callable[[Walkers, Rng], Result], teams: Teams
+    ) -> list[Result]:
+        def task(k: int) -> Result:
+            with np.errstate(all="ignore"):  # which each thread sets for itself
+                return function(teams[k], self.rngs[k])
+
+        return self.workers.at_once(task, range(len(teams)))
+
+    def _team_step(self, walkers: Walkers, rng: Rng) -> tuple[Walkers, Array]:
+        rates = []
+        for sweep in self.sweeps:
+            walkers, rate = sweep.step(walkers, rng)
+            rates.append(rate)
+        return walkers, np.mean(rates, axis=0)
+
+    def step(self, state: Teams, rng: Rng) -> tuple[Teams, Array]:
+        teams, rates = zip(*self.each(self._team_step, state))
+        return list(teams), np.concatenate(rates)[:, None]
+
+
+def autocorrelation_time(positions: Array) -> float:
+    """Of the slowest element, from axes (sweep, element, chain), less what chance would give."""
+    deviations = positions - positions.mean(axis=(0, 2), keepdims=True)
+    variance, slowest = np.einsum("sec,sec->e", deviations, deviations) / positions[:, 0].size, 0.0
+    for lag in (1, 2, len(positions) // 2):
+        steps = deviations[lag:] - deviations[:-lag]
+        squares, count = np.einsum("sec,sec->e", steps, steps), steps[:, 0].size
+        kept = 1 - (squares / count / 2 / variance)[variance > 0].min(initial=1)
+        chance = np.sqrt(2 * np.log(len(variance)) / count)
+        kept = np.tanh(np.arctanh(np.clip(kept, 0, 1 - 1e-9)) - chance)
+        slowest = max(slowest, max(kept, 0) ** (1 / lag))
+    return (1 + slowest) / (1 - slowest)
+
+
+def sweep_costs(part: LinkedPart) -> tuple[float, float]:
+    """Of a usual sweep: Python's share, and that of each chain."""
+    joint, transports = part.joint, part.transports
+    passes = 2.5 * joint.value_cost + 2 * joint.gradient_cost + 3 * costs.DRAW * joint.size
+    each = sum(1.5 * transport.cost + passes for transport in transports)
+    return costs.CALL * len(transports) * (600 + 5 * joint.calls), each
+
+
+class WarmUp:
+    """Each chain of the result is `strands` short ones, which spread Python's share of the time."""
+
+    def __init__(self, part: LinkedPart, job: Job) -> None:
+        self.part, self.job, self.hyperparameters = part, job, Hyperparameters(part)
+        self.overhead, each = sweep_costs(part)
+        # The number at which more warm-ups would cost as much as fewer calls would save.
+        best = np.sqrt(job.chains * job.draws * self.overhead / each / (sum(_WINDOWS) + _PILOT))
+        teams = 1 + (max(best, job.chains / 2) * each > costs.WORTH_TEAMS * self.overhead)
+        most = max(job.draws // _SHORTEST_CHAIN, 1)
+        self.strands = int(np.clip(max(best, 4) * teams // job.chains, 1, most))
+        self.count = job.chains * self.strands
+        self._teams = np.array_split(np.arange(self.count), min(teams, self.count))
+        self._longer = max(1, round(np.sqrt(32 / self.count)))  # for a few chains to see as much
+        self._sweep_cost, self.sweeps_made = self.overhead + self.count * each, 0
+
+    def _fitted(self) -> Fitting:
+        part, start = self.part, self.hyperparameters.target.start(self.job.initvals)
+        fitting = Fitting(part, self.hyperparameters, start, part.joint.origin, self.job.rng).run()
+        fitting = fitting if part.shape is Shape.CONCAVE else survey.best_of_several(fitting)
+        for ascent in fitting.ascents:
+            survey.require_consistent(ascent)
+            ascent.finish()
+            if len(ascent.own):
+                survey.require_proper(fitting, ascent)
+                survey.require_one_mode(fitting, ascent)
+        return fitting
+
+    def _placed(self, fitting: Fitting, x: Array) -> Walkers:
+        unknowns = fitting.unknowns
+        for ascent in fitting.ascents:
+            white = self.job.rng.standard_normal((len(ascent.noise), len(x)))
+            walkers = ascent.chart.placed(x, white, unknowns)
+            if (lost := ~np.isfinite(walkers.height)).any():
+                x[lost], white[:, lost] = fitting.x, 0.0
+                walkers = ascent.chart.placed(x, white, unknowns)
+            unknowns = walkers.unknowns
+        return walkers
+
+    def started(self) -> tuple[TeamMove, Teams]:
+        """The strands of one chain start at one θ, and those of different chains far apart."""
+        fitting, rng, sweeps = self._fitted(), self.job.rng, []
+        x = np.tile(fitting.x, (self.job.chains, 1))
+        for ascent in fitting.ascents:
+            own, mode = ascent.own, ascent.mode
+            x[:, own] += 1.5 * rng.standard_normal((len(x), len(own))) @ mode.root.T
+            jumps = Jumps.around(mode, survey.reaches(ascent)) if len(own) else None
+            sweeps.append(Sweep(ascent.chart, jumps))
+        x = x.repeat(self.strands, axis=0)
+        teams = [self._placed(fitting, x[team]) for team in self._teams]
+        return TeamMove(sweeps, self.job.workers, spawn(rng, len(teams))), teams
+
+    def _counted(self, count: int) -> Iterator[int]:
+        self.sweeps_made += count
+        numbers = reversed(range(count))
+        return self.job.workers.tracked(numbers, count, count * self._sweep_cost, "Tuning")
+
+    def tuned(self, move: TeamMove, teams: Teams) -> tuple[TeamMove, Teams]:
+        earlier: list[list[Seen]] = [[] for _ in move.sweeps]
+        for number, window in enumerate(_WINDOWS):
+            seen: list[list[Seen]] = [[] for _ in move.sweeps]
+            for left in self._counted(window * self._longer):
+                with_forces = number > 0 and left * self.count < _FORCES
+                for own, sweep in zip(seen, move.sweeps):
+                    found = move.each(partial(sweep.watched, with_forces=with_forces), teams)
+                    teams = [walkers for walkers, _ in found]
+                    own += [news for _, news in found]
+            past = zip(move.sweeps, seen, earlier)
+            move = replace(move, sweeps=[s.tuned(new, old, self.job.rng) for s, new, old in past])
+            earlier = seen if number else earlier
+            DEBUG and print(
+                self.count,
+                len(teams),
+                [
+                    (
+                        np.mean([(o.jumped, o.turned) for o in own], axis=0).round(2),
+                        s.jumps and s.jumps.tries,
+                        s.kicks,
+                    )
+                    for own, s in zip(seen, move.sweeps)
+                ],
+            )
+        return move, teams
+
+    def piloted(self, move: TeamMove, teams: Teams) -> tuple[int, Teams]:
+        """How many sweeps make a draw. The chains run on until they have forgotten their starts."""
+        cost = sum(sweep.cost for sweep in move.sweeps) + self.overhead / self.count
+        length = _PILOT * self._longer
+        while True:
+            few, many, every = [], [], math.ceil(length / 16)
+            for left in self._counted(length):
+                teams, _ = move.step(teams, self.job.rng)
+                if left % every == 0:
+                    few.append(np.hstack([np.vstack([w.x.T, w.log_density]) for w in teams]))
+                    many.append(np.hstack([w.unknowns[:-1] for w in teams]))
+            time = every * max(autocorrelation_time(np.array(own)) for own in (few, many))
+            DEBUG and print("tau", length, time, cost, self.job.budget / 1e9)
+            needed = costs.EFFECTIVE_SHARE * 4000 * min(time, length) * cost
+            if not needed < self.job.budget or length > _LONGEST_PILOT:
+                raise Unreliable(
+                    f"its pilot took {time:.0f} sweeps for each effective draw, so NUTS should be faster"
+                )
+            if 2.5 * time < length:
+                return math.ceil(time / _LONGEST_MEMORY), teams
+            length *= 2
+
+
+import os
+
+DEBUG = os.environ.get("DEBUG")

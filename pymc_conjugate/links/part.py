@@ -1,0 +1,33 @@
+"""A part in which Gaussian latents reach some likelihoods only through row-wise predictors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pymc_conjugate.eliminate import Part
+from pymc_conjugate.gaussian.rows import Rows
+from pymc_conjugate.graph.core import Expr
+from pymc_conjugate.links.joint import Joint
+from pymc_conjugate.links.shapes import Shape
+from pymc_conjugate.links.transport import Transport
+from pymc_conjugate.read.network import Factor
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LinkedPart(Part):
+    """Nothing in it is integrated out."""
+
+    links: Sequence[Factor]
+    """The factors that are not Gaussian in the latents."""
+    gaussian: Part
+    """The others, with the latents as its one block, so that it samples θ."""
+    joint: Joint
+    shape: Shape
+    transports: Sequence[Transport]
+
+    @property
+    def rows(self) -> Rows:
+        return self.gaussian.blocks[0].rows
+
+    @property
+    def latents(self) -> list[Expr]:
+        return self.gaussian.eliminated

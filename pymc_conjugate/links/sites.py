@@ -1,0 +1,121 @@
+"""A Gaussian stand-in for each row's log likelihood: its *site*, hᵀη - ηᵀWη / 2.
+
+A site only shapes the coordinates in which the chains move, so a poor one costs time, never truth.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy
+
+from pymc_conjugate.graph import Array, solve_lower
+from pymc_conjugate.graph.kernels import Sparse, or_nan
+from pymc_conjugate.links.joint import Joint, Setting
+
+
+class Sites(NamedTuple):
+    """For the rows of one piece, with axes (row, predictor, predictor) and (row, predictor, 1)."""
+
+    weights: Array
+    slopes: Array
+
+    def scaled(self, by: float) -> Self:
+        return type(self)(by * self.weights, by * self.slopes)
+
+    def towards(self, other: Self, share: float) -> Self:
+        return type(self)(*((1 - share) * old + share * new for old, new in zip(self, other)))
+
+
+def _predictors_and_slopes(
+    joint: Joint, setting: Setting, unknowns: Array
+) -> Iterator[tuple[Array, Array, Array]]:
+    """For each piece: η and ℓ′(η), with axes (row, predictor, draw), and the rows' counts."""
+    features = joint.features(setting, unknowns)
+    for piece in (piece for piece in joint.pieces if piece.formula.width):
+        formula, inputs = piece.formula, piece.inputs(features, setting.parameters)
+        slopes = formula.slopes(inputs, (len(piece), unknowns.shape[1]))
+        predictors = [inputs[x] for x in formula.predictors[: formula.width]]
+        yield np.stack(predictors, 1), np.stack(slopes, 1), piece.counts[:, None, None]
+
+
+def pinning(joint: Joint, setting: Setting, unknowns: Array) -> list[Sites]:
+    """Sites that hold each predictor near its value at one column of `unknowns`."""
+    found = []
+    for predictors, slopes, counts in _predictors_and_slopes(joint, setting, unknowns):
+        weights = 10 * counts * (1 + abs(slopes))
+        found.append(Sites(weights * np.eye(weights.shape[1]), weights * predictors))
+    return found
+
+
+def _curvatures(deviations: Array, slopes: Array, least: Callable[[Array], Array]) -> Array:
+    """Minus the regression of the slopes on the predictors, with `least` of its eigenvalues."""
+    if (width := slopes.shape[1]) == 1:
+        spread, cross = (np.einsum("rks,rks->r", deviations, x) for x in (deviations, slopes))
+        return least(-cross / (spread + 1e-300))[:, None, None]
+    spread = deviations @ deviations.mT
+    root = np.linalg.cholesky(spread + np.eye(width) * (1e-9 * spread + 1e-150))
+    whiten = solve_lower(root, np.eye(width))
+    curvature = -root.mT @ slopes @ deviations.mT @ whiten.mT
+    values, vectors = np.linalg.eigh(np.nan_to_num(curvature + curvature.mT) / 2)
+    vectors = whiten.mT @ vectors
+    return vectors * least(values)[:, None] @ vectors.mT
+
+
+def averaged(joint: Joint, setting: Setting, unknowns: Array, cautious: bool) -> list[Sites]:
+    """Sites with the average slope and curvature of each row over the draws `unknowns`.
+
+    Where a log likelihood curves upwards its weight is zero, or if `cautious`, as large as that
+    curvature, which keeps Newton's steps short.
+    """
+    found, least = [], abs if cautious else lambda values: np.maximum(values, 0)
+    for predictors, slopes, counts in _predictors_and_slopes(joint, setting, unknowns):
+        centre, slope = predictors.mean(axis=2, keepdims=True), slopes.mean(axis=2, keepdims=True)
+        weights = _curvatures(predictors - centre, slopes - slope, least)
+        # Without some weight, a site that has a slope would not be a row of least squares.
+        weights += np.eye(slope.shape[1]) * (1e-8 * (weights + slope**2) + 1e-150)
+        found.append(Sites(counts * weights, counts * (slope + weights @ centre)))
+    return found
+
+
+class Stacked:
+    """The Gaussian rows, and then the predictors of each piece, one row of data after another."""
+
+    def __init__(self, joint: Joint) -> None:
+        gaussian, self.shapes = joint.gaussian, []
+        matrices = [gaussian.matrix]
+        for piece in (piece for piece in joint.pieces if piece.formula.width):
+            width = piece.formula.width
+            entries = [design.entries() for design in piece.designs[:width]]
+            row = np.concatenate([own[0] * width + k for k, own in enumerate(entries)])
+            _, feature, value = map(np.concatenate, zip(*entries))
+            shape = len(piece) * width, len(gaussian.column)
+            matrices.append(scipy.sparse.csr_array((value, (row, feature)), shape))
+            self.shapes.append((len(piece), width))
+        self.form = replace(gaussian, matrix=scipy.sparse.vstack(matrices, "csr"))
+        self._fixed = len(gaussian)
+
+    def _block_diagonal(self, roots: Sequence[Array]) -> Sparse:
+        """The identity for the Gaussian rows, and then the transpose of each row's root."""
+        data, indices, start = [np.ones(self._fixed)], [np.arange(self._fixed)], self._fixed
+        lengths = [np.ones(self._fixed, int)]
+        for root in roots:
+            rows, width, _ = root.shape
+            data.append(root.mT.ravel())
+            columns = start + np.arange(rows * width).reshape(rows, 1, width)
+            indices.append(np.broadcast_to(columns, root.shape).ravel())
+            lengths.append(np.full(rows * width, width))
+            start += rows * width
+        pointers = np.cumsum(np.concatenate([[0], *lengths]))
+        return scipy.sparse.csr_array((np.concatenate(data), np.concatenate(indices), pointers))
+
+    def weighted(self, sites: Sequence[Sites]) -> tuple[Sparse, Array]:
+        """R and t, for which the Gaussian rows and the sites come to -|R rows - t|² / 2."""
+        roots = [np.sqrt(w) if w.shape[1] == 1 else or_nan(np.linalg.cholesky, w) for w, _ in sites]
+        targets = [solve_lower(root, own.slopes).ravel() for root, own in zip(roots, sites)]
+        return self._block_diagonal(roots), np.concatenate([np.zeros(self._fixed), *targets])
+
+    def mixing(self) -> Sparse:
+        """Like R, but positive wherever it may have an entry."""
+        return self._block_diagonal([np.ones((rows, k, k)) for rows, k in self.shapes])
