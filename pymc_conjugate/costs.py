@@ -69,6 +69,7 @@ WORTH_COMPILING = 7e4  # for one call
 WORTH_THREADS = 1e6
 WORTH_REFITTING = 9e6  # a proposal, for the thinning that it might save
 WORTH_LIMITING_BLAS = 4e7
+WORTH_A_RIVAL = 3e8  # planning a second sampler
 WORTH_A_BAR = 1e9
 LONGEST_SEARCH = 2e10  # a few times what PyMC takes to compile and sample
 LONGEST_FACTORISATION = 1e11

@@ -63,7 +63,10 @@ def _log_weights(part: Part, draws: int, workers: Workers, rng: Rng) -> Array:
         adaptation = Adaptation(Target(part), workers, rng)
         return adaptation.propose(adaptation.adapt({}, 4000)[0], draws).log_weight
     except Declined:
-        if (linked := linked_part(part, costs.LONGEST_FACTORISATION)) is None:
+        linked = None
+        with suppress(Declined):
+            linked = linked_part(part, costs.LONGEST_FACTORISATION)
+        if linked is None:
             raise
     require_same_density(linked)
     return log_weights(linked, draws, workers, rng)

@@ -25,6 +25,7 @@ METHODS: list[Method] = [Enumeration(), Gibbs(), Independence()]
 """In order of preference."""
 TRANSPORTED = Transported()
 """It takes a part whole, in place of any eliminations."""
+_SEARCHED = 8  # dimensions
 
 
 class Purpose(Enum):
@@ -107,13 +108,14 @@ def _first_to_beat(part: Part, nuts: Nuts) -> tuple[Method, float]:
 
 
 def _through_links(part: Part, nuts: Nuts, rival: float) -> Choice | None:
-    """`rival` is the cost of another method. That one searches harder for modes, and so stays
-    unless the likelihood is log-concave."""
+    """`rival` is the cost of another method. In a few dimensions that one searches harder for
+    modes, and so it stays unless the likelihood is log-concave."""
     try:
         if (linked := linked_part(part, costs.FIELD_MIXING * nuts.plain)) is None:
             return None
         cost = TRANSPORTED.cost(linked, np.inf)
-        if rival < np.inf and (
+        is_searched = rival < np.inf and sum(f.size for f in part.sampled) <= _SEARCHED
+        if is_searched and (
             linked.shape is not Shape.CONCAVE or (part.eliminated and rival < cost)
         ):
             return None
@@ -136,7 +138,7 @@ def choose_method(part: Part, purpose: Purpose) -> Choice:
             choice = Choice(part, method)
         except Declined as refusal:
             why, cost = str(refusal), np.inf
-        if choice.method is None or any(not factor.free for factor in part.rest):
+        if cost > costs.WORTH_A_RIVAL or any(not factor.free for factor in part.rest):
             choice = _through_links(part, nuts, cost) or choice
     if choice.method is None and part.eliminated and not nuts.gains_by_collapsing():
         verdict = "under NUTS it is estimated to cost more integrated out than not"

@@ -26,7 +26,7 @@ class Hyperparameters:
         """The terms of the log density that θ alone decides, and its setting."""
         log_prior, *arrays = self.program(self.target.split(x), len(x))
         own = (a if node.deps else a[:1] for a, node in zip(arrays, self._outputs))
-        return self.target.explained(x, log_prior), Setting(*(a.T.copy() for a in own))
+        return log_prior, Setting(*(a.T.copy() for a in own))
 
 
 class Correction(NamedTuple):

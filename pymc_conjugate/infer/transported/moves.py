@@ -20,12 +20,8 @@ def _squares(x: Array) -> Array:
     return np.einsum("ic,ic->c", x, x)
 
 
-def _chance(gain: Array, is_unknown: Array) -> Array:
-    return np.where(is_unknown, np.nan, np.exp(np.minimum(np.fmax(gain, -np.inf), 0)))
-
-
-def _accepted(chance: Array, rng: Rng) -> Array:
-    return rng.random(len(chance)) < chance
+def _ratio(gain: Array, is_unknown: Array) -> Array:
+    return np.where(is_unknown, np.nan, np.exp(np.fmax(gain, -np.inf)))
 
 
 @dataclass(frozen=True)
@@ -43,7 +39,7 @@ class JumpMove(Move[Walkers]):
         return np.logaddexp.reduce(terms) + log_jacobian, y, terms
 
     def proposed(self, walkers: Walkers, rng: Rng) -> tuple[Walkers, Array]:
-        """New chains, and the chance of accepting each."""
+        """New chains, and the Metropolis-Hastings ratio of each."""
         own, x = self.chart.own, walkers.x.copy()
         before, y, terms = self._log_proposal(x[:, own])
         y, is_remote = self.mixture.moved(rng, y, terms, rng.uniform(*_CORRELATIONS, len(x)))
@@ -51,11 +47,13 @@ class JumpMove(Move[Walkers]):
         new = self.chart.placed(x, walkers.white, walkers.unknowns)
         is_finite = np.isfinite(height := new.height)
         gain = height - self._log_proposal(x[:, own])[0] - walkers.height + before
-        is_unknown = ~is_finite & (new.log_prior != -np.inf) & ~is_remote
-        return new, _chance(np.where(is_finite, gain, -np.inf), is_unknown)
+        if (is_unknown := ~is_finite & ~is_remote).any():  # unless PyMC's density is zero too
+            explained = self.chart.hyperparameters.target.explained
+            is_unknown[~is_remote] &= explained(x[~is_remote], new.log_prior[~is_remote]) != -np.inf
+        return new, _ratio(np.where(is_finite, gain, -np.inf), is_unknown)
 
-    def decided(self, old: Walkers, new: Walkers, chance: Array, rng: Rng) -> Walkers:
-        is_new = _accepted(chance, rng)
+    def decided(self, old: Walkers, new: Walkers, ratio: Array, rng: Rng) -> Walkers:
+        is_new = rng.random(len(ratio)) < ratio
 
         def pick(a: Array, b: Array) -> Array:
             return np.where(is_new, b, a) if a.shape[-1] == len(is_new) else a
@@ -70,8 +68,8 @@ class JumpMove(Move[Walkers]):
         )
 
     def step(self, state: Walkers, rng: Rng) -> tuple[Walkers, Array]:
-        new, chance = self.proposed(state := self.chart.entered(state), rng)
-        return self.decided(state, new, chance, rng), chance
+        new, ratio = self.proposed(state := self.chart.entered(state), rng)
+        return self.decided(state, new, ratio, rng), np.minimum(ratio, 1)
 
 
 @dataclass(frozen=True)
@@ -99,8 +97,8 @@ class TurnMove(Move[Walkers]):
         gain = np.where(np.isfinite(log_density), energy + log_density, -np.inf)
         # A trajectory that has flown off would be refused whatever the density is.
         is_unknown = ~np.isfinite(log_density) & (abs(white).max(axis=0) < 8)
-        chance = _chance(gain - _squares(momentum) / 2, is_unknown)
-        is_new = _accepted(chance, rng)
+        chance = np.minimum(_ratio(gain - _squares(momentum) / 2, is_unknown), 1)
+        is_new = rng.random(len(chance)) < chance
         return state._replace(
             white=np.where(is_new, white, state.white),
             unknowns=np.where(is_new, unknowns, state.unknowns),

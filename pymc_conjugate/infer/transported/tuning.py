@@ -19,7 +19,7 @@ from pymc_conjugate.infer.transported.moves import JumpMove, TurnMove
 _MOST_KICKS, _MOST_JUMPS = 40, 4
 _ENERGY_ERROR = 0.35  # the standard deviation at which 86% of turns are accepted
 _STAYING = 0.2  # the share of sweeps in which θ may stay as it is
-_SHELF_SHARE = 0.06
+_SHELF_SHARE, _HEAVIEST = 0.06, 4.0
 _DEGREES = 25.0  # of freedom, in the body of a fitted proposal
 
 
@@ -29,7 +29,7 @@ class Seen(NamedTuple):
     x: Array
     """The old and the proposed values of θ."""
     weights: Array
-    """The chance of each."""
+    """The weight of each."""
     jumped: float
     turned: float
     forces: tuple[Array, Array, Array] | None
@@ -120,10 +120,12 @@ class Sweep(Move[Walkers]):
         state, own = self.chart.entered(state), self.chart.own
         x, weights, jumped = [state.x[:0, own]], [np.zeros(0)], []
         for jump in self._jump_moves:
-            new, chance = jump.proposed(state, rng)
+            new, ratio = jump.proposed(state, rng)
             x += [state.x[:, own], new.x[:, own]]
-            weights += [1 - (chance := np.fmax(chance, 0)), chance]
-            state = jump.decided(state, new, chance, rng)
+            # The ratio alone is a valid weight too. It is noisier, but finds a missed tail at once.
+            chance = np.minimum(ratio := np.fmax(ratio, 0), 1)
+            weights += [(1 - chance) / 2, (chance + np.minimum(ratio, _HEAVIEST)) / 2]
+            state = jump.decided(state, new, ratio, rng)
             jumped.append(chance.mean())
         state, chance = TurnMove(self.chart, self.kicks).step(state, rng)
         forces = None

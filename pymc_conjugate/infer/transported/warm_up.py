@@ -147,18 +147,6 @@ class WarmUp:
             past = zip(move.sweeps, seen, earlier)
             move = replace(move, sweeps=[s.tuned(new, old, self.job.rng) for s, new, old in past])
             earlier = seen if number else earlier
-            DEBUG and print(
-                self.count,
-                len(teams),
-                [
-                    (
-                        np.mean([(o.jumped, o.turned) for o in own], axis=0).round(2),
-                        s.jumps and s.jumps.tries,
-                        s.kicks,
-                    )
-                    for own, s in zip(seen, move.sweeps)
-                ],
-            )
         return move, teams
 
     def piloted(self, move: TeamMove, teams: Teams) -> tuple[int, Teams]:
@@ -173,7 +161,6 @@ class WarmUp:
                     few.append(np.hstack([np.vstack([w.x.T, w.log_density]) for w in teams]))
                     many.append(np.hstack([w.unknowns[:-1] for w in teams]))
             time = every * max(autocorrelation_time(np.array(own)) for own in (few, many))
-            DEBUG and print("tau", length, time, cost, self.job.budget / 1e9)
             needed = costs.EFFECTIVE_SHARE * 4000 * min(time, length) * cost
             if not needed < self.job.budget or length > _LONGEST_PILOT:
                 raise Unreliable(
@@ -182,8 +169,3 @@ class WarmUp:
             if 2.5 * time < length:
                 return math.ceil(time / _LONGEST_MEMORY), teams
             length *= 2
-
-
-import os
-
-DEBUG = os.environ.get("DEBUG")
