@@ -9,18 +9,15 @@ import numpy as np
 import scipy
 
 from pymc_conjugate.graph import Array, Rng
-from pymc_conjugate.infer import mixture
 from pymc_conjugate.infer.method import Move
-from pymc_conjugate.infer.mixture import Component, Mixture, Warp
-from pymc_conjugate.infer.modes import Mode
 from pymc_conjugate.infer.transported.charts import Chart, Correction, Walkers
+from pymc_conjugate.infer.transported.jumps import Jumps
 from pymc_conjugate.infer.transported.moves import JumpMove, TurnMove
 
 _MOST_KICKS, _MOST_JUMPS = 40, 4
 _ENERGY_ERROR = 0.35  # the standard deviation at which 86% of turns are accepted
 _STAYING = 0.2  # the share of sweeps in which θ may stay as it is
-_SHELF_SHARE, _HEAVIEST = 0.06, 4.0
-_DEGREES = 25.0  # of freedom, in the body of a fitted proposal
+_HEAVIEST = 6.0  # weight of a proposal
 
 
 class Seen(NamedTuple):
@@ -34,48 +31,6 @@ class Seen(NamedTuple):
     turned: float
     forces: tuple[Array, Array, Array] | None
     """θ, u and the force there."""
-
-
-def _reaching(warp: Warp, reaches: Array) -> Warp:
-    """With tails so long that three standard deviations go as far as `reaches`."""
-    left, right = (abs(reaches - warp.centre) - 3 * warp.scale) / 9
-    return warp._replace(left=np.maximum(warp.left, left), right=np.maximum(warp.right, right))
-
-
-def _shelves(warp: Warp, reaches: Array) -> list[Component]:
-    """One for each long tail. Out there, the other coordinates may not be where the bulk points."""
-    found, axes = [], np.eye(reaches.shape[1])
-    for side, axis in zip(*np.nonzero(abs(reaches - warp.centre) > 4 * warp.scale)):
-        centre = (5 * side - 2.5) * axes[axis]
-        found.append(Component(_SHELF_SHARE, centre, 1.2 * axes - 0.3 * np.diag(axes[axis]), 5.0))
-    return found
-
-
-class Jumps(NamedTuple):
-    """The proposal for θ, how low and high its coordinates go, and how often a sweep tries it."""
-
-    warp: Warp
-    mixture: Mixture
-    reaches: Array
-    tries: int = 1
-
-    @classmethod
-    def around(cls, mode: Mode, reaches: Array) -> Self:
-        root = 1.1 * mode.root / mode.widths[:, None]
-        body = Component.around(mode._replace(centre=0 * mode.centre, root=root), df=8.0)
-        warp = _reaching(Warp(mode.centre, mode.widths), reaches)
-        components = mixture.defended([body], body.centre, body.root)
-        return cls(warp, Mixture(components + _shelves(warp, reaches)), reaches)
-
-    def refitted(self, seen: Sequence[Seen], rng: Rng) -> Self:
-        x, weights = np.vstack([own.x for own in seen]), np.hstack([own.weights for own in seen])
-        x, weights, dimension = x[weights > 1e-3], weights[weights > 1e-3], x.shape[1]
-        if len(np.unique(x[:, 0])) < 10 * dimension + 10:
-            return self
-        warp = _reaching(mixture.fit_warp(x, weights), self.reaches)
-        most = int(np.clip(weights.sum() // (30 * (dimension + 2) ** 2), 1, 3))
-        components = mixture.fit(warp.backward(x)[0], weights, most, rng, _DEGREES)
-        return self._replace(warp=warp, mixture=Mixture(components + _shelves(warp, self.reaches)))
 
 
 def _shrunk(features: Array, responses: Array) -> Array:
@@ -149,15 +104,16 @@ class Sweep(Move[Walkers]):
         """The `earlier` sweeps add to the proposal's points. With none, this is a first guess."""
         chart, jumps = self.chart, self.jumps
         if chart.correction and (forces := [own.forces for own in seen if own.forces]):
-            x, white, force = zip(*forces)
-            new = _corrected(chart.correction, np.vstack(x), np.hstack(white), np.hstack(force))
+            at, white, force = zip(*forces)
+            new = _corrected(chart.correction, np.vstack(at), np.hstack(white), np.hstack(force))
             chart = replace(chart, correction=new)
         jumped, turned = np.mean([(own.jumped, own.turned) for own in seen], axis=0).clip(
             0.02, 0.999
         )
         if jumps:
             tries = min(max(round(np.log(_STAYING) / np.log1p(-jumped)), 1), _MOST_JUMPS)
-            jumps = jumps.refitted([*earlier, *seen], rng)._replace(tries=tries if earlier else 1)
+            x, weights = (np.concatenate(own) for own in zip(*(s[:2] for s in (*earlier, *seen))))
+            jumps = jumps.refitted(x, weights, rng)._replace(tries=tries if earlier else 1)
         error = -2 * scipy.special.ndtri(
             turned / 2
         )  # in the energy, which goes as the step squared

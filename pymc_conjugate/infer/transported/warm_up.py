@@ -13,7 +13,8 @@ from pymc_conjugate.infer.method import Job, Move, Unreliable
 from pymc_conjugate.infer.transported import survey
 from pymc_conjugate.infer.transported.charts import Hyperparameters, Walkers
 from pymc_conjugate.infer.transported.fitting import Fitting
-from pymc_conjugate.infer.transported.tuning import Jumps, Seen, Sweep
+from pymc_conjugate.infer.transported.jumps import Jumps
+from pymc_conjugate.infer.transported.tuning import Seen, Sweep
 from pymc_conjugate.links.part import LinkedPart
 from pymc_conjugate.links.shapes import Shape
 from pymc_conjugate.workers import Workers, spawn
@@ -119,11 +120,16 @@ class WarmUp:
     def started(self) -> tuple[TeamMove, Teams]:
         """The strands of one chain start at one θ, and those of different chains far apart."""
         fitting, rng, sweeps = self._fitted(), self.job.rng, []
+        is_transformed = self.hyperparameters.target.is_transformed
         x = np.tile(fitting.x, (self.job.chains, 1))
         for ascent in fitting.ascents:
             own, mode = ascent.own, ascent.mode
             x[:, own] += 1.5 * rng.standard_normal((len(x), len(own))) @ mode.root.T
-            jumps = Jumps.around(mode, survey.reaches(ascent)) if len(own) else None
+            jumps = (
+                Jumps.around(mode, survey.reaches(ascent), is_transformed[own])
+                if len(own)
+                else None
+            )
             sweeps.append(Sweep(ascent.chart, jumps))
         x = x.repeat(self.strands, axis=0)
         teams = [self._placed(fitting, x[team]) for team in self._teams]
