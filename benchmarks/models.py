@@ -188,3 +188,17 @@ def logistic(rows=1000, predictors=10):
             observed=x[:, 0] > rng.logistic(size=rows),
         )
     return model
+
+
+def logistic_groups(rows=10_000, levels=(200,), predictors=4):
+    """With a factor for each number in `levels`, all crossed."""
+    rng = _rng()
+    x, indices = rng.normal(size=(rows, predictors)), [rng.integers(n, size=rows) for n in levels]
+    logit = x @ rng.normal(0, 0.5, predictors) - 1
+    logit += sum(rng.normal(0, 0.7, n)[index] for n, index in zip(levels, indices))
+    with pm.Model() as model:
+        eta = pm.Normal("intercept", 0, 2.5) + x @ pm.Normal("b", 0, 2.5, shape=predictors)
+        for k, (n, index) in enumerate(zip(levels, indices)):
+            eta += pm.HalfNormal(f"sd_{k}") * pm.Normal(f"z_{k}", shape=n)[index]
+        pm.Bernoulli("y", logit_p=eta, observed=rng.logistic(size=rows) < logit)
+    return model

@@ -111,7 +111,7 @@ class Workers(ExitStack):
         self._limited = False
         # Once it has freed a block this large, glibc reuses the memory of smaller ones, where it
         # would otherwise return it and fault it in again for each temporary array.
-        np.empty(30 << 20, np.uint8)
+        np.empty(12 << 20, np.uint8)
         self.enter_context(collector_paused())
 
     def limit_blas(self) -> None:
@@ -121,8 +121,9 @@ class Workers(ExitStack):
             self.enter_context(_one_blas_thread())
 
     def at_once[T, R](self, function: Callable[[T], R], tasks: Sequence[T]) -> list[R]:
-        threaded = self.cores > 1 and len(tasks) > 1
-        return list((self._pool.map if threaded else map)(function, tasks))
+        """The first task is done by this thread."""
+        others = (self._pool.map if self.cores > 1 else map)(function, tasks[1:])
+        return [function(tasks[0]), *others]
 
     def tracked[T](
         self, items: Iterator[T], count: int, cost: float, description: str

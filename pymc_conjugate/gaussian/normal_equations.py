@@ -36,14 +36,17 @@ _SQUARES_LOSS = 1e6
 type Factoriser = Callable[[Summands, Problem, float], Solver]
 
 
-def cheapest(summands: Summands, problem: Problem, budget: float) -> Cholesky:
-    """`Rounds` or `Columns`. The second is tried only if it might make up for loading it."""
-    quick, rounds = costs.quick_factor(problem.size), None
+def cheapest(summands: Summands, problem: Problem, budget: float, enough: float = 0.0) -> Cholesky:
+    """`Rounds` or `Columns`. The second is tried only if it might make up for loading it, and if
+    the first takes more than what is quick `enough`."""
+    quick, rounds = max(costs.quick_factor(problem.size), enough), None
     try:
         rounds = Rounds(summands, problem, min(budget, quick))
     except TooExpensive:
         if budget <= quick:
             raise
+    if rounds and rounds.cost < enough:
+        return rounds
     rival = rounds.cost if rounds else min(budget, costs.dense_factor(problem.size))
     with suppress(TooExpensive):  # by a margin, since the first use on a machine has to compile
         return Columns(summands, problem, 0.7 * rival - costs.KERNEL_LOAD / problem.evaluations)

@@ -84,14 +84,21 @@ class Stacked:
 
     def __init__(self, joint: Joint) -> None:
         gaussian, self.shapes = joint.gaussian, []
-        matrices = [gaussian.matrix]
+        matrices = [scipy.sparse.csr_array(gaussian.matrix)]
+        matrices[0].indices, matrices[0].indptr = scipy.sparse.safely_cast_index_arrays(
+            gaussian.matrix
+        )
         for piece in (piece for piece in joint.pieces if piece.formula.width):
             width = piece.formula.width
             entries = [design.entries() for design in piece.designs[:width]]
             row = np.concatenate([own[0] * width + k for k, own in enumerate(entries)])
             _, feature, value = map(np.concatenate, zip(*entries))
             shape = len(piece) * width, len(gaussian.column)
-            matrices.append(scipy.sparse.csr_array((value, (row, feature)), shape))
+            matrices.append(
+                scipy.sparse.csr_array(
+                    (value, (row.astype(np.int32), feature.astype(np.int32))), shape
+                )
+            )
             self.shapes.append((len(piece), width))
         self.form = replace(gaussian, matrix=scipy.sparse.vstack(matrices, "csr"))
         self._fixed = len(gaussian)
@@ -107,8 +114,9 @@ class Stacked:
             indices.append(np.broadcast_to(columns, root.shape).ravel())
             lengths.append(np.full(rows * width, width))
             start += rows * width
-        pointers = np.cumsum(np.concatenate([[0], *lengths]))
-        return scipy.sparse.csr_array((np.concatenate(data), np.concatenate(indices), pointers))
+        pointers = np.cumsum(np.concatenate([[0], *lengths]), dtype=np.int32)
+        columns = np.concatenate(indices, dtype=np.int32)  # or a product's would be twice as large
+        return scipy.sparse.csr_array((np.concatenate(data), columns, pointers))
 
     def weighted(self, sites: Sequence[Sites]) -> tuple[Sparse, Array]:
         """R and t, for which the Gaussian rows and the sites come to -|R rows - t|² / 2."""

@@ -6,7 +6,6 @@ L Lᵀ and a mean L⁻ᵀc. So z = L⁻ᵀ(c + u) has no funnel in (θ, u), and 
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -19,8 +18,8 @@ from pymc_conjugate.gaussian.gram import Gram, Summands, cross_products
 from pymc_conjugate.gaussian.low_rank import LowRank, Updated
 from pymc_conjugate.gaussian.normal_equations import cheapest
 from pymc_conjugate.gaussian.rows import Rows
-from pymc_conjugate.gaussian.solver import PIVOT_LOSS, Problem, TooExpensive
-from pymc_conjugate.gaussian.sweeps import covering
+from pymc_conjugate.gaussian.solver import PIVOT_LOSS, Problem
+from pymc_conjugate.gaussian.sweeps import covering, small_and_large
 from pymc_conjugate.graph import Array, Sparse, summing
 from pymc_conjugate.graph.kernels import as_operator
 from pymc_conjugate.links.joint import Joint
@@ -44,10 +43,13 @@ class Frame(NamedTuple):
 class Transport:
     """The plan for factorising the precision of the unknowns `columns`, under any sites.
 
-    Raises `TooExpensive` if its `cost` would be over `budget`.
+    Raises `TooExpensive` if its `cost` would be over `budget`. A cost that is `small` beside that
+    of the likelihood is not worth the memory and time of loading Numba.
     """
 
-    def __init__(self, rows: Rows, stacked: Stacked, columns: Array, budget: float) -> None:
+    def __init__(
+        self, rows: Rows, stacked: Stacked, columns: Array, budget: float, small: float
+    ) -> None:
         form, size = stacked.form, len(columns)
         self.stacked, self.columns, self.is_whole = stacked, columns, size == rows.size
         self.monomials, self.varies = rows.monomials, bool(rows.monomials.deps)
@@ -69,7 +71,8 @@ class Transport:
         problem = Problem.whole(
             form, np.ones(rows.monomials.size), size, costs.LINKED_SWEEPS / share
         )
-        solver = cheapest(entries, problem._replace(solves=_SOLVES), budget * share)
+        problem = problem._replace(solves=_SOLVES)
+        solver = cheapest(entries, problem, budget * share, enough=small * share)
         self.solver, self.width = LowRank(solver), max(gram.width, solver.width, count)
         self.cost = (gram.cost + costs.SPARSE_ENTRY * len(gram.summands.i) + solver.cost) / share
         """For each chain, of a factorisation and the solves that follow it."""
@@ -116,13 +119,14 @@ class Transport:
 def transports(rows: Rows, joint: Joint, budget: float) -> list[Transport]:
     """One for all the unknowns, unless they have crossed factors that are slow to factorise."""
     stacked, everything = Stacked(joint), np.arange(rows.size)
-    with suppress(TooExpensive):
-        quick = costs.quick_factor(rows.size) + joint.gradient_cost
-        return [Transport(rows, stacked, everything, min(quick, budget))]
-    pattern = stacked.mixing() @ stacked.form.pattern(rows.size)
-    pattern = pattern[np.delete(np.arange(pattern.shape[0]), rows.totals)]
-    sets = covering(cross_products(pattern).tocsr(), rows) or [everything]
-    return [Transport(rows, stacked, columns, budget) for columns in sets]
+    large, small = small_and_large(rows)[1], joint.gradient_cost / 2
+    quick = costs.quick_factor(rows.size) + joint.gradient_cost
+    if costs.dense_factor(sum(map(len, large[1:]))) > quick:  # which crossing would fill
+        pattern = stacked.mixing() @ stacked.form.pattern(rows.size)
+        pattern = pattern[np.delete(np.arange(pattern.shape[0]), rows.totals)]
+        if sets := covering(cross_products(pattern).tocsr(), rows):
+            return [Transport(rows, stacked, columns, budget, small) for columns in sets]
+    return [Transport(rows, stacked, everything, budget, small)]
 
 
 class Surrogate:

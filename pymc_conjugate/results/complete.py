@@ -102,6 +102,8 @@ class _Completion(Derived):
             work += [update.program for update in part.updates.values()]
             work += [b.gaussian.plan().solver for b in part.blocks if b.gaussian.varies]
             drawn += part.eliminated
+        self.needed = needed.union(*(factor.variables for p in self.parts for factor in p.factors))
+        drawn += [x for x in given if x in self.needed and x not in drawn]
         self.width = max([*(x.size for x in drawn), *(step.width for step in work)])
         self.cost = costs.DRAW * sum(x.size for x in drawn) + sum(step.cost for step in work)
 
@@ -128,6 +130,12 @@ def complete(
         v.name: x for v, x in given.items() if v.name in outputs and x.dtype == outputs[v.name][1]
     }
     rest = {name: output for name, output in outputs.items() if name not in ready}
-    arrays = fill(rest, _Completion(plan, list(rest), given), given, shape, workers, rng) | ready
+    compute = _Completion(plan, list(rest), given)
+    arrays = (
+        fill(
+            rest, compute, {v: given[v] for v in given if v in compute.needed}, shape, workers, rng
+        )
+        | ready
+    )
     done = min(x.shape[1] for x in arrays.values()) if arrays else 0
     return {name: arrays[name][:, :done] for name in names}

@@ -132,13 +132,15 @@ class Fitting:
         own = (np.flatnonzero(owner == k) for k in range(len(part.transports)))
         self.ascents = list(map(partial(Ascent, self), part.transports, own))
 
-    def run(self) -> Self:
+    def run(self, holds_x: bool = False) -> Self:
         for ascent in self.ascents:
             ascent.fit_sites(ascent.noise, _MOST_STEPS)
+        if holds_x and len(self.ascents) == 1:
+            return self
         for _ in range(_MOST_ROUNDS):
             moved, at_rest = 0.0, True
             for ascent in self.ascents:
-                moved = max(moved, distance := ascent.fit_hyperparameters())
+                moved = max(moved, distance := 0.0 if holds_x else ascent.fit_hyperparameters())
                 at_rest &= ascent.fit_sites(ascent.noise, 1 if distance < 10 else 3)
             if moved < 0.7 and at_rest:
                 return self

@@ -13,20 +13,22 @@ from pymc_conjugate.infer.tails import require_tails
 from pymc_conjugate.infer.transported.fitting import Ascent, Fitting
 from pymc_conjugate.links.transport import Surrogate
 
-_LOOSENESS = (1e-2, 1e-4, 1e-4)  # of the sites, from which each further ascent draws its start
+# Each further ascent draws its start from sites that are so much looser, and may also move θ.
+_STARTS = (1e-2, False), (1e-4, False), (1e-4, False), (1e-4, True)
 _MATTERS, _APART = 10.0, 5.0  # a difference in log mass, and one in standard deviations
 _LADDER, _TAIL = np.array([3.0, 4.5, 7.0, 10.0, 15.0, 25.0]), 6.0  # and the fall that ends a tail
 
 
-def _from_afar(first: Fitting, looseness: float) -> Fitting:
-    x, unknowns, rng = first.x + first.rng.uniform(-1, 1, len(first.x)), first.unknowns, first.rng
+def _from_afar(first: Fitting, looseness: float, moves_all: bool) -> Fitting:
+    x, unknowns, rng = first.x, first.unknowns, first.rng
+    x = x + moves_all * rng.uniform(-1, 1, len(x))
     for ascent in first.ascents:
         loose = [own.scaled(looseness) for own in ascent.chart.surrogate.sites]
         chart = replace(ascent.chart, surrogate=Surrogate(ascent.transport, loose))
         unknowns = chart.placed(
             x[None], rng.standard_normal((len(ascent.noise), 1)), unknowns
         ).unknowns
-    return Fitting(first.part, first.hyperparameters, x, unknowns, rng).run()
+    return Fitting(first.part, first.hyperparameters, x, unknowns, rng).run(holds_x=not moves_all)
 
 
 def _are_apart(a: Fitting, b: Fitting) -> bool:
@@ -39,19 +41,16 @@ def _are_apart(a: Fitting, b: Fitting) -> bool:
     return False
 
 
-def best_of_several(first: Fitting) -> Fitting:
+def require_agreeing_ascents(first: Fitting) -> None:
     """For a likelihood that is not log-concave. The chains could not cross between its modes, so
     ascents from far apart must agree, or else end far lower."""
-    found = [first]
-    for looseness in _LOOSENESS:
+    found = []
+    for looseness, moves_all in _STARTS:
         with suppress(Unreliable):
-            found.append(_from_afar(first, looseness))
-    best, *others = sorted(found, key=lambda fitting: -fitting.ascents[-1].bound)
-    apart = [other for other in others if _are_apart(best, other)]
-    least = best.ascents[-1].bound - _MATTERS
-    if (apart and len(apart) == len(others)) or any(f.ascents[-1].bound > least for f in apart):
+            found.append(_from_afar(first, looseness, moves_all))
+    apart = [other.ascents[-1].bound for other in found if _are_apart(first, other)]
+    if apart and (len(apart) == len(found) or max(apart) > first.ascents[-1].bound - _MATTERS):
         raise Unreliable("its density has several modes")
-    return best
 
 
 def require_one_mode(fitting: Fitting, ascent: Ascent) -> None:

@@ -117,5 +117,8 @@ class Sweep(Move[Walkers]):
         error = -2 * scipy.special.ndtri(
             turned / 2
         )  # in the energy, which goes as the step squared
-        kicks = math.ceil(self.kicks * np.sqrt(error / _ENERGY_ERROR) - 0.1)
-        return type(self)(chart, jumps, min(max(kicks, 1), _MOST_KICKS))
+        alone = error * self.kicks**2  # a second kick adds little to a sweep's cost
+        kicks = max(
+            math.ceil(np.sqrt(alone / _ENERGY_ERROR) - 0.1), 1 + (alone > _ENERGY_ERROR / 3)
+        )
+        return type(self)(chart, jumps, min(kicks, _MOST_KICKS))

@@ -24,6 +24,7 @@ type Teams = list[Walkers]
 _WINDOWS = (3, 5, 7)  # sweeps, after each of which the moves are tuned
 _PILOT, _LONGEST_PILOT, _SHORTEST_CHAIN = 8, 1000, 40
 _LONGEST_MEMORY = 3.0  # the autocorrelation time that is allowed, in draws
+_MOST_ELEMENTS = 2**21  # in an array for all chains
 _FORCES = 256  # how many each correction is fitted to
 
 
@@ -56,8 +57,9 @@ class TeamMove(Move[Teams]):
         return list(teams), np.concatenate(rates)[:, None]
 
 
-def autocorrelation_time(positions: Array) -> float:
-    """Of the slowest element, from axes (sweep, element, chain), less what chance would give."""
+def autocorrelation_time(positions: Array, every: int = 1) -> float:
+    """Of the slowest element, less what chance would give. `positions` were taken at `every` so many
+    sweeps, and have the axes (time, element, chain)."""
     deviations = positions - positions.mean(axis=(0, 2), keepdims=True)
     variance, slowest = np.einsum("sec,sec->e", deviations, deviations) / positions[:, 0].size, 0.0
     for lag in (1, 2, len(positions) // 2):
@@ -66,7 +68,7 @@ def autocorrelation_time(positions: Array) -> float:
         kept = 1 - (squares / count / 2 / variance)[variance > 0].min(initial=1)
         chance = np.sqrt(2 * np.log(len(variance)) / count)
         kept = np.tanh(np.arctanh(np.clip(kept, 0, 1 - 1e-9)) - chance)
-        slowest = max(slowest, max(kept, 0) ** (1 / lag))
+        slowest = max(slowest, max(kept, 0) ** (1 / lag / every))
     return (1 + slowest) / (1 - slowest)
 
 
@@ -87,7 +89,8 @@ class WarmUp:
         # The number at which more warm-ups would cost as much as fewer calls would save.
         best = np.sqrt(job.chains * job.draws * self.overhead / each / (sum(_WINDOWS) + _PILOT))
         teams = 1 + (max(best, job.chains / 2) * each > costs.WORTH_TEAMS * self.overhead)
-        most = max(job.draws // _SHORTEST_CHAIN, 1)
+        width = max(transport.width for transport in part.transports)
+        most = max(min(job.draws // _SHORTEST_CHAIN, _MOST_ELEMENTS // width // job.chains), 1)
         self.strands = int(np.clip(max(best, 4) * teams // job.chains, 1, most))
         self.count = job.chains * self.strands
         self._teams = np.array_split(np.arange(self.count), min(teams, self.count))
@@ -97,7 +100,8 @@ class WarmUp:
     def _fitted(self) -> Fitting:
         part, start = self.part, self.hyperparameters.target.start(self.job.initvals)
         fitting = Fitting(part, self.hyperparameters, start, part.joint.origin, self.job.rng).run()
-        fitting = fitting if part.shape is Shape.CONCAVE else survey.best_of_several(fitting)
+        if part.shape is not Shape.CONCAVE:
+            survey.require_agreeing_ascents(fitting)
         for ascent in fitting.ascents:
             survey.require_consistent(ascent)
             ascent.finish()
@@ -166,7 +170,7 @@ class WarmUp:
                 if left % every == 0:
                     few.append(np.hstack([np.vstack([w.x.T, w.log_density]) for w in teams]))
                     many.append(np.hstack([w.unknowns[:-1] for w in teams]))
-            time = every * max(autocorrelation_time(np.array(own)) for own in (few, many))
+            time = max(autocorrelation_time(np.array(own), every) for own in (few, many))
             needed = costs.EFFECTIVE_SHARE * 4000 * min(time, length) * cost
             if not needed < self.job.budget or length > _LONGEST_PILOT:
                 raise Unreliable(
