@@ -1,13 +1,20 @@
 """Effective draws per second, beside `pm.sample` with nutpie and beside the floor."""
 
-import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
 import pymc as pm
 
 import pymc_conjugate as pmc
 from benchmarks import models
-from benchmarks.measure import DRAWS, in_new_process, peak_megabytes, settings, table, timed
+from benchmarks.measure import (
+    DRAWS,
+    in_new_process,
+    peak_megabytes,
+    settings,
+    smallest_ess,
+    table,
+    timed,
+)
 
 CASES = {
     "Gamma-Poisson, 10,000 rows": models.counts,
@@ -21,7 +28,9 @@ CASES = {
     "Random walk, 500 steps": models.random_walk,
     "Course ratings (lme4)": models.course_ratings,
     "Noise that varies by row": models.uneven_noise,
-    "Logistic (nothing conjugate)": models.logistic,
+    "Logistic regression": models.logistic,
+    "Logistic, 200 groups": models.logistic_groups,
+    "Horseshoe (not accelerated)": models.horseshoe,
 }
 
 
@@ -34,10 +43,9 @@ def _fit(case, ours):
     idata, first = timed(sample, DRAWS, **settings(model))
     megabytes = peak_megabytes()
     refit = timed(sample, DRAWS, **settings(model))[1]
-    ess = az.ess(idata, var_names=[rv.name for rv in model.free_RVs]).to_dataset()
     numbers = sum(x.size for x in idata["posterior"].data_vars.values())
     floor = timed(np.random.default_rng(0).standard_normal, numbers)[1]
-    smallest = min(4 * DRAWS, *(float(x.min()) for x in ess.values()))
+    smallest = smallest_ess(idata, model)
     return {"first": first, "refit": refit, "ess": smallest, "megabytes": megabytes, "floor": floor}
 
 

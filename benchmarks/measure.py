@@ -8,6 +8,7 @@ import timeit
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import arviz as az
 import numpy as np
 from threadpoolctl import threadpool_limits
 
@@ -36,6 +37,11 @@ def nanoseconds(function, *args):
 def peak_megabytes():
     """Unlike `getrusage`, this does not start from the peak of the parent process."""
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def smallest_ess(idata, model):
+    ess = az.ess(idata, var_names=[rv.name for rv in model.free_RVs]).to_dataset()
+    return min(CHAINS * DRAWS, *(float(x.min()) for x in ess.values()))
 
 
 def settings(model):

@@ -178,7 +178,6 @@ def uneven_noise(rows=2000, predictors=20):
 
 
 def logistic(rows=1000, predictors=10):
-    """Nothing is conjugate."""
     rng = _rng()
     x = rng.normal(size=(rows, predictors))
     with pm.Model() as model:
@@ -201,4 +200,15 @@ def logistic_groups(rows=10_000, levels=(200,), predictors=4):
         for k, (n, index) in enumerate(zip(levels, indices)):
             eta += pm.HalfNormal(f"sd_{k}") * pm.Normal(f"z_{k}", shape=n)[index]
         pm.Bernoulli("y", logit_p=eta, observed=rng.logistic(size=rows) < logit)
+    return model
+
+
+def horseshoe(rows=100, predictors=30):
+    """Too many scales are left for anything but NUTS."""
+    rng = _rng()
+    x = rng.normal(size=(rows, predictors))
+    with pm.Model() as model:
+        scales = pm.HalfNormal("overall", 0.3) * pm.HalfStudentT("own", 3, shape=predictors)
+        logit = x @ (scales * pm.Normal("z", shape=predictors))
+        pm.Bernoulli("y", logit_p=logit, observed=2 * x[:, 0] > rng.logistic(size=rows))
     return model

@@ -138,6 +138,9 @@ LIKELIHOODS = {
     "hurdle Poisson": lambda eta: pm.HurdlePoisson(
         "y", sigmoid(line("c")), exp(eta), observed=WITH_ZEROS
     ),
+    "hurdle negative binomial": lambda eta: pm.HurdleNegativeBinomial(
+        "y", 0.6, exp(eta), pm.Gamma("alpha", 3, 1), observed=WITH_ZEROS
+    ),
     "hurdle Gamma": lambda eta: pm.HurdleGamma(
         "y", pm.Beta("psi", 2, 2), 3, 3 * exp(-eta), observed=POSITIVE * BINARY
     ),

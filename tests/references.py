@@ -19,6 +19,8 @@ from scipy import special
 
 import pymc_conjugate as pmc
 from pymc_conjugate import costs
+from pymc_conjugate.links import LinkedPart
+from pymc_conjugate.plan import make_plan
 
 PYTHON = Mode("py", None)
 # All of PyTensor's rewrites, as PyMC applies them. Set WITH_NUMBA=1 for its backend too, which is slow.
@@ -130,6 +132,13 @@ def long_run(check):
             print(f"seed {seed}: {traceback.format_exc(-2, chain=False)}", flush=True)
     print(dict(outcomes))
     sys.exit(outcomes["FAULT"] > 0)
+
+
+def linked(model):
+    """The one part of a model, as the transported sampler takes it."""
+    [part] = make_plan(model).parts
+    assert isinstance(part, LinkedPart)
+    return part
 
 
 def prefer_gibbs(monkeypatch):

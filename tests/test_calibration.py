@@ -58,3 +58,58 @@ def test_ranks_are_uniform(case, rng, no_pymc_sampler):
             [((d < t).sum() + rng.random() * ((d == t).sum() + 1)) / 201 for d, t in pairs]
         )
     assert min(stats.kstest(column, "uniform").pvalue for column in np.transpose(ranks)) > 3e-4
+
+
+INDEX, SLOPES = np.arange(40) // 2, np.linspace(-1, 1, 40)
+
+
+def ordinal(eta, **y):
+    """A first cutpoint and a gap, since PyMC draws no `ordered` variable from its prior."""
+    cuts = pm.Normal("first", -1, 0.5) + pm.Gamma("extra", 8, 4) * np.array([0, 1])
+    pm.OrderedLogistic("y", eta, cuts, compute_p=False, **y)
+
+
+LINKS = {
+    "two binary rows a group": lambda eta, **y: pm.Bernoulli("y", logit_p=2 * eta, **y),
+    "count": lambda eta, **y: pm.NegativeBinomial(
+        "y", pm.math.exp(eta), pm.Gamma("extra", 6, 2), **y
+    ),
+    "Student-t": lambda eta, **y: pm.StudentT("y", 5, mu=eta, sigma=pm.Gamma("extra", 8, 8), **y),
+    "ordinal": ordinal,
+}
+
+
+@pytest.mark.parametrize("case", LINKS)
+def test_ranks_are_uniform_under_a_link(case, rng, monkeypatch):
+    """Data with several modes are handed over. To leave those out keeps the ranks uniform."""
+    monkeypatch.setattr("pymc.sample", lambda *args, **kwargs: {"posterior": None})
+
+    def build(**y):
+        z = pm.Normal("z", pm.Normal("m"), pm.HalfNormal("h"), shape=20)
+        LINKS[case](z[INDEX] + pm.Normal("b") * SLOPES, **y)
+
+    with pm.Model() as prior:
+        build()
+    names = [rv.name for rv in prior.free_RVs]
+    truths = dict(zip(names, pm.draw(prior.free_RVs, RUNS, random_seed=1, mode="FAST_COMPILE")))
+    with pm.Model() as model:
+        build(observed=pm.Data("data", (data := truths.pop("y"))[0]))
+    assert set(pmc.explain(model).methods.values()) == {"transported"}
+
+    def statistics(point):
+        white = (point["z"] - point["m"][:, None]) / point["h"][:, None]
+        scalars = [x for name, x in point.items() if name != "z"]
+        return np.column_stack([*scalars, point["z"][:, 0], white[:, 1], (white**2).sum(axis=1)])
+
+    ranks = []
+    for seed, truth in enumerate(statistics(truths)):
+        pm.set_data({"data": data[seed]}, model=model)
+        posterior = pmc.sample(200, chains=4, cores=1, model=model, random_seed=seed, quiet=True)[
+            "posterior"
+        ]
+        if posterior is None:
+            continue
+        draws = statistics({name: np.concatenate(posterior[name].values) for name in truths})
+        ranks.append(((draws < truth).sum(axis=0) + rng.random()) / (len(draws) + 1))
+    assert len(ranks) > 0.9 * RUNS
+    assert min(stats.kstest(column, "uniform").pvalue for column in np.transpose(ranks)) > 3e-4

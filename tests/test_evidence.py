@@ -64,5 +64,8 @@ def test_evidence_refusals():
         pmc.log_evidence(flat)
     with pm.Model() as wide:
         pm.Bernoulli("y", logit_p=pm.Normal("b", shape=40), observed=np.ones(40))
+        pm.Poisson(
+            "n", pm.Gamma("rate", 2, 1, shape=40) * pm.math.exp(wide["b"]) + 1, observed=np.ones(40)
+        )
     with pytest.raises(pmc.UnreliableEstimateError, match="'b'"):
         pmc.log_evidence(wide)

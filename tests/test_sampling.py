@@ -127,8 +127,8 @@ def test_warmup_is_kept_when_asked_for():
 @pytest.mark.parametrize("keep", [False, True])
 def test_with_nothing_to_gain_it_is_pm_sample(keep):
     with pm.Model() as model:
-        p = pm.Beta("p", 2, 2)
-        pm.Bernoulli("y", p if keep else 0.9 * p, observed=[1, 0, 1])
+        p = pm.Beta("p", 2, 2, shape=30)
+        pm.Bernoulli("y", p if keep else 0.9 * p, observed=np.arange(30) % 2)
     settings = {"model": model, "tune": 50, "chains": 2, "random_seed": 5, "quiet": True}
     ours = pmc.sample(50, keep=["p"] * keep, **settings)
     xr.testing.assert_equal(
@@ -138,7 +138,7 @@ def test_with_nothing_to_gain_it_is_pm_sample(keep):
 
 def test_an_exact_part_beside_one_that_needs_nuts():
     with counts() as model:
-        pm.StudentT("w", 4, mu=pm.Laplace("many", 0, 1, shape=30), sigma=1, observed=np.zeros(30))
+        pm.StudentT("w", 4, mu=pm.Gamma("many", 2, 1, shape=30), sigma=1, observed=np.zeros(30))
     idata = sample(model, 500)
     assert pmc.explain(model).methods == {"many": "pymc"} and "energy" in idata["sample_stats"]
     assert (

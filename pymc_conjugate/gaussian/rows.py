@@ -88,6 +88,14 @@ class Rows:
             point[x] = flat.T.reshape(unknowns.shape[1], *x.shape)
         return point
 
+    @property
+    def reference(self) -> Array:
+        """Unknowns at which each latent has its reference value, or else its prior mean."""
+        unknowns = np.append(np.zeros(self.size), 1.0)
+        for x in self._plain:
+            unknowns[self.columns[x]] = x.value.ravel()
+        return unknowns
+
     @cached_property
     def _plain(self) -> set[Expr]:
         """The latents that are their own unknowns."""

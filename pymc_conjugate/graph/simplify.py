@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import scipy
 
 from pymc_conjugate.graph import core, ops
 from pymc_conjugate.graph.core import Expr, as_expr
@@ -42,6 +43,15 @@ def _without_signs(op: ops.Op, a: Expr, b: Expr) -> Expr | None:
     return b - a.args[0] if op is ops.ADD and first else None
 
 
+def _elementary(op: ops.Op, args: Sequence[Expr]) -> Expr | None:
+    """For a count's chance of being zero, which PyMC takes from its distribution function."""
+    if op.function is scipy.special.gammaincc and _is(args[0], 1):
+        return np.exp(-args[1])
+    if op.function is scipy.special.betainc and _is(args[1], 1):
+        return np.exp(args[0] * np.log(args[2]))
+    return args[0].args[0] if op is ops.LOG and args[0].op is ops.EXP else None
+
+
 def _excludes(x: Range, value: float) -> bool:
     below = value < x.low.value or x.low == (value, False)
     return x.defined and (below or value > x.high.value or x.high == (value, False))
@@ -62,6 +72,8 @@ def simplified(node: Expr, args: Sequence[Expr], ranges: Ranges) -> Expr:
         return core.cast(args[0], node.dtype.name)
     if op is ops.NEGATIVE:
         return _negated(args[0])
+    if (shorter := _elementary(op, args)) is not None:
+        return shorter
     if len(args) == 2 and any(arg.deps for arg in args):
         fixed, x = sorted(args, key=lambda arg: bool(arg.deps))
         shorter = None if fixed.deps else _with_constant(op, fixed, x)

@@ -52,10 +52,8 @@ class Mixture:
             parts.append(c.centre + z @ c.root.T)
         return np.concatenate(parts), np.repeat(self._df == _DEFENSIVE, counts)
 
-    def moved(
-        self, rng: Rng, x: Array, log_terms: Array, correlation: Array
-    ) -> tuple[Array, Array]:
-        """As `draw`, but most points have this `correlation` with their row of `x`.
+    def moved(self, rng: Rng, x: Array, log_terms: Array, correlation: Array) -> Array:
+        """New points, most of which have this `correlation` with their row of `x`.
 
         The step is reversible under the mixture. It draws a component and a variance given x, and
         keeps them, unless that component or an independent one is for the tails, with few degrees of freedom.
@@ -70,7 +68,7 @@ class Mixture:
         variance = (df + keeps * squares) / rng.chisquare(df + keeps * x.shape[1])
         noise = (roots @ rng.standard_normal((*x.shape, 1)))[..., 0]
         noise *= np.sqrt(variance[:, None] * (1 - correlation**2))
-        return centres + correlation * (x - centres) + noise, df == _DEFENSIVE
+        return centres + correlation * (x - centres) + noise
 
 
 class Warp(NamedTuple):

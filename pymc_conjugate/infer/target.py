@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph import Array, Expr, Point, Program, add_all
 from pymc_conjugate.infer.judge import judged
+from pymc_conjugate.read.density import Unconstrained
 from pymc_conjugate.workers import Workers, evaluate
 
 # A point is remote from the best so far if a scale, or the prior density, differs by these logs.
@@ -37,12 +38,15 @@ class Target:
     """The density of the sampled variables, with their transforms' Jacobians.
 
     `closed_form` stands for the factors that the part consumes, and by default is their marginal.
+    `maps` may give other transforms than PyMC's.
     """
 
-    def __init__(self, part: Part, closed_form: Expr | None = None) -> None:
+    def __init__(
+        self, part: Part, closed_form: Expr | None = None, maps: Sequence[Unconstrained] = ()
+    ) -> None:
         self.part = part
         self.variables = [factor.value for factor in part.sampled]
-        self.maps = [factor.unconstrained for factor in part.sampled]
+        self.maps = maps or [factor.unconstrained for factor in part.sampled]
         self.define = {v: m.constrained for v, m in zip(self.variables, self.maps)}
         self.ends = np.cumsum([0, *(m.free.size for m in self.maps)])
         self.coordinates = [np.arange(a, b) for a, b in itertools.pairwise(self.ends)]

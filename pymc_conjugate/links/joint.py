@@ -45,6 +45,8 @@ class Joint:
         self.gaussian, predictors = on_common_features([rows.form, predictors])
         self.size, self._residuals = rows.size, Design(self.gaussian.matrix)
         columns = (column for f in functions for column in f.parameters.values())
+        self.origin = rows.reference[:, None]
+        """One column of unknowns, from which to start."""
         nodes = [as_expr(np.zeros(1)), *{column.node: None for column in columns}]
         self.parameters = core.concatenate(nodes)
         """As an expression in θ."""
@@ -59,11 +61,6 @@ class Joint:
         self.calls = 8 * len(designs) + sum(piece.formula.steps for piece in self.pieces)
         """Of NumPy's functions, in either."""
         self.width = max(len(column), self.parameters.size, *map(len, self.pieces))
-
-    @property
-    def origin(self) -> Array:
-        """One column of unknowns, at which the latents have their prior means."""
-        return np.append(np.zeros(self.size), 1.0)[:, None]
 
     def _scales(self, setting: Setting) -> Array:
         return setting.monomials.take(self.gaussian.monomial, 0)

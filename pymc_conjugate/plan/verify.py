@@ -98,13 +98,13 @@ def require_same_density(part: LinkedPart) -> None:
     )
     setting, noise = Setting(*(x.T for x in arrays)), rng.standard_normal((joint.size, _POINTS))
     for reach in 10.0 ** -np.arange(12):  # predictors in large units may overflow
-        unknowns = np.vstack([reach * noise, np.ones(_POINTS)])
+        unknowns = joint.origin + np.vstack([reach * noise, np.zeros(_POINTS)])
         if np.isfinite(ours := constant + joint.log_density(setting, unknowns)).all():
             point |= rows.latents_at(setting.monomials, unknowns)
             factors = list(dict.fromkeys([*part.gaussian.consumed, *part.links]))
             gap = _compare(part, factors, point, ours, rng)
             return require_no_gap(gap, f"The predictor of {quoted(part.latents)}", "predictor")
-    raise Declined("its density is not finite near the latents' prior means")
+    raise Declined("its density is not finite near the latents' initial values")
 
 
 def _compare(

@@ -16,9 +16,18 @@ from pymc_conjugate.gaussian.rounds import Rounds
 from pymc_conjugate.infer import Enumeration, Job, Move, Target
 from pymc_conjugate.infer.adaptation import Adaptation, Batch
 from pymc_conjugate.infer.independence import IndependenceMove, Walk
-from pymc_conjugate.infer.mixture import Component, Mixture, Proposal
+from pymc_conjugate.infer.mixture import Component, Mixture, Proposal, Warp
 from pymc_conjugate.infer.subsets import Conditionals, IslandMove, RedrawMove, SubsetMove
-from pymc_conjugate.plan import collapsing_plan
+from pymc_conjugate.infer.transported.charts import Chart, Correction, Hyperparameters, Walkers
+from pymc_conjugate.infer.transported.jumps import Jumps
+from pymc_conjugate.infer.transported.moves import JumpMove, TurnMove
+from pymc_conjugate.infer.transported.tuning import Sweep
+from pymc_conjugate.infer.transported.warm_up import TeamMove
+from pymc_conjugate.links import Joint
+from pymc_conjugate.links.sites import Sites
+from pymc_conjugate.links.transport import Surrogate, Transport
+from pymc_conjugate.plan import Purpose, Request, collapsing_plan, make_plan
+from pymc_conjugate.plan.links import linked_part
 from pymc_conjugate.rules.beta import Beta
 from pymc_conjugate.workers import Workers
 
@@ -105,7 +114,78 @@ def exact_step(part, h, rng):
     return values[:, 0]
 
 
+def transported_z(make_move, rng, subsets=False):
+    """Logistic noise around crossed effects. The data are a variable that no move owns."""
+    a_index, b_index = A[:12] % 4, B[:12] % 3
+    with pm.Model() as model:
+        s_a, s_y = (pm.LogNormal(name, 0, 0.5) for name in ("s_a", "s_y"))
+        a, b = s_a * pm.Normal("a", shape=4), pm.Normal("b", 0, s_a, shape=3)
+        y = pm.Uniform("y", -1e3, 1e3, shape=12, default_transform=None)
+        pm.Potential("seen", pm.logp(pm.Logistic.dist(a[a_index] + b[b_index], s_y), y))
+    part = linked_part(make_plan(model, Request(purpose=Purpose.PYMC)).parts[0], np.inf)
+    hyperparameters, [whole] = Hyperparameters(part), part.transports
+    assert [v.name for v in (*hyperparameters.target.variables, *part.latents)] == [
+        "s_a",
+        "s_y",
+        "y",
+        "a",
+        "b",
+    ]
+    columns = [np.arange(4), np.arange(4, 7)] if subsets else [np.arange(7)]
+    sites = [Sites(rng.uniform(0.1, 0.5, (12, 1, 1)), rng.normal(0, 0.2, (12, 1, 1)))]
+    charts = []
+    for own in columns:
+        surrogate = Surrogate(Transport(part.rows, whole.stacked, own, np.inf, 0.0), sites)
+        correction = Correction(np.zeros(2), np.ones(2), *rng.normal(0, 0.15, (2, len(own), 3)))
+        charts.append(Chart(hyperparameters, part.joint, surrogate, np.arange(2), correction))
+    logs, z = 0.5 * rng.standard_normal((CHAINS, 2)), rng.standard_normal((7, CHAINS))
+    z[4:] *= np.exp(logs[:, 0])
+    first = np.vstack([logs.T, z])
+
+    def mean():
+        return (np.exp(logs[:, 0]) * z[a_index] + z[4 + b_index]).T
+
+    for _ in range(STEPS):
+        y = rng.logistic(mean(), np.exp(logs[:, 1:]))
+        x, unknowns = np.hstack([logs, y]), np.vstack([z, np.ones(CHAINS)])
+        log_prior, setting = hyperparameters.at(x)
+        density = part.joint.log_density(setting, unknowns)
+        with np.errstate(all="ignore"):
+            state = make_move(charts)(
+                Walkers(x, log_prior, setting, unknowns, density, None, None, None), rng
+            )
+        logs, z = state.x[:, :2], state.unknowns[:-1]
+    assert (np.vstack([logs.T, z]) != first).any(axis=0).mean() > 0.7
+    noise = stats.norm.ppf(stats.logistic.cdf(y, mean(), np.exp(logs[:, 1:])))
+    return worst_z(*(2 * logs.T), z[:4].T, (z[4:] / np.exp(logs[:, 0])).T, noise)
+
+
+BODY = [Component(0.5, np.array([shift, 0.3]), 0.8 * np.tri(2), 25.0) for shift in (-0.5, 0.5)]
+JUMPS = Jumps(
+    Warp(np.array([0.1, 0.0]), np.array([0.5, 0.4]), 0.1, 0.0),
+    Mixture([*BODY, Component(0.2, np.array([-2.0, 0.0]), np.eye(2), 5.0)]),
+    reaches=None,
+)
+
+
+def alone(make_move):
+    return lambda charts: lambda state, rng: make_move(charts[0]).step(state, rng)[0]
+
+
+def as_a_team(charts):
+    def step(state, rng):
+        with Workers() as workers:
+            move = TeamMove([Sweep(chart, JUMPS) for chart in charts], workers, [rng])
+            return move.step([state], rng)[0][0]
+
+    return step
+
+
 TESTS = {
+    "JumpMove": partial(transported_z, alone(lambda chart: JumpMove(chart, *JUMPS[:2]))),
+    "TurnMove": partial(transported_z, alone(lambda chart: TurnMove(chart, 2))),
+    "Sweep": partial(transported_z, alone(lambda chart: Sweep(chart, JUMPS._replace(tries=2)))),
+    "TeamMove": partial(transported_z, as_a_team, subsets=True),
     "SubsetMove": partial(gibbs_z, partial(subset_move, k=0)),
     "SubsetMove, the other": partial(gibbs_z, partial(subset_move, k=1)),
     "RedrawMove": partial(gibbs_z, lambda _, sweeps: RedrawMove(sweeps.subsets[0])),
@@ -140,6 +220,11 @@ def scaled(right, *args):
 
 
 FAULTS = [
+    ("JumpMove", Rounds, "factorise", scaled_log_det),
+    ("JumpMove", Mixture, "log_terms", scaled),
+    ("TurnMove", Joint, "log_density", scaled),
+    ("Sweep", Rounds, "factorise", scaled_log_det),
+    ("TeamMove", Surrogate, "white", scaled),
     ("SubsetMove", Rounds, "factorise", scaled_log_det),
     ("SubsetMove", Mixture, "log_terms", scaled),
     ("SubsetMove", Rounds, "solve", wider_noise),

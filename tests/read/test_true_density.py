@@ -252,14 +252,15 @@ def test_childless_variables_of_exact_ones_keep_them_exact():
     assert {"p", "precision"} <= set(pmc.posterior(model))
 
 
-def test_a_truncated_child_needs_some_of_its_support(monkeypatch):
+def test_a_truncated_child_needs_some_of_its_support():
     with pm.Model() as model:
         x = pm.Normal("x", 1)
         pm.Normal("y", x, observed=0.0)
         pm.Truncated("child", pm.Exponential.dist(1), upper=x)
     assert "child" in pmc.collapse(model).named_vars
-    monkeypatch.setattr("pymc.sample", lambda *args, model, **kwargs: model)
-    assert pmc.sample(model=model, quiet=True) is model
+    x = pmc.sample(model=model, random_seed=1, quiet=True)["posterior"]["x"]
+    grid = np.linspace(0, 5, 2000)
+    assert_follows(x, grid, stats.truncnorm.cdf(grid, -0.5 / 0.5**0.5, np.inf, 0.5, 0.5**0.5))
 
 
 def test_rounding_in_large_data_is_no_alarm(rng):

@@ -6,21 +6,29 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_conjugate.graph import Array, Program
+from pymc_conjugate.graph.core import add_all
 from pymc_conjugate.infer.target import Target
+from pymc_conjugate.infer.transported.correlations import rounded
 from pymc_conjugate.links import LinkedPart, Setting
 from pymc_conjugate.links.joint import Joint
 from pymc_conjugate.links.transport import Frame, Surrogate, Transport
 
-_SATURATION = 4.0  # standard deviations
+_SATURATION = 8.0  # standard deviations
 
 
 class Hyperparameters:
     """θ, which is all that is not a latent. Its coordinates `x` have a row for each chain."""
 
     def __init__(self, part: LinkedPart) -> None:
-        self.target = Target(part.gaussian, part.rows.log_constant)
+        maps = [rounded(factor) for factor in part.gaussian.sampled]
+        self.target = Target(part.gaussian, part.rows.log_constant, [own for own, _ in maps])
+        self._extra = Program([add_all([extra for _, extra in maps])])
         self._outputs = [part.rows.monomials, part.joint.parameters]
         self.program = Program([self.target.log_density, *self._outputs], self.target.define)
+
+    def as_in_pymc(self, x: Array, log_prior: Array) -> Array:
+        """With the Jacobians of PyMC's own transforms."""
+        return log_prior - self._extra(self.target.split(x), len(x))[0]
 
     def at(self, x: Array) -> tuple[Array, Setting]:
         """The terms of the log density that θ alone decides, and its setting."""

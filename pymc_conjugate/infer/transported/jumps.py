@@ -57,9 +57,6 @@ class Jumps(NamedTuple):
         if len(np.unique(x[:, 0])) < 10 * dimension + 10:
             return self
         warp = _reaching(mixture.fit_warp(x, weights), self.reaches)
-        y, most = (
-            warp.backward(x)[0],
-            int(np.clip(weights.sum() // (30 * (dimension + 2) ** 2), 1, 3)),
-        )
-        components = mixture.fit(y, weights, most, rng, _BODY) + _shelves(warp, y, weights)
+        y, _ = warp.backward(x)
+        components = mixture.fit(y, weights, 1, rng, _BODY) + _shelves(warp, y, weights)
         return self._replace(warp=warp, mixture=Mixture(components))

@@ -29,13 +29,16 @@ class Transported(Method):
         warm_up = WarmUp(part, job)
         move, teams = warm_up.tuned(*warm_up.started())
         thinning, teams = warm_up.piloted(move, teams)
+        hyperparameters = warm_up.hyperparameters
         latents = [z for z in part.latents if job.needed is None or z in job.needed]
 
         def record(teams: Teams) -> Draws:
-            point = warm_up.hyperparameters.target.constrain(np.vstack([w.x for w in teams]))
+            point = hyperparameters.target.constrain(np.vstack([w.x for w in teams]))
             found = [part.rows.latents_at(w.setting.monomials, w.unknowns) for w in teams]
             point |= {z: np.concatenate([own[z] for own in found]) for z in latents}
-            lp = np.concatenate([w.log_prior + w.log_density for w in teams])
+            lp = np.concatenate(
+                [hyperparameters.as_in_pymc(w.x, w.log_prior) + w.log_density for w in teams]
+            )
             return Draws(take(point, np.s_[:, None]), {"lp": lp[:, None]})
 
         move = replace(move, sweeps=list(move.sweeps) * thinning)

@@ -13,6 +13,7 @@ from pymc_conjugate.links import Setting
 # A quarter turn takes a standard Normal to an independent one. To go a little further, and to jump
 # a little against the present θ, makes up for the proposals that are refused.
 _ANGLES, _CORRELATIONS = (0.4 * np.pi, 0.8 * np.pi), (-0.8, 0.0)
+_REMOTE = 5.0  # standard deviations, past which floats may run out where there is no mass
 _SHORT_SHARE = 0.03  # of far shorter turns, which get a chain out of a narrow place
 
 
@@ -42,8 +43,8 @@ class JumpMove(Move[Walkers]):
         """New chains, and the Metropolis-Hastings ratio of each."""
         own, x = self.chart.own, walkers.x.copy()
         before, y, terms = self._log_proposal(x[:, own])
-        y, is_remote = self.mixture.moved(rng, y, terms, rng.uniform(*_CORRELATIONS, len(x)))
-        x[:, own] = self.warp.forward(y)
+        y = self.mixture.moved(rng, y, terms, rng.uniform(*_CORRELATIONS, len(x)))
+        x[:, own], is_remote = self.warp.forward(y), abs(y).max(axis=1) > _REMOTE
         new = self.chart.placed(x, walkers.white, walkers.unknowns)
         is_finite = np.isfinite(height := new.height)
         gain = height - self._log_proposal(x[:, own])[0] - walkers.height + before

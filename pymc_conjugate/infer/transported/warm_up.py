@@ -24,7 +24,8 @@ type Teams = list[Walkers]
 _WINDOWS = (3, 5, 7)  # sweeps, after each of which the moves are tuned
 _PILOT, _LONGEST_PILOT, _SHORTEST_CHAIN = 8, 1000, 40
 _LONGEST_MEMORY = 3.0  # the autocorrelation time that is allowed, in draws
-_MOST_ELEMENTS = 2**21  # in an array for all chains
+_MOST_ELEMENTS, _FEWEST = 2**21, 16  # in an array for all chains, and chains that fill its rows
+_PLAINLY_UNKNOWN = 0.02  # of the proposals. The driver judges a smaller share, from more.
 _FORCES = 256  # how many each correction is fitted to
 
 
@@ -90,7 +91,8 @@ class WarmUp:
         best = np.sqrt(job.chains * job.draws * self.overhead / each / (sum(_WINDOWS) + _PILOT))
         teams = 1 + (max(best, job.chains / 2) * each > costs.WORTH_TEAMS * self.overhead)
         width = max(transport.width for transport in part.transports)
-        most = max(min(job.draws // _SHORTEST_CHAIN, _MOST_ELEMENTS // width // job.chains), 1)
+        room = max(_MOST_ELEMENTS // width, _FEWEST)
+        most = max(min(job.draws // _SHORTEST_CHAIN, room // job.chains), 1)
         self.strands = int(np.clip(max(best, 4) * teams // job.chains, 1, most))
         self.count = job.chains * self.strands
         self._teams = np.array_split(np.arange(self.count), min(teams, self.count))
@@ -164,12 +166,15 @@ class WarmUp:
         cost = sum(sweep.cost for sweep in move.sweeps) + self.overhead / self.count
         length = _PILOT * self._longer
         while True:
-            few, many, every = [], [], math.ceil(length / 16)
+            few, many, unknown, every = [], [], 0.0, math.ceil(length / 16)
             for left in self._counted(length):
-                teams, _ = move.step(teams, self.job.rng)
+                teams, rates = move.step(teams, self.job.rng)
+                unknown += np.isnan(rates).mean() / length
                 if left % every == 0:
                     few.append(np.hstack([np.vstack([w.x.T, w.log_density]) for w in teams]))
                     many.append(np.hstack([w.unknowns[:-1] for w in teams]))
+            if unknown > _PLAINLY_UNKNOWN:
+                raise Unreliable("the density could not be computed for some of its proposals")
             time = max(autocorrelation_time(np.array(own), every) for own in (few, many))
             needed = costs.EFFECTIVE_SHARE * 4000 * min(time, length) * cost
             if not needed < self.job.budget or length > _LONGEST_PILOT:
