@@ -70,7 +70,7 @@ def sample(
 ) -> xr.DataTree:
     """Draw from the posterior, solving in closed form whatever is conjugate.
 
-    With nothing to solve, this is :func:`pymc.sample`, draw for draw.
+    With nothing to solve and no faster sampler, this is :func:`pymc.sample`, draw for draw.
 
     Parameters
     ----------
