@@ -194,6 +194,7 @@ PRIORS = {
     "a bounded coefficient": lambda: pm.Uniform("a", -3, 3) + pm.HalfNormal("b") * X + effects(),
     "a log scale": lambda: line() + exp(pm.Normal("log_sd")) * pm.Normal("z", shape=GROUPS)[GROUP],
     "a precision": lambda: line() + pm.Normal("z", tau=pm.Gamma("tau", 1, 1), shape=GROUPS)[GROUP],
+    "LogNormal": lambda: pt.log(pm.LogNormal("z", pm.Normal("mu"), scale(), shape=GROUPS)[GROUP]),
     "nested": nested,
     "crossed": lambda: line() + effects() + effects("w", OTHER),
     "correlated": lambda: correlated(False),

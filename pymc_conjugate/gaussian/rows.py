@@ -88,12 +88,12 @@ class Rows:
             point[x] = flat.T.reshape(unknowns.shape[1], *x.shape)
         return point
 
-    @property
-    def reference(self) -> Array:
-        """Unknowns at which each latent has its reference value, or else its prior mean."""
+    def near(self, values: Mapping[Expr, Array]) -> Array:
+        """Unknowns at which each latent has one of `values` if it is its own unknown, and else
+        its prior mean."""
         unknowns = np.append(np.zeros(self.size), 1.0)
         for x in self._plain:
-            unknowns[self.columns[x]] = x.value.ravel()
+            unknowns[self.columns[x]] = values[x].ravel()
         return unknowns
 
     @cached_property

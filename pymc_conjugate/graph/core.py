@@ -11,7 +11,7 @@ from __future__ import annotations
 import itertools
 import math
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache, reduce
 from operator import add
 from typing import Any, TypedDict, Unpack
@@ -365,6 +365,15 @@ def nodes(outputs: Sequence[Expr], skip: Callable[[Expr], bool] | None = None) -
             seen.add(node)
             stack.extend(node.args)
     return in_order(seen)
+
+
+def replaced(output: Expr, variables: Mapping[Expr, Expr]) -> Expr:
+    """With other expressions in place of some variables."""
+    new = dict(variables)
+    for node in nodes([output], skip=lambda node: node.deps.isdisjoint(variables)):
+        if node.args:
+            new[node] = node.with_args([new.get(arg, arg) for arg in node.args])
+    return new.get(output, output)
 
 
 _FUNCTIONS: dict[Callable, Callable] = {

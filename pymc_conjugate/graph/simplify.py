@@ -49,7 +49,9 @@ def _elementary(op: ops.Op, args: Sequence[Expr]) -> Expr | None:
         return np.exp(-args[1])
     if op.function is scipy.special.betainc and _is(args[1], 1):
         return np.exp(args[0] * np.log(args[2]))
-    return args[0].args[0] if op is ops.LOG and args[0].op is ops.EXP else None
+    if op is ops.LOG and args[0].op is ops.EXP:
+        return args[0].args[0]
+    return None
 
 
 def _excludes(x: Range, value: float) -> bool:

@@ -1,5 +1,6 @@
 """Where a search for modes may begin, and what structure says about where they may be."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -53,11 +54,12 @@ def _mixing_nodes(target: Target) -> list[Expr]:
     return [node for node in core.nodes(terms, skip=lambda n: not n.deps) if node.op in _MIXING]
 
 
-def _has_thresholds(target: Target) -> bool:
-    """Whether a parameter jumps as a variable passes each of many data."""
-    params = [param for factor in target.part.factors for param in factor.dist.params]
+def is_rugged(terms: Sequence[Expr], params: Sequence[Expr]) -> bool:
+    """Whether `terms` hold a periodic function, or one of `params` jumps as a variable passes each
+    of many data."""
+    periodic = any(node.op in _PERIODIC for node in core.nodes(terms, lambda n: not n.deps))
     tests = (n for n in core.nodes(params, skip=lambda n: not n.deps) if n.op in ops.COMPARISONS)
-    return any(test.size > sum(v.size for v in test.deps) for test in tests)
+    return periodic or any(test.size > sum(v.size for v in test.deps) for test in tests)
 
 
 class Space:
@@ -86,8 +88,8 @@ class Space:
     def may_hide_modes(self) -> bool:
         """Whether structure suggests narrow modes that a few dispersed climbers would all miss."""
         logps = [self.target.log_density, *(b.rows.monomials for b in self.target.part.blocks)]
-        periodic = any(node.op in _PERIODIC for node in core.nodes(logps, lambda n: not n.deps))
-        return periodic or bool(_mixing_nodes(self.target)) or _has_thresholds(self.target)
+        params = [param for factor in self.target.part.factors for param in factor.dist.params]
+        return is_rugged(logps, params) or bool(_mixing_nodes(self.target))
 
     @cached_property
     def landmarks(self) -> Array:

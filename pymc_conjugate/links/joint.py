@@ -6,7 +6,8 @@ run along the last axis, and the last unknown is a 1, which multiplies the offse
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from pymc_conjugate import costs
 from pymc_conjugate.gaussian.rows import Rows
 from pymc_conjugate.graph import Array, core, summing
-from pymc_conjugate.graph.core import Expr, as_expr
+from pymc_conjugate.graph.core import Expr, Point, as_expr
 from pymc_conjugate.graph.kernels import as_operator
 from pymc_conjugate.links.pieces import Design, pieces_of
 from pymc_conjugate.match import AffineForm, on_common_features
@@ -37,15 +38,22 @@ def _starts(nodes: Sequence[Expr]) -> dict[Expr, int]:
 
 
 class Joint:
-    """`predictors` has the rows of each of the `predictor_nodes` in turn."""
+    """`predictors` has the rows of each of the `predictor_nodes` in turn. Of the `logged`
+    latents, which are LogNormal, the rows and predictors have the logarithms."""
 
     def __init__(
-        self, rows: Rows, predictors: AffineForm, functions: Sequence[RowFunction]
+        self,
+        rows: Rows,
+        predictors: AffineForm,
+        functions: Sequence[RowFunction],
+        logged: Set[Expr],
     ) -> None:
         self.gaussian, predictors = on_common_features([rows.form, predictors])
         self.size, self._residuals = rows.size, Design(self.gaussian.matrix)
         columns = (column for f in functions for column in f.parameters.values())
-        self.origin = rows.reference[:, None]
+        self.rows, self.logged = replace(rows, predictors=()), logged
+        values = {x: np.log(x.value) if x in logged else x.value for x in rows.columns}
+        self.origin = rows.near(values)[:, None]
         """One column of unknowns, from which to start."""
         nodes = [as_expr(np.zeros(1)), *{column.node: None for column in columns}]
         self.parameters = core.concatenate(nodes)
@@ -62,12 +70,16 @@ class Joint:
         """Of NumPy's functions, in either."""
         self.width = max(len(column), self.parameters.size, *map(len, self.pieces))
 
-    def _scales(self, setting: Setting) -> Array:
+    def latents(self, setting: Setting, unknowns: Array) -> Point:
+        point = self.rows.latents_at(setting.monomials, unknowns)
+        return point | {x: np.exp(point[x]) for x in self.logged}
+
+    def _multipliers(self, setting: Setting) -> Array:
         return setting.monomials.take(self.gaussian.monomial, 0)
 
     def features(self, setting: Setting, unknowns: Array) -> Array:
         features = unknowns.take(self.gaussian.column, 0)
-        features *= self._scales(setting)
+        features *= self._multipliers(setting)
         return features
 
     def log_density(self, setting: Setting, unknowns: Array) -> Array:
@@ -85,5 +97,5 @@ class Joint:
         self._residuals.add_transposed(-self._residuals.times(features), slopes)
         for piece in self.pieces:
             piece.add_gradient(features, setting.parameters, slopes)
-        slopes *= self._scales(setting)
+        slopes *= self._multipliers(setting)
         return self._by_unknown @ slopes

@@ -26,7 +26,7 @@ class LinkedPart(Part):
 
     @property
     def rows(self) -> Rows:
-        return self.gaussian.blocks[0].rows
+        return self.joint.rows
 
     @property
     def latents(self) -> list[Expr]:

@@ -13,7 +13,7 @@ from pymc_conjugate.links.joint import Joint, Setting
 from pymc_conjugate.links.pieces import Piece
 
 _STEPS = np.concatenate([-np.geomspace(1e6, 1e-3, 61), np.geomspace(1e-3, 1e6, 61)])
-_ROWS, _DEPTH = 12, 25.0  # further below its top, rounding may decide a row's slope
+_ROWS, _DEPTH = 12, 18.0  # further below its top, rounding may decide a row's slope
 
 
 class Shape(IntEnum):
@@ -28,11 +28,11 @@ def _slopes_along(piece: Piece, features: Array, parameters: Array) -> Iterator[
     axes, signs = np.eye(formula.width), (-1.0) ** np.arange(formula.width)
     for line in [*axes, *[signs, abs(signs)] * (formula.width > 1)]:
         moved = inputs | {x: inputs[x] + k * _STEPS for x, k in zip(formula.predictors, line)}
-        shape = _ROWS, len(_STEPS)
-        values = np.nan_to_num(formula.unchecked(moved, shape), nan=-np.inf, posinf=-np.inf)
-        slopes = np.tensordot(line, formula.slopes(moved, shape), 1)
-        is_high = values > values.max(axis=1, keepdims=True) - _DEPTH
-        yield np.where(is_high & np.isfinite(slopes), slopes, np.nan), abs(line).sum() == 1
+        values = formula.unchecked(moved, (_ROWS, len(_STEPS)))
+        values = np.where(np.isfinite(values), values, np.nan)
+        is_high = values > np.fmax.reduce(values, axis=1, keepdims=True) - _DEPTH
+        slopes = np.diff(values) / np.diff(_STEPS)
+        yield np.where(is_high[:, 1:] | is_high[:, :-1], slopes, np.nan), abs(line).sum() == 1
 
 
 @np.errstate(all="ignore")

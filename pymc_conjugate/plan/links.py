@@ -1,8 +1,9 @@
 """Which latents of a part reach its other likelihoods only through row-wise linear predictors."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 
+import numpy as np
 import pymc as pm
 
 from pymc_conjugate import costs
@@ -11,6 +12,7 @@ from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.rows import build_rows
 from pymc_conjugate.graph import Expr, core
 from pymc_conjugate.graph.core import as_expr
+from pymc_conjugate.graph.ranges import Ranges
 from pymc_conjugate.infer.target import few_dimensions
 from pymc_conjugate.links.joint import Joint, Setting, predictor_nodes
 from pymc_conjugate.links.part import LinkedPart
@@ -25,6 +27,7 @@ from pymc_conjugate.rules.gaussian import Gaussian, as_gaussian
 
 _SMALL = 8  # elements of a Normal variable that is better taken as a hyperparameter
 _MOST_HYPERPARAMETERS = 24
+_ONE_PEAK = pm.StudentT, pm.Cauchy, pm.Laplace, pm.Logistic, pm.SkewNormal
 _FLAT = Gaussian([], proper=False)
 
 
@@ -32,43 +35,41 @@ def _size(variables: Iterable[Expr]) -> int:
     return sum(x.size for x in variables)
 
 
-def _reading(factor: Factor) -> Gaussian | None:
-    return as_gaussian(factor.value, factor.dist) if has_fixed_support(factor) else None
+def _is_logged(factor: Factor) -> bool:
+    """Whether, as a latent, its node would stand for its logarithm."""
+    return factor.free and factor.dist.key is pm.LogNormal and factor.size > _SMALL
 
 
-def _could_be_latent(factor: Factor, gaussian: Gaussian | None) -> bool:
+def _reading(factor: Factor, latents: Set[Expr]) -> Gaussian | None:
+    dist = factor.dist
+    if factor.value in latents and _is_logged(factor):
+        dist = replace(dist, key=pm.Normal)
+    return as_gaussian(factor.value, dist) if has_fixed_support(factor) else None
+
+
+def _could_be_latent(factor: Factor) -> bool:
     """A fixed prior such as a Student-t is one more row-wise likelihood, on a flat latent."""
-    if gaussian is not None:
-        return factor.dist.key is not pm.LogNormal and factor.keeps_support
-    return factor.dist.key in (
-        pm.StudentT,
-        pm.Cauchy,
-        pm.Laplace,
-        pm.Logistic,
-        pm.SkewNormal,
-    ) and not (factor.parents or factor.transform)
+    if factor.dist.key in _ONE_PEAK:
+        return not factor.parents and factor.transform is None
+    is_gaussian = factor.dist.key is not pm.LogNormal and _reading(factor, set()) is not None
+    return (is_gaussian or _is_logged(factor)) and factor.keeps_support
 
 
-def _is_affine(gaussian: Gaussian | None, latents: set[Expr]) -> bool:
-    if gaussian is None:
-        return False
-    scales = [as_expr(gaussian.extra), *(r.scale for r in gaussian.residuals)]
-    in_scale = any(scale.deps & latents for scale in scales)
-    return not in_scale and linearity([r.deviation for r in gaussian.residuals]).is_affine_in(
-        latents
-    )
-
-
-def _obstructed(factor: Factor, gaussian: Gaussian | None, latents: set[Expr]) -> set[Expr]:
-    """The latents in which the prior `factor` is not Gaussian."""
-    if gaussian is None or factor.dist.key is pm.LogNormal:
-        return set(factor.parents)
+def _not_affine(gaussian: Gaussian, latents: set[Expr]) -> set[Expr]:
+    """The fewest `latents` without which the density is Gaussian in the others."""
     found = linearity([r.deviation for r in gaussian.residuals])
     scales = [as_expr(gaussian.extra), *(r.scale for r in gaussian.residuals)]
-    obstructed = set(found.nonlinear).union(*(scale.deps for scale in scales))
+    left = latents - set(found.nonlinear).union(*(scale.deps for scale in scales))
     for a, b in found.products:
-        obstructed |= min((a & latents) - obstructed, (b & latents) - obstructed, key=_size)
-    return obstructed
+        left = left - min(a & left, b & left, key=_size)
+    return latents - left
+
+
+def _gaussian_in(factor: Factor, latents: set[Expr]) -> Gaussian | None:
+    if any(_is_logged(factor.network.owner[x]) for x in factor.parents & latents):
+        return None
+    gaussian = _reading(factor, latents)
+    return None if gaussian is None or _not_affine(gaussian, latents) else gaussian
 
 
 def _scales_at(node: Expr, latents: set[Expr], likelihood: Factor) -> Set[Expr]:
@@ -89,25 +90,27 @@ def _scales_at(node: Expr, latents: set[Expr], likelihood: Factor) -> Set[Expr]:
     return set()
 
 
-def _latents(part: Part, readings: Mapping[Factor, Gaussian | None]) -> set[Expr]:
-    free = [factor for factor in part.factors if factor.free]
-    latents = {f.value for f in free if _could_be_latent(f, readings[f])}
-    for factor in free:
-        latents -= _obstructed(factor, readings[factor], latents)
-    for factor in part.factors:
-        if (
-            not factor.free
-            and factor.parents & latents
-            and not _is_affine(readings[factor], latents)
-        ):
+def _latents(part: Part) -> set[Expr]:
+    free, owner = [factor for factor in part.factors if factor.free], part.network.owner
+    latents = {factor.value for factor in free if _could_be_latent(factor)}
+    for factor in reversed(free):  # each sampled variable must be Gaussian in the latents
+        gaussian = _reading(factor, latents)
+        latents -= {x for x in factor.parents if _is_logged(owner[x])}
+        latents -= factor.parents if gaussian is None else _not_affine(gaussian, latents)
+    for factor in (factor for factor in part.factors if not factor.free):
+        if factor.parents & latents and _gaussian_in(factor, latents) is None:
             for node in core.nodes([factor.logp], skip=lambda node: not node.deps):
                 latents -= _scales_at(node, latents, factor)
     return latents
 
 
-def _functions(factor: Factor, latents: set[Expr]) -> list[RowFunction]:
+def _functions(factor: Factor, latents: set[Expr], logged: set[Expr]) -> list[RowFunction]:
+    network = factor.network
+    ranges = Ranges({x: network.ranges.of(x) for x in factor.variables if x not in logged})
     try:
-        return row_functions(factor.logp, latents, factor.network.ranges)
+        return row_functions(
+            core.replaced(factor.logp, {x: np.exp(x) for x in logged}), latents, ranges
+        )
     except Declined as refusal:
         raise Declined(f"in '{factor.name}' ({factor.dist.name}), {refusal}") from None
 
@@ -121,21 +124,21 @@ def linked_part(part: Part, budget: float) -> LinkedPart | None:
 
     Raises `Declined` with what stands in the way.
     """
-    readings = {factor: _reading(factor) for factor in part.factors}
-    latents = _latents(part, readings)
+    latents = _latents(part)
     touched = [f for f in part.factors if f.variables & latents]
-    gaussians = {f: g for f in touched if (g := readings[f]) and _is_affine(g, latents)}
+    gaussians = {f: g for f in touched if (g := _gaussian_in(f, latents))}
     if not (links := [factor for factor in touched if factor not in gaussians]):
         return None
     gaussians |= {factor: _FLAT for factor in links if factor.free}
     others = [factor for factor in part.factors if factor.free or factor not in links]
     if hyperparameters := [f for f in others if f.free and f.value not in latents]:
         few_dimensions(Part(part.products, hyperparameters), _MOST_HYPERPARAMETERS)
-    functions = [function for factor in links for function in _functions(factor, latents)]
     own = [factor for factor in touched if factor.value in latents]
+    logged = {factor.value for factor in own if _is_logged(factor)}
+    functions = [function for factor in links for function in _functions(factor, latents, logged)]
     rows = build_rows(gaussians, own, [], part.products, predictors=predictor_nodes(functions))
-    joint = Joint(rows, stack(rows.predictors), functions)
-    block = BlockTerm(gaussians, replace(rows, predictors=()), part.products)
+    joint = Joint(rows, stack(rows.predictors), functions, logged)
+    block = BlockTerm(gaussians, joint.rows, part.products)
     gaussian = Part(part.products, others, terms=[block])
     reference = Setting(rows.monomials.value[:, None], joint.parameters.value[:, None])
     if (shape := roughest_shape(joint, reference)) is Shape.SEVERAL_PEAKS:

@@ -15,6 +15,7 @@ from pymc_conjugate.infer import Enumeration, Method
 from pymc_conjugate.infer.gibbs import Gibbs
 from pymc_conjugate.infer.independence import Independence
 from pymc_conjugate.infer.transported.method import Transported
+from pymc_conjugate.infer.transported.survey import may_have_modes
 from pymc_conjugate.links.part import LinkedPart
 from pymc_conjugate.links.shapes import Shape
 from pymc_conjugate.match.linearity import linearity
@@ -107,17 +108,20 @@ def _first_to_beat(part: Part, nuts: Nuts) -> tuple[Method, float]:
     raise Declined(why)
 
 
+def _is_small(part: Part) -> bool:
+    return sum(factor.size for factor in part.sampled) <= _SEARCHED
+
+
 def _through_links(part: Part, nuts: Nuts, rival: float) -> Choice | None:
     """`rival` is the cost of another method. In a few dimensions that one searches harder for
-    modes, and so it stays unless the likelihood is log-concave."""
+    modes, and so it stays unless nothing suggests a second one."""
     try:
         if (linked := linked_part(part, costs.FIELD_MIXING * nuts.plain)) is None:
             return None
         cost = TRANSPORTED.cost(linked, np.inf)
-        is_searched = rival < np.inf and sum(f.size for f in part.sampled) <= _SEARCHED
-        if is_searched and (
-            linked.shape is not Shape.CONCAVE or (part.eliminated and rival < cost)
-        ):
+        is_searched = rival < np.inf and _is_small(part)
+        is_plain = linked.shape is Shape.CONCAVE and not may_have_modes(linked)
+        if is_searched and (not is_plain or (part.eliminated and rival < cost)):
             return None
         if cost > nuts_time(linked):
             raise Declined(f"{TRANSPORTED.description} would be slower than NUTS")
@@ -138,7 +142,8 @@ def choose_method(part: Part, purpose: Purpose) -> Choice:
             choice = Choice(part, method)
         except Declined as refusal:
             why, cost = str(refusal), np.inf
-        if cost > costs.WORTH_A_RIVAL or any(not factor.free for factor in part.rest):
+        is_settled = cost < costs.WORTH_A_RIVAL and _is_small(part)
+        if not is_settled or any(not factor.free for factor in part.rest):
             choice = _through_links(part, nuts, cost) or choice
     if choice.method is None and part.eliminated and not nuts.gains_by_collapsing():
         verdict = "under NUTS it is estimated to cost more integrated out than not"

@@ -100,7 +100,8 @@ def require_same_density(part: LinkedPart) -> None:
     for reach in 10.0 ** -np.arange(12):  # predictors in large units may overflow
         unknowns = joint.origin + np.vstack([reach * noise, np.zeros(_POINTS)])
         if np.isfinite(ours := constant + joint.log_density(setting, unknowns)).all():
-            point |= rows.latents_at(setting.monomials, unknowns)
+            point |= joint.latents(setting, unknowns)
+            ours -= sum(np.log(point[x]).reshape(_POINTS, -1).sum(axis=1) for x in joint.logged)
             factors = list(dict.fromkeys([*part.gaussian.consumed, *part.links]))
             gap = _compare(part, factors, point, ours, rng)
             return require_no_gap(gap, f"The predictor of {quoted(part.latents)}", "predictor")

@@ -95,6 +95,20 @@ def test_hierarchies_against_quadrature(name, centred):
         assert_follows(posterior[variable], *cdf)
 
 
+def test_lognormal_rates():
+    (_, log_likelihood), y = HIERARCHIES["groups with all zeros"]
+    with pm.Model() as model:
+        rate = pm.LogNormal("rate", pm.Normal("mu", 0, 2), pm.HalfNormal("sd", 2), shape=len(y))
+        pm.Poisson("y", rate, observed=y)
+    posterior, (_, cdfs) = (
+        sample(model, 2500)["posterior"],
+        integrated(log_likelihood, y, np.linspace(-13, 3, 161)),
+    )
+    for variable, cdf in zip(("mu", "sd"), cdfs):
+        assert_follows(posterior[variable], *cdf)
+    assert abs(posterior["rate"].sum("rate_dim_0").mean() - y.sum()) < np.sqrt(y.sum())
+
+
 def test_the_evidence_against_quadrature():
     (likelihood, log_likelihood), y = binomial(20), np.repeat([3, 8, 10, 15], 6)
     evidence = pmc.log_evidence(intercepts(likelihood(y), len(y)), random_seed=1)
@@ -153,11 +167,28 @@ def test_a_group_with_two_modes_is_handed_over(seed, rng):
         sample(model, random_seed=seed)
 
 
-def test_a_scale_of_either_sign_is_handed_over():
+@pytest.mark.parametrize("prior", [pm.Normal, lambda name: pm.Uniform(name, -5, 5)])
+def test_a_scale_of_either_sign_is_handed_over(prior):
     with pm.Model() as model:
-        pm.Poisson("y", zoo.exp(pm.Normal("s") * pm.Normal("z", shape=30)), observed=np.arange(30))
+        pm.Poisson("y", zoo.exp(prior("s") * pm.Normal("z", shape=30)), observed=np.arange(30))
     with pytest.raises(HandedOver):
         sample(model)
+
+
+def test_components_that_can_swap_are_handed_over(rng):
+    y = zoo.TRUTH + rng.normal(size=zoo.ROWS) * rng.choice([0.2, 4], zoo.ROWS)
+    with pm.Model() as model:
+        mean, widths = zoo.line() + zoo.effects(), pm.HalfNormal("widths", 3, shape=2)
+        pm.NormalMixture("y", [0.5, 0.5], mean[:, None], widths, observed=y)
+    with pytest.raises(HandedOver):
+        sample(model)
+
+
+def test_a_threshold_is_left_to_the_search_for_modes():
+    with pm.Model() as model:
+        after = np.arange(zoo.ROWS) > pm.Normal("day", 60, 30)
+        pm.Poisson("y", zoo.exp(pm.Normal("a") + after * pm.Normal("b")), observed=zoo.COUNTS)
+    assert set(pmc.explain(model).methods.values()) == {"independence"}
 
 
 @pytest.mark.parametrize("unit", [1e-4, 1e5])

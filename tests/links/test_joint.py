@@ -25,8 +25,11 @@ def assert_same_density(model, rng, mode=PYTHON):
     direction = np.vstack([rng.normal(size=(part.joint.size, 2)), np.zeros(2)])
 
     def theirs(at):
-        point = target.constrain(x) | part.rows.latents_at(setting.monomials, at)
-        return np.array([logp({v.name: own[k] for v, own in point.items()}) for k in range(2)])
+        point = target.constrain(x) | part.joint.latents(setting, at)
+        slopes = sum(np.log(point[z]).sum(axis=1) for z in part.joint.logged)
+        return slopes + np.array(
+            [logp({v.name: own[k] for v, own in point.items()}) for k in range(2)]
+        )
 
     jacobian = pmc.graph.Program([target._log_jacobian])(target.split(x), 2)[0]
     ours = log_prior - jacobian + part.joint.log_density(setting, unknowns)

@@ -34,7 +34,7 @@ class Transported(Method):
 
         def record(teams: Teams) -> Draws:
             point = hyperparameters.target.constrain(np.vstack([w.x for w in teams]))
-            found = [part.rows.latents_at(w.setting.monomials, w.unknowns) for w in teams]
+            found = [part.joint.latents(w.setting, w.unknowns) for w in teams]
             point |= {z: np.concatenate([own[z] for own in found]) for z in latents}
             lp = np.concatenate(
                 [hyperparameters.as_in_pymc(w.x, w.log_prior) + w.log_density for w in teams]

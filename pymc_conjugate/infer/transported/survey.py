@@ -4,17 +4,21 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+import pymc as pm
 
-from pymc_conjugate.graph import Array, core, ops
+from pymc_conjugate.graph import Array
 from pymc_conjugate.infer.method import Unreliable
 from pymc_conjugate.infer.search import Search
-from pymc_conjugate.infer.starts import Space
+from pymc_conjugate.infer.starts import Space, is_rugged
 from pymc_conjugate.infer.tails import require_tails
 from pymc_conjugate.infer.transported.fitting import Ascent, Fitting
+from pymc_conjugate.links.part import LinkedPart
 from pymc_conjugate.links.transport import Surrogate
+from pymc_conjugate.read.distributions import class_of
 
 # Each further ascent draws its start from sites that are so much looser, and may also move θ.
 _STARTS = (1e-2, False), (1e-4, False), (1e-4, False), (1e-4, True)
+_MANY_MONOMIALS = 60
 _MATTERS, _APART = 10.0, 5.0  # a difference in log mass, and one in standard deviations
 _LADDER, _TAIL = np.array([3.0, 4.5, 7.0, 10.0, 15.0, 25.0]), 6.0  # and the fall that ends a tail
 
@@ -53,13 +57,28 @@ def require_agreeing_ascents(first: Fitting) -> None:
         raise Unreliable("its density has several modes")
 
 
+def _is_rugged(part: LinkedPart) -> bool:
+    setting = [part.rows.monomials, part.joint.parameters]
+    return is_rugged(setting, setting)
+
+
+def may_have_modes(part: LinkedPart) -> bool:
+    """In θ. Scales, shares and correlations make no deep valleys. A sign may, and so may a kernel or a
+    curve, which has many monomials, or the components of a mixture."""
+    monomials, network = part.rows.monomials, part.network
+    owners = (network.owner[x] for x in monomials.deps)
+    signed = (f.value for f in owners if class_of(f.dist.op) is not pm.LKJCholeskyCov)
+    has_signs = any(network.ranges.of(x).low.value < 0 for x in signed)
+    is_mixture = any(factor.dist.key is None for factor in part.links)
+    has_components = is_mixture and sum(x.size for x in part.joint.parameters.deps) > 1
+    return has_signs or has_components or monomials.size > _MANY_MONOMIALS or _is_rugged(part)
+
+
 def require_one_mode(fitting: Fitting, ascent: Ascent) -> None:
-    """In θ. Scales and shares alone make no deep valleys, but a sign or a kernel's length may."""
-    target = fitting.hyperparameters.target
-    space, graph = Space(target, fitting.x, ascent.own), core.nodes([fitting.part.rows.monomials])
-    has_signs = (fitting.is_in_block & ~target.is_transformed)[ascent.own].any()
-    has_kernel = any(node.op is ops.CHOLESKY and node.shape[-1] > 8 for node in graph)
-    if has_signs or has_kernel or space.may_hide_modes:
+    """In θ, if structure suggests that it may have more."""
+    part, space = fitting.part, Space(fitting.hyperparameters.target, fitting.x, ascent.own)
+    space.may_hide_modes |= _is_rugged(part)
+    if space.may_hide_modes or may_have_modes(part):
         cost = 4 * (ascent.transport.cost + ascent.joint.value_cost)
         search = Search(space, ascent.bounds, cost, fitting.rng)
         modes = search.run()

@@ -131,11 +131,9 @@ class WarmUp:
         for ascent in fitting.ascents:
             own, mode = ascent.own, ascent.mode
             x[:, own] += 1.5 * rng.standard_normal((len(x), len(own))) @ mode.root.T
-            jumps = (
-                Jumps.around(mode, survey.reaches(ascent), is_transformed[own])
-                if len(own)
-                else None
-            )
+            jumps = None
+            if len(own):
+                jumps = Jumps.around(mode, survey.reaches(ascent), is_transformed[own])
             sweeps.append(Sweep(ascent.chart, jumps))
         x = x.repeat(self.strands, axis=0)
         teams = [self._placed(fitting, x[team]) for team in self._teams]
