@@ -15,14 +15,14 @@ from pymc_conjugate.graph import Array, Rng
 from pymc_conjugate.infer import mixture
 from pymc_conjugate.infer.method import Unreliable
 from pymc_conjugate.infer.mixture import Component, Mixture, Proposal, Warp
-from pymc_conjugate.infer.modes import Mode
+from pymc_conjugate.infer.modes import Mode, plateaus
 from pymc_conjugate.infer.search import Search
 from pymc_conjugate.infer.starts import Space
 from pymc_conjugate.infer.tails import require_tails
 from pymc_conjugate.infer.target import Target
 from pymc_conjugate.workers import Workers
 
-_MOST_THINNING = 30
+_MOST_THINNING, _FEW_MODES = 30, 8
 _LEAST_CHECKED = 4000  # steps, if the run has as many
 
 
@@ -81,7 +81,7 @@ class Adaptation:
             return self.search(initvals)
         if not modes:
             raise Unreliable("no point of finite density was found")
-        return modes
+        return modes + (plateaus(as_traced, modes[0]) if len(modes) < _FEW_MODES else [])
 
     def propose(self, proposal: Proposal, count: int) -> Batch:
         x, defensive = proposal.draw(self.rng, count)

@@ -10,6 +10,7 @@ from pymc_conjugate.graph import Array
 type Density = Callable[[Array], Array]
 
 _STEP_LENGTHS = np.array([4.0, 2.0, 1.0, 0.4, 0.1, 0.01])
+_FAR, _NEGLIGIBLE = 12 * 2.0 ** np.arange(12), -7.0  # standard deviations, and a log share of mass
 _STEEP = 3.0  # a drop in log density, where a Normal's would be 0.5
 
 
@@ -99,6 +100,22 @@ def find_modes(density: Density, x: Array, heights: Array, spread: Array) -> lis
         active &= alive
     masses = heights + np.linalg.slogdet(roots)[1]
     return [Mode(x[s], roots[s], heights[s], masses[s]) for s in np.flatnonzero(alive)]
+
+
+def plateaus(density: Density, mode: Mode) -> list[Mode]:
+    """Stand-ins for modes, where along an axis the density is low but so wide that it has mass."""
+    widths = 1 / np.sqrt((np.linalg.inv(mode.root) ** 2).sum(axis=0))  # given the others
+    steps = np.vstack([np.diag(widths), -np.diag(widths)])
+    x = mode.centre + _FAR[:, None, None] * steps
+    heights = np.nan_to_num(density(x.reshape(-1, len(widths))), nan=-np.inf, neginf=-np.inf)
+    heights = heights.reshape(len(_FAR), -1)
+    shares = heights - mode.height + np.log(_FAR / 3)[:, None]
+    found = []
+    for ray in np.flatnonzero(shares.max(axis=0) > _NEGLIGIBLE):
+        k, root = shares[:, ray].argmax(), np.diag(mode.widths)
+        root[ray % len(root), ray % len(root)] = _FAR[k] * abs(steps[ray]).max() / 2
+        found.append(Mode(x[k, ray], root, heights[k, ray], mode.log_mass + shares[k, ray]))
+    return found
 
 
 def narrowed(density: Density, modes: list[Mode]) -> list[Mode]:

@@ -6,7 +6,7 @@ run along the last axis, and the last unknown is a 1, which multiplies the offse
 """
 
 import itertools
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -88,8 +88,15 @@ class Joint:
         residuals = self._residuals.times(features)
         total = np.einsum("rc,rc->c", residuals, residuals) / -2
         for piece in self.pieces:
-            total += piece.log_density(features, setting.parameters)
+            total += piece.counts @ piece.values(features, setting.parameters)
         return total
+
+    def by_row(self, setting: Setting, unknowns: Array) -> Iterator[Array]:
+        """The terms of `log_density`: of the Gaussian rows, and then of each piece."""
+        features = self.features(setting, unknowns)
+        yield self._residuals.times(features) ** 2 / -2
+        for piece in self.pieces:
+            yield piece.counts[:, None] * piece.values(features, setting.parameters)
 
     def gradient(self, setting: Setting, unknowns: Array) -> Array:
         features = self.features(setting, unknowns)

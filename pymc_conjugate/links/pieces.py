@@ -76,9 +76,9 @@ class Piece:
             found[x] = parameters.take(at, 0).astype(x.dtype, copy=False)
         return found | self.data
 
-    def log_density(self, features: Array, parameters: Array) -> Array:
+    def values(self, features: Array, parameters: Array) -> Array:
         inputs = self.inputs(features, parameters, checked=True)
-        return self.counts @ self.formula.value(inputs, (len(self), features.shape[1]))
+        return self.formula.value(inputs, (len(self), features.shape[1]))
 
     def add_gradient(self, features: Array, parameters: Array, into: Array) -> None:
         slopes = self.formula.slopes(self.inputs(features, parameters), (len(self), into.shape[1]))

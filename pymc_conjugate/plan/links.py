@@ -119,6 +119,12 @@ def _names(links: Sequence[Factor]) -> str:
     return ", ".join(f"'{factor.name}' ({factor.dist.name})" for factor in links[:4])
 
 
+def nested_vectors(sampled: Sequence[Factor]) -> list[Expr]:
+    """Those that make a funnel with their parents, which no fixed proposal follows."""
+    variables = {factor.value for factor in sampled}
+    return [f.value for f in sampled if f.size > _SMALL and f.parents & variables]
+
+
 def linked_part(part: Part, budget: float) -> LinkedPart | None:
     """The same factors, with nothing integrated out. None if no latent is under a link.
 
@@ -133,9 +139,15 @@ def linked_part(part: Part, budget: float) -> LinkedPart | None:
     others = [factor for factor in part.factors if factor.free or factor not in links]
     if hyperparameters := [f for f in others if f.free and f.value not in latents]:
         few_dimensions(Part(part.products, hyperparameters), _MOST_HYPERPARAMETERS)
+    if funnels := nested_vectors(hyperparameters):
+        raise Declined(
+            f"the prior of {quoted(funnels)} has sampled parameters, and is not Gaussian"
+        )
     own = [factor for factor in touched if factor.value in latents]
     logged = {factor.value for factor in own if _is_logged(factor)}
     functions = [function for factor in links for function in _functions(factor, latents, logged)]
+    if not predictor_nodes(functions):  # there are no rows
+        return None
     rows = build_rows(gaussians, own, [], part.products, predictors=predictor_nodes(functions))
     joint = Joint(rows, stack(rows.predictors), functions, logged)
     block = BlockTerm(gaussians, joint.rows, part.products)

@@ -19,7 +19,7 @@ from pymc_conjugate.infer.transported.survey import may_have_modes
 from pymc_conjugate.links.part import LinkedPart
 from pymc_conjugate.links.shapes import Shape
 from pymc_conjugate.match.linearity import linearity
-from pymc_conjugate.plan.links import linked_part
+from pymc_conjugate.plan.links import linked_part, nested_vectors
 from pymc_conjugate.plan.verify import require_same_density
 
 METHODS: list[Method] = [Enumeration(), Gibbs(), Independence()]
@@ -100,6 +100,12 @@ def _first_to_beat(part: Part, nuts: Nuts) -> tuple[Method, float]:
     """And its cost. Raises `Declined` if there is none."""
     for method in METHODS:
         try:
+            if (
+                isinstance(method, Independence)
+                and not part.eliminated
+                and nested_vectors(part.sampled)
+            ):
+                raise Declined("its variables make a funnel")
             if (cost := method.cost(part, nuts.to_beat)) < nuts.to_beat:
                 return method, cost
             why = f"{method.description} would be slower than NUTS"
@@ -118,11 +124,12 @@ def _through_links(part: Part, nuts: Nuts, rival: float) -> Choice | None:
     try:
         if (linked := linked_part(part, costs.FIELD_MIXING * nuts.plain)) is None:
             return None
-        cost = TRANSPORTED.cost(linked, np.inf)
-        is_searched = rival < np.inf and _is_small(part)
-        is_plain = linked.shape is Shape.CONCAVE and not may_have_modes(linked)
-        if is_searched and (not is_plain or (part.eliminated and rival < cost)):
+        cost, may_mislead = TRANSPORTED.cost(linked, np.inf), may_have_modes(linked)
+        is_plain = linked.shape is Shape.CONCAVE and not may_mislead
+        if rival < np.inf and _is_small(part) and (rival < cost or not is_plain):
             return None
+        if may_mislead and not _is_small(linked.gaussian):
+            raise Declined("its other variables are too many to search for modes")
         if cost > nuts_time(linked):
             raise Declined(f"{TRANSPORTED.description} would be slower than NUTS")
         require_same_density(linked)
@@ -142,8 +149,7 @@ def choose_method(part: Part, purpose: Purpose) -> Choice:
             choice = Choice(part, method)
         except Declined as refusal:
             why, cost = str(refusal), np.inf
-        is_settled = cost < costs.WORTH_A_RIVAL and _is_small(part)
-        if not is_settled or any(not factor.free for factor in part.rest):
+        if cost > costs.WORTH_A_RIVAL or not _is_small(part):
             choice = _through_links(part, nuts, cost) or choice
     if choice.method is None and part.eliminated and not nuts.gains_by_collapsing():
         verdict = "under NUTS it is estimated to cost more integrated out than not"

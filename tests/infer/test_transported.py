@@ -132,6 +132,11 @@ def test_the_evidence_does_not_depend_on_the_choice_of_unknowns():
     assert abs(a - b) < 4.5 * np.hypot(a.standard_error, b.standard_error)
 
 
+@pytest.fixture
+def no_rival(monkeypatch):
+    monkeypatch.setattr(costs, "EVALUATIONS", 1e12)
+
+
 def separated(prior):
     x = np.linspace(-1, 2, 30)
     with pm.Model() as model:
@@ -139,7 +144,7 @@ def separated(prior):
     return model, x
 
 
-def test_separation():
+def test_separation(no_rival):
     model, x = separated(lambda name: pm.Normal(name, 0, 10))
     posterior, sign = sample(model, 2500)["posterior"], np.where(x > 0.2, 1, -1)
 
@@ -152,7 +157,7 @@ def test_separation():
         assert_follows(posterior[name], *cdf)
 
 
-def test_separation_under_flat_priors_gives_no_clean_draws():
+def test_separation_under_flat_priors_gives_no_clean_draws(no_rival):
     with pytest.raises(HandedOver):
         sample(separated(pm.Flat)[0])
 
@@ -182,6 +187,47 @@ def test_components_that_can_swap_are_handed_over(rng):
         pm.NormalMixture("y", [0.5, 0.5], mean[:, None], widths, observed=y)
     with pytest.raises(HandedOver):
         sample(model)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_tail_that_the_chains_cannot_reach_is_not_left_out(seed):
+    """With one binary row for each effect, the data hardly bound the scale from above."""
+    with pm.Model() as model:
+        effects = pm.HalfCauchy("sd", 1) * pm.Normal("z", shape=zoo.ROWS)
+        pm.Bernoulli("y", logit_p=7 * zoo.line() + effects, observed=zoo.BINARY)
+    with pytest.raises(HandedOver):
+        sample(model, random_seed=seed)
+    with pytest.raises(pmc.UnreliableEstimateError):
+        pmc.log_evidence(model, random_seed=seed)
+
+
+def plateau(groups):
+    """The first group's mean might as well be zero, which any very low z gives."""
+    with pm.Model() as model:
+        y = np.append(1.2, np.full(groups - 1, 5.0))
+        pm.Normal("y", zoo.exp(pm.Normal("z", 0, 100, shape=groups)), 0.3, observed=y)
+    return model
+
+
+def test_a_low_plateau_gets_its_mass():
+    grid = np.linspace(-600, 3, 120_000)
+    _, [cdf] = grid_marginals(lambda z: -((1.2 - np.exp(z)) ** 2) / 0.18 - z**2 / 2e4, grid)
+    assert 0.04 < np.interp(-3, *cdf) < 0.2
+    assert_follows(sample(plateau(3), 4000)["posterior"]["z"][..., 0], *cdf)
+
+
+def test_a_low_plateau_among_many_effects_is_handed_over():
+    with pytest.raises(HandedOver):
+        sample(plateau(20))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_scale_that_nothing_bounds_gives_no_clean_draws(seed):
+    with pm.Model() as model:
+        logit = pm.Flat("a") + pm.HalfFlat("sd") * pm.Normal("z", shape=12)[np.arange(zoo.ROWS) % 2]
+        pm.Bernoulli("y", logit_p=logit, observed=zoo.BINARY)
+    with pytest.raises((HandedOver, pmc.InvalidModelError)):
+        sample(model, random_seed=seed)
 
 
 def test_a_threshold_is_left_to_the_search_for_modes():

@@ -103,6 +103,9 @@ DECLINED = {
     "matmul() comes after its link": lambda: np.ones((zoo.ROWS, zoo.ROWS)) @ zoo.exp(many("z")),
     "'z' multiplies 'w'": lambda: zoo.exp(many("z") * many("w")),
     "several peaks": lambda: 0.1 + many("z") ** 2,
+    "the prior of 'z' has sampled parameters": lambda: zoo.exp(
+        zoo.line() + pm.Laplace("z", 0, zoo.scale(), shape=12)[zoo.GROUP]
+    ),
     "is not in the table of operations": lambda: zoo.exp(pt.sort(many("z"))),
 }
 

@@ -65,6 +65,8 @@ class Ascent:
                 if bound > self.bound - self._tolerance:
                     break
             else:
+                if self.bound > -np.inf:  # the draws are too few to show a better place
+                    return True
                 raise Unreliable("no Gaussian could be fitted to its likelihood")
             at_rest = bound < self.bound + self._tolerance
             self.chart, walkers, self.bound = chart, trial, bound
@@ -126,6 +128,8 @@ class Fitting:
         self.x, self.unknowns = x.copy(), unknowns.copy()
         monomials = hyperparameters.at(np.vstack([x, x + 0.1 * np.eye(len(x))]))[1].monomials
         monomials = np.broadcast_to(monomials, (len(monomials), 1 + len(x)))
+        self.is_in_block = (monomials[:, 1:] != monomials[:, :1]).any(axis=0)
+        """For each coordinate, whether the Gaussian rows or the predictors depend on it."""
         owner = owners(part.joint.gaussian, monomials, [t.columns for t in part.transports])
         own = (np.flatnonzero(owner == k) for k in range(len(part.transports)))
         self.ascents = list(map(partial(Ascent, self), part.transports, own))

@@ -1,6 +1,5 @@
 """Look beyond the bulk that was fitted: for other modes, and for long or endless tails."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -13,26 +12,27 @@ from pymc_conjugate.infer.starts import Space, is_rugged
 from pymc_conjugate.infer.tails import require_tails
 from pymc_conjugate.infer.transported.fitting import Ascent, Fitting
 from pymc_conjugate.links.part import LinkedPart
+from pymc_conjugate.links.profiles import far_share
 from pymc_conjugate.links.transport import Surrogate
 from pymc_conjugate.read.distributions import class_of
 
-# Each further ascent draws its start from sites that are so much looser, and may also move θ.
-_STARTS = (1e-2, False), (1e-4, False), (1e-4, False), (1e-4, True)
+_LOOSENESS = 1e-4  # of the sites from which a second ascent draws its start
+_MOST_FAR = 0.003  # of an effect's mass
 _MANY_MONOMIALS = 60
 _MATTERS, _APART = 10.0, 5.0  # a difference in log mass, and one in standard deviations
 _LADDER, _TAIL = np.array([3.0, 4.5, 7.0, 10.0, 15.0, 25.0]), 6.0  # and the fall that ends a tail
 
 
-def _from_afar(first: Fitting, looseness: float, moves_all: bool) -> Fitting:
-    x, unknowns, rng = first.x, first.unknowns, first.rng
-    x = x + moves_all * rng.uniform(-1, 1, len(x))
+def _from_afar(first: Fitting) -> Fitting:
+    unknowns, rng = first.unknowns, first.rng
+    x = first.x + rng.uniform(-1, 1, len(first.x))
     for ascent in first.ascents:
-        loose = [own.scaled(looseness) for own in ascent.chart.surrogate.sites]
+        loose = [own.scaled(_LOOSENESS) for own in ascent.chart.surrogate.sites]
         chart = replace(ascent.chart, surrogate=Surrogate(ascent.transport, loose))
         unknowns = chart.placed(
             x[None], rng.standard_normal((len(ascent.noise), 1)), unknowns
         ).unknowns
-    return Fitting(first.part, first.hyperparameters, x, unknowns, rng).run(holds_x=not moves_all)
+    return Fitting(first.part, first.hyperparameters, x, unknowns, rng).run()
 
 
 def _are_apart(a: Fitting, b: Fitting) -> bool:
@@ -45,15 +45,21 @@ def _are_apart(a: Fitting, b: Fitting) -> bool:
     return False
 
 
-def require_agreeing_ascents(first: Fitting) -> None:
-    """For a likelihood that is not log-concave. The chains could not cross between its modes, so
-    ascents from far apart must agree, or else end far lower."""
-    found = []
-    for looseness, moves_all in _STARTS:
-        with suppress(Unreliable):
-            found.append(_from_afar(first, looseness, moves_all))
-    apart = [other.ascents[-1].bound for other in found if _are_apart(first, other)]
-    if apart and (len(apart) == len(found) or max(apart) > first.ascents[-1].bound - _MATTERS):
+def require_one_bulk(first: Fitting) -> None:
+    """For a likelihood that is not log-concave. No effect may have mass far from the surrogate's,
+    and an ascent from afar must end in the same place, or else far lower."""
+    for ascent in first.ascents:
+        walkers, _ = ascent.drawn(ascent.chart, ascent.noise)
+        if (
+            far_share(ascent.joint, walkers.setting, walkers.unknowns, ascent.transport.columns)
+            > _MOST_FAR
+        ):
+            raise Unreliable("an effect has a second mode, or a long tail, beyond its reach")
+    try:
+        other = _from_afar(first)
+    except Unreliable:
+        return
+    if _are_apart(first, other) and other.ascents[-1].bound > first.ascents[-1].bound - _MATTERS:
         raise Unreliable("its density has several modes")
 
 
@@ -92,6 +98,8 @@ def require_proper(fitting: Fitting, ascent: Ascent) -> None:
         x = np.tile(fitting.x, (16, 1))
         x[:, own] += fitting.rng.standard_normal((len(x), len(own))) @ ascent.mode.root.T
         heights, weights = ascent.bounds(x[:, own]), np.ones(len(x))
+        if (target.is_transformed[own] & (ascent.mode.widths > 2)).any():
+            raise Unreliable("the data hardly bound a scale whose prior is flat")
         require_tails(target, lambda x: ascent.bounds(x[:, own]), x, heights, weights, axes=own)
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from pymc_conjugate.infer.transported import survey
 from pymc_conjugate.infer.transported.charts import Hyperparameters, Walkers
 from pymc_conjugate.infer.transported.fitting import Fitting
 from pymc_conjugate.infer.transported.jumps import Jumps
+from pymc_conjugate.infer.transported.returns import return_times
 from pymc_conjugate.infer.transported.tuning import Seen, Sweep
 from pymc_conjugate.links.part import LinkedPart
 from pymc_conjugate.links.shapes import Shape
@@ -26,6 +27,7 @@ _PILOT, _LONGEST_PILOT, _SHORTEST_CHAIN = 8, 1000, 40
 _LONGEST_MEMORY = 3.0  # the autocorrelation time that is allowed, in draws
 _MOST_ELEMENTS, _FEWEST = 2**21, 16  # in an array for all chains, and chains that fill its rows
 _PLAINLY_UNKNOWN = 0.02  # of the proposals. The driver judges a smaller share, from more.
+_USUAL_COUNT, _RARITY = 64, 4.0
 _FORCES = 256  # how many each correction is fitted to
 
 
@@ -99,11 +101,12 @@ class WarmUp:
         self._longer = max(1, round(np.sqrt(32 / self.count)))  # for a few chains to see as much
         self._sweep_cost, self.sweeps_made = self.overhead + self.count * each, 0
 
-    def _fitted(self) -> Fitting:
+    @cached_property
+    def fitting(self) -> Fitting:
         part, start = self.part, self.hyperparameters.target.start(self.job.initvals)
         fitting = Fitting(part, self.hyperparameters, start, part.joint.origin, self.job.rng).run()
         if part.shape is not Shape.CONCAVE:
-            survey.require_agreeing_ascents(fitting)
+            survey.require_one_bulk(fitting)
         for ascent in fitting.ascents:
             survey.require_consistent(ascent)
             ascent.finish()
@@ -125,7 +128,7 @@ class WarmUp:
 
     def started(self) -> tuple[TeamMove, Teams]:
         """The strands of one chain start at one θ, and those of different chains far apart."""
-        fitting, rng, sweeps = self._fitted(), self.job.rng, []
+        fitting, rng, sweeps = self.fitting, self.job.rng, []
         is_transformed = self.hyperparameters.target.is_transformed
         x = np.tile(fitting.x, (self.job.chains, 1))
         for ascent in fitting.ascents:
@@ -161,8 +164,12 @@ class WarmUp:
 
     def piloted(self, move: TeamMove, teams: Teams) -> tuple[int, Teams]:
         """How many sweeps make a draw. The chains run on until they have forgotten their starts."""
-        cost = sum(sweep.cost for sweep in move.sweeps) + self.overhead / self.count
+        cost = sum(sweep.cost for sweep in move.sweeps) + self.overhead / _USUAL_COUNT
         length = _PILOT * self._longer
+        # Chains need not forget so rare a place as quickly as they do the bulk.
+        least = max([0, *return_times(self.fitting, move.sweeps)]) / _RARITY
+        if least == np.inf:
+            raise Unreliable("its chains did not return from the tail of a scale")
         while True:
             few, many, unknown, every = [], [], 0.0, math.ceil(length / 16)
             for left in self._counted(length):
@@ -173,7 +180,7 @@ class WarmUp:
                     many.append(np.hstack([w.unknowns[:-1] for w in teams]))
             if unknown > _PLAINLY_UNKNOWN:
                 raise Unreliable("the density could not be computed for some of its proposals")
-            time = max(autocorrelation_time(np.array(own), every) for own in (few, many))
+            time = max(least, *(autocorrelation_time(np.array(own), every) for own in (few, many)))
             needed = costs.EFFECTIVE_SHARE * 4000 * min(time, length) * cost
             if not needed < self.job.budget or length > _LONGEST_PILOT:
                 raise Unreliable(

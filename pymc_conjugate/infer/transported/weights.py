@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from pymc_conjugate import costs
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph import Array, Rng
 from pymc_conjugate.graph.special import log_student
-from pymc_conjugate.infer.method import Job
+from pymc_conjugate.infer.method import Job, Unreliable
 from pymc_conjugate.infer.mixture import Proposal
 from pymc_conjugate.infer.transported.warm_up import WarmUp
 from pymc_conjugate.links.part import LinkedPart
@@ -16,8 +17,11 @@ def log_weights(part: LinkedPart, draws: int, workers: Workers, rng: Rng) -> Arr
     """u is a Student-t, whose tails bound the weights where the likelihood levels off."""
     if len(part.transports) > 1:
         raise Declined("its design is too large to factorise whole")
-    warm_up = WarmUp(part, Job(4, 1000, None, {}, workers, rng))
-    [sweep] = warm_up.tuned(*warm_up.started())[0].sweeps
+    warm_up = WarmUp(part, Job(4, 1000, None, {}, workers, rng, costs.LONGEST_SEARCH))
+    move, teams = warm_up.tuned(*warm_up.started())
+    [sweep], (thinning, _) = move.sweeps, warm_up.piloted(move, teams)
+    if thinning > 1:  # then the weights have a tail that no sample would show
+        raise Unreliable("its surrogate fits too poorly")
     chart, size, found = sweep.chart, part.joint.size, []
     df = 10.0 + 2 * size
     for some in batches(draws, max(part.joint.width, chart.transport.width), 0):

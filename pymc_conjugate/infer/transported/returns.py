@@ -1,0 +1,72 @@
+"""Start chains far out in a scale's tail, and see how soon they return.
+
+Where groups have only successes or only zeros, a large scale leaves each effect a wall rather than a
+peak, and the surrogate fails. The chains then seldom get there, however much mass there is, and
+still agree with each other. By detailed balance, a place that they leave soon is one that they also
+visit as often as they should.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from pymc_conjugate.graph import Array, Rng
+from pymc_conjugate.infer.transported.charts import Chart, Walkers
+from pymc_conjugate.infer.transported.fitting import Fitting
+from pymc_conjugate.infer.transported.moves import TurnMove
+from pymc_conjugate.infer.transported.tuning import Sweep
+
+_OUT, _BACK = 3.5, 2.0  # standard deviations, before the proposal's warp
+_VAGUE = 0.15  # in a narrower coordinate, the surrogate is as good in the tails as in the bulk
+_CHAINS, _RETURNED, _MOST_SWEEPS = 16, 0.7, 40
+
+
+def _drawn(chart: Chart, x: Array, others: Array, rng: Rng) -> Walkers:
+    white = rng.standard_normal((len(chart.transport.columns), _CHAINS))
+    return chart.placed(np.tile(x, (_CHAINS, 1)), white, others)
+
+
+def _misfit(walkers: Walkers) -> float:
+    """The spread of the log of the posterior over the surrogate."""
+    return float((walkers.height + (walkers.white**2).sum(axis=0) / 2).std())
+
+
+def _settled(fitting: Fitting, subset: int, x: Array) -> Walkers:
+    """Chains at x, with their effects near the posterior given x."""
+    there = Fitting(fitting.part, fitting.hyperparameters, x, fitting.unknowns, fitting.rng)
+    chart = there.run(holds_x=True).ascents[subset].chart
+    walkers = _drawn(chart, x, there.unknowns, fitting.rng)
+    for kicks in (8, 5, 5):
+        walkers, _ = TurnMove(chart, kicks).step(walkers, fitting.rng)
+    return walkers
+
+
+def _time_to_return(
+    walkers: Walkers, sweeps: Sequence[Sweep], axis: int, back: float, rng: Rng
+) -> float:
+    side, is_back = np.sign(walkers.x[0, axis] - back), np.zeros(_CHAINS, bool)
+    for count in range(1, _MOST_SWEEPS):
+        for sweep in sweeps:
+            walkers, _ = sweep.step(walkers, rng)
+        is_back |= side * (walkers.x[:, axis] - back) < 0
+        if is_back.mean() > _RETURNED:
+            return count
+    return np.inf
+
+
+def return_times(fitting: Fitting, sweeps: Sequence[Sweep]) -> Iterator[float]:
+    """In sweeps, from each tail in which the surrogate fits far worse than in the bulk."""
+    rng, others = fitting.rng, fitting.unknowns
+    for subset, sweep in enumerate(sweeps):
+        chart, jumps = sweep.chart, sweep.jumps
+        if jumps is None:
+            continue
+        usual = _misfit(_drawn(chart, fitting.x, others, rng))
+        vague = (jumps.warp.scale > _VAGUE) & fitting.is_in_block[chart.own]
+        for k, side in itertools.product(np.flatnonzero(vague), (-1, 1)):
+            x, axis = fitting.x.copy(), chart.own[k]
+            x[axis], back = jumps.warp.forward(side * np.array([[_OUT], [_BACK]]))[:, k]
+            walkers = _drawn(chart, x, others, rng)
+            if np.isfinite(walkers.log_prior).all() and not _misfit(walkers) < 1.5 * usual + 1:
+                yield _time_to_return(_settled(fitting, subset, x), sweeps, axis, back, rng)
