@@ -14,9 +14,9 @@ from pymc_conjugate.graph import Array, Sparse
 from pymc_conjugate.links.joint import Joint, Setting
 from pymc_conjugate.workers import batches
 
-_OUTWARDS = np.concatenate([np.geomspace(0.03, 4, 12, endpoint=False), np.geomspace(4, 3e4, 48)])
+_OUTWARDS = np.concatenate([np.geomspace(1e-4, 4, 18, endpoint=False), np.geomspace(4, 3e4, 48)])
 _STEPS = np.concatenate([-_OUTWARDS[::-1], _OUTWARDS])  # in standard deviations
-_FAR, _MOST_SCANS = 6.0, 30
+_FAR, _MOST_SCANS = 10.0, 30
 
 
 def _incidence(joint: Joint) -> list[Sparse]:

@@ -126,7 +126,9 @@ def _through_links(part: Part, nuts: Nuts, rival: float) -> Choice | None:
             return None
         cost, may_mislead = TRANSPORTED.cost(linked, np.inf), may_have_modes(linked)
         is_plain = linked.shape is Shape.CONCAVE and not may_mislead
-        if rival < np.inf and _is_small(part) and (rival < cost or not is_plain):
+        has_funnel = bool(linked.rows.monomials.deps) and not part.eliminated
+        is_better = is_plain and (has_funnel or cost < rival)
+        if rival < np.inf and _is_small(part) and not is_better:
             return None
         if may_mislead and not _is_small(linked.gaussian):
             raise Declined("its other variables are too many to search for modes")
@@ -149,7 +151,7 @@ def choose_method(part: Part, purpose: Purpose) -> Choice:
             choice = Choice(part, method)
         except Declined as refusal:
             why, cost = str(refusal), np.inf
-        if cost > costs.WORTH_A_RIVAL or not _is_small(part):
+        if cost > costs.WORTH_A_RIVAL or not (part.eliminated and _is_small(part)):
             choice = _through_links(part, nuts, cost) or choice
     if choice.method is None and part.eliminated and not nuts.gains_by_collapsing():
         verdict = "under NUTS it is estimated to cost more integrated out than not"

@@ -122,7 +122,8 @@ class _Planner:
             names = [factor.name for factor in part.sampled]
             if method and setbacks.handed_over.keys().isdisjoint(names):
                 methods[part] = method
-            named |= {n: f"{named[n]}, and {obstacle}" for n in names if obstacle and n in named}
+            for name in names if obstacle else ():
+                named[name] = ", and ".join(filter(None, [named.get(name), obstacle]))
         parts, named = [choice.part for choice in choices], named | setbacks.handed_over
         return FitPlan(self.model, self.network, parts, methods, structure.barren, named)
 

@@ -279,7 +279,8 @@ def test_subsets_agree_with_the_whole(rng, monkeypatch):
 
 
 def test_a_slow_pilot_hands_over_before_any_draw(monkeypatch, caplog):
-    monkeypatch.setattr(warm_up, "autocorrelation_time", lambda *args: 1e6)
+    monkeypatch.setattr(warm_up.Pilot, "time", 1e6)
+    monkeypatch.setattr(costs, "NUTS_START", 1e8)
     monkeypatch.setattr("pymc_conjugate.infer.driver._Chains", None)
     with caplog.at_level(logging.WARNING), pytest.raises(HandedOver):
         sample(zoo.with_likelihood("logit"), quiet=False, progressbar=False)

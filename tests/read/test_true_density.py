@@ -13,6 +13,7 @@ from scipy import special, stats
 import pymc_conjugate as pmc
 from pymc_conjugate.eliminate.likelihood import LikelihoodTerm
 from pymc_conjugate.graph import core
+from pymc_conjugate.plan import collapsing_plan
 from pymc_conjugate.read import density
 from tests.hierarchy import beta_binomial
 from tests.references import COMPILED, ROUNDING, assert_follows, joint_logp
@@ -199,7 +200,8 @@ def test_without_checks_on_parameters(no_pymc_sampler):
 def test_a_closed_form_that_needs_the_checks_is_declined_without_them():
     with pm.Model(check_bounds=False) as model:
         pm.Poisson("y", pm.Normal("exposure", 2) * pm.Gamma("rate", 2, 1), observed=0)
-    assert "check_bounds" in pmc.explain(model).reasons["rate"]
+    assert "rate" in pmc.explain(model).sampled
+    assert "check_bounds" in collapsing_plan(model).reasons["rate"]
 
 
 def test_a_transform_on_an_observed_variable_is_left_to_pymc():

@@ -31,14 +31,18 @@ class Ascent:
     def __init__(self, fitting: "Fitting", transport: Transport, own: Array) -> None:
         self.x, self.unknowns, self.rng = fitting.x, fitting.unknowns, fitting.rng
         self.joint, self.transport, self.own = fitting.part.joint, transport, own
-        _, setting = fitting.hyperparameters.at(self.x[None])
-        surrogate = Surrogate(transport, sites.pinning(self.joint, setting, self.unknowns))
-        self.chart = Chart(fitting.hyperparameters, self.joint, surrogate, own)
+        self._hyperparameters = fitting.hyperparameters
+        self.chart = self._pinned()
         self.noise = self._noise(_SOME * max(piece.formula.width for piece in self.joint.pieces))
         self.mode = Mode(self.x[own], np.eye(len(own)) / 50, 0.0, 0.0)
         """That of its own coordinates of θ."""
         self.bound, self._tolerance = -np.inf, 0.3 + 0.002 * len(transport.columns)
         self._drift = np.zeros((len(transport.columns), len(own)))
+
+    def _pinned(self) -> Chart:
+        _, setting = self._hyperparameters.at(self.x[None])
+        surrogate = Surrogate(self.transport, sites.pinning(self.joint, setting, self.unknowns))
+        return Chart(self._hyperparameters, self.joint, surrogate, self.own)
 
     def _noise(self, count: int) -> Array:
         """In pairs of opposite signs."""
@@ -54,6 +58,9 @@ class Ascent:
     def fit_sites(self, noise: Array, steps: int, cautious: bool = True) -> bool:
         """Whether they came to rest within so many steps."""
         walkers, self.bound = self.drawn(self.chart, noise)
+        if self.bound == -np.inf:  # as when a scale has grown, and some draws overflow
+            self.chart, steps = self._pinned(), _MOST_STEPS
+            walkers, self.bound = self.drawn(self.chart, noise)
         at_rest = False
         while steps and not at_rest:
             old, steps = self.chart.surrogate.sites, steps - 1

@@ -60,3 +60,11 @@ class Jumps(NamedTuple):
         y, _ = warp.backward(x)
         components = mixture.fit(y, weights, 1, rng, _BODY) + _shelves(warp, y, weights)
         return self._replace(warp=warp, mixture=Mixture(components))
+
+    def misses(self, x: Array, weights: Array) -> bool:
+        """Whether the points are off its centre, or more widely spread, by more than chance."""
+        body, shares = self.mixture.components[0], weights / weights.sum()
+        scores = (self.warp.backward(x)[0] - body.centre) / np.linalg.norm(body.root, axis=1)
+        scores, chance = np.clip(np.nan_to_num(scores), -4, 4), 4 / np.sqrt(weights.sum())
+        mean, spread = shares @ scores, np.sqrt(shares @ scores**2)
+        return bool((abs(mean) > 0.2 + chance).any() or (spread > 1.15 + chance).any())

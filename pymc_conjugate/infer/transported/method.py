@@ -27,8 +27,7 @@ class Transported(Method):
         assert isinstance(part, LinkedPart)
         job.workers.limit_blas()
         warm_up = WarmUp(part, job)
-        move, teams = warm_up.tuned(*warm_up.started())
-        thinning, teams = warm_up.piloted(move, teams)
+        move, teams, thinning = warm_up.piloted(*warm_up.tuned(*warm_up.started()))
         hyperparameters = warm_up.hyperparameters
         latents = [z for z in part.latents if job.needed is None or z in job.needed]
 

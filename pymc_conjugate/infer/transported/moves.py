@@ -13,6 +13,7 @@ from pymc_conjugate.links import Setting
 # A quarter turn takes a standard Normal to an independent one. To go a little further, and to jump
 # a little against the present θ, makes up for the proposals that are refused.
 _ANGLES, _CORRELATIONS = (0.4 * np.pi, 0.8 * np.pi), (-0.8, 0.0)
+_ROUGH_ANGLES = 0.35 * np.pi, 0.65 * np.pi  # where θ waits on the squares of u, which these renew
 _REMOTE = 5.0  # standard deviations, past which floats may run out where there is no mass
 _SHORT_SHARE = 0.03  # of far shorter turns, which get a chain out of a narrow place
 
@@ -85,7 +86,8 @@ class TurnMove(Move[Walkers]):
         chart, state = self.chart, self.chart.entered(state)
         white, momentum = state.white, rng.standard_normal(state.white.shape)
         energy = _squares(momentum) / 2 - state.log_density
-        step = rng.uniform(*_ANGLES, len(energy)) / self.kicks
+        angles = _ANGLES if self.kicks < 3 else _ROUGH_ANGLES
+        step = rng.uniform(*angles, len(energy)) / self.kicks
         step *= np.where(rng.random(len(energy)) < _SHORT_SHARE, 0.2, 1.0)
         for k in range(self.kicks + 1):
             angle = step if 0 < k < self.kicks else step / 2

@@ -12,12 +12,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pymc_conjugate.graph import Array, Rng
+from pymc_conjugate.infer.method import Unreliable
 from pymc_conjugate.infer.transported.charts import Chart, Walkers
 from pymc_conjugate.infer.transported.fitting import Fitting
 from pymc_conjugate.infer.transported.moves import TurnMove
 from pymc_conjugate.infer.transported.tuning import Sweep
 
-_OUT, _BACK = 3.5, 2.0  # standard deviations, before the proposal's warp
+# In standard deviations before the proposal's warp: the centre, the line to return past, and the
+# start, which is the nearer one if the prior alone has fallen steeply at the further.
+_PLACES, _STEEP = np.array([0.0, 1.7, 2.6, 3.5]), 3.0
 _VAGUE = 0.15  # in a narrower coordinate, the surrogate is as good in the tails as in the bulk
 _CHAINS, _RETURNED, _MOST_SWEEPS = 16, 0.7, 40
 
@@ -52,7 +55,7 @@ def _time_to_return(
         is_back |= side * (walkers.x[:, axis] - back) < 0
         if is_back.mean() > _RETURNED:
             return count
-    return np.inf
+    raise Unreliable("its chains did not return from the tail of a scale")
 
 
 def return_times(fitting: Fitting, sweeps: Sequence[Sweep]) -> Iterator[float]:
@@ -65,8 +68,10 @@ def return_times(fitting: Fitting, sweeps: Sequence[Sweep]) -> Iterator[float]:
         usual = _misfit(_drawn(chart, fitting.x, others, rng))
         vague = (jumps.warp.scale > _VAGUE) & fitting.is_in_block[chart.own]
         for k, side in itertools.product(np.flatnonzero(vague), (-1, 1)):
-            x, axis = fitting.x.copy(), chart.own[k]
-            x[axis], back = jumps.warp.forward(side * np.array([[_OUT], [_BACK]]))[:, k]
+            x, axis = np.tile(fitting.x, (4, 1)), chart.own[k]
+            x[:, axis] = jumps.warp.forward(side * _PLACES[:, None])[:, k]
+            priors = chart.hyperparameters.target.log_prior(x)
+            back, x = x[1, axis], x[2 if priors[3] < priors[0] - _STEEP else 3]
             walkers = _drawn(chart, x, others, rng)
             if np.isfinite(walkers.log_prior).all() and not _misfit(walkers) < 1.5 * usual + 1:
                 yield _time_to_return(_settled(fitting, subset, x), sweeps, axis, back, rng)

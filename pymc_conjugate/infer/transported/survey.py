@@ -49,7 +49,7 @@ def require_one_bulk(first: Fitting) -> None:
     """For a likelihood that is not log-concave. No effect may have mass far from the surrogate's,
     and an ascent from afar must end in the same place, or else far lower."""
     for ascent in first.ascents:
-        walkers, _ = ascent.drawn(ascent.chart, ascent.noise)
+        walkers, _ = ascent.drawn(ascent.chart, first.rng.standard_normal((len(ascent.noise), 64)))
         if (
             far_share(ascent.joint, walkers.setting, walkers.unknowns, ascent.transport.columns)
             > _MOST_FAR

@@ -29,8 +29,14 @@ class Seen(NamedTuple):
     """The weight of each."""
     jumped: float
     turned: float
+    unknown: float
+    """The share of chains for which some density could not be computed."""
     forces: tuple[Array, Array, Array] | None
     """θ, u and the force there."""
+
+
+def _pooled(seen: Sequence[Seen]) -> tuple[Array, Array]:
+    return np.vstack([own.x for own in seen]), np.hstack([own.weights for own in seen])
 
 
 def _shrunk(features: Array, responses: Array) -> Array:
@@ -74,8 +80,10 @@ class Sweep(Move[Walkers]):
     def watched(self, state: Walkers, rng: Rng, with_forces: bool) -> tuple[Walkers, Seen]:
         state, own = self.chart.entered(state), self.chart.own
         x, weights, jumped = [state.x[:0, own]], [np.zeros(0)], []
+        unknown = np.zeros(len(state.x), bool)
         for jump in self._jump_moves:
             new, ratio = jump.proposed(state, rng)
+            unknown |= np.isnan(ratio)
             x += [state.x[:, own], new.x[:, own]]
             # The ratio alone is a valid weight too. It is noisier, but finds a missed tail at once.
             chance = np.minimum(ratio := np.fmax(ratio, 0), 1)
@@ -91,7 +99,14 @@ class Sweep(Move[Walkers]):
                 self.chart.force(state, state.white, state.unknowns),
             )
         jump_rate, turn_rate = float(np.mean(jumped or 1)), np.fmax(chance, 0).mean()
-        return state, Seen(np.vstack(x), np.hstack(weights), jump_rate, turn_rate, forces)
+        return state, Seen(
+            np.vstack(x),
+            np.hstack(weights),
+            jump_rate,
+            turn_rate,
+            (unknown | np.isnan(chance)).mean(),
+            forces,
+        )
 
     @property
     def cost(self) -> float:
@@ -99,6 +114,11 @@ class Sweep(Move[Walkers]):
         joint, jumps = self.chart.joint, len(self._jump_moves)
         passes = (jumps + 1) * joint.value_cost + self.kicks * joint.gradient_cost
         return passes + self.chart.transport.cost * (jumps + self.kicks) / 3
+
+    def is_stale(self, seen: Sequence[Seen]) -> bool:
+        """Whether θ has moved on from the proposal. Sites are fitted where the variational bound is
+        highest, which may be short of the bulk."""
+        return self.jumps is not None and self.jumps.misses(*_pooled(seen))
 
     def tuned(self, seen: Sequence[Seen], earlier: Sequence[Seen], rng: Rng) -> Self:
         """The `earlier` sweeps add to the proposal's points. With none, this is a first guess."""
@@ -112,7 +132,7 @@ class Sweep(Move[Walkers]):
         )
         if jumps:
             tries = min(max(round(np.log(_STAYING) / np.log1p(-jumped)), 1), _MOST_JUMPS)
-            x, weights = (np.concatenate(own) for own in zip(*(s[:2] for s in (*earlier, *seen))))
+            x, weights = _pooled([*earlier, *seen])
             jumps = jumps.refitted(x, weights, rng)._replace(tries=tries if earlier else 1)
         error = -2 * scipy.special.ndtri(
             turned / 2

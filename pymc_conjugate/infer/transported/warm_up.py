@@ -1,7 +1,7 @@
 """Start the short chains, tune their moves, and see from a pilot how well they mix."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -14,6 +14,7 @@ from pymc_conjugate.infer.transported import survey
 from pymc_conjugate.infer.transported.charts import Hyperparameters, Walkers
 from pymc_conjugate.infer.transported.fitting import Fitting
 from pymc_conjugate.infer.transported.jumps import Jumps
+from pymc_conjugate.infer.transported.pilot import Pilot
 from pymc_conjugate.infer.transported.returns import return_times
 from pymc_conjugate.infer.transported.tuning import Seen, Sweep
 from pymc_conjugate.links.part import LinkedPart
@@ -23,7 +24,7 @@ from pymc_conjugate.workers import Workers, spawn
 type Teams = list[Walkers]
 
 _WINDOWS = (3, 5, 7)  # sweeps, after each of which the moves are tuned
-_PILOT, _LONGEST_PILOT, _SHORTEST_CHAIN = 8, 1000, 40
+_PILOT, _LONGEST_PILOT, _SHORTEST_CHAIN = 8, 200, 40
 _LONGEST_MEMORY = 3.0  # the autocorrelation time that is allowed, in draws
 _MOST_ELEMENTS, _FEWEST = 2**21, 16  # in an array for all chains, and chains that fill its rows
 _PLAINLY_UNKNOWN = 0.02  # of the proposals. The driver judges a smaller share, from more.
@@ -58,21 +59,6 @@ class TeamMove(Move[Teams]):
     def step(self, state: Teams, rng: Rng) -> tuple[Teams, Array]:
         teams, rates = zip(*self.each(self._team_step, state))
         return list(teams), np.concatenate(rates)[:, None]
-
-
-def autocorrelation_time(positions: Array, every: int = 1) -> float:
-    """Of the slowest element, less what chance would give. `positions` were taken at `every` so many
-    sweeps, and have the axes (time, element, chain)."""
-    deviations = positions - positions.mean(axis=(0, 2), keepdims=True)
-    variance, slowest = np.einsum("sec,sec->e", deviations, deviations) / positions[:, 0].size, 0.0
-    for lag in (1, 2, len(positions) // 2):
-        steps = deviations[lag:] - deviations[:-lag]
-        squares, count = np.einsum("sec,sec->e", steps, steps), steps[:, 0].size
-        kept = 1 - (squares / count / 2 / variance)[variance > 0].min(initial=1)
-        chance = np.sqrt(2 * np.log(len(variance)) / count)
-        kept = np.tanh(np.arctanh(np.clip(kept, 0, 1 - 1e-9)) - chance)
-        slowest = max(slowest, max(kept, 0) ** (1 / lag / every))
-    return (1 + slowest) / (1 - slowest)
 
 
 def sweep_costs(part: LinkedPart) -> tuple[float, float]:
@@ -142,50 +128,63 @@ class WarmUp:
         teams = [self._placed(fitting, x[team]) for team in self._teams]
         return TeamMove(sweeps, self.job.workers, spawn(rng, len(teams))), teams
 
-    def _counted(self, count: int) -> Iterator[int]:
-        self.sweeps_made += count
-        numbers = reversed(range(count))
-        return self.job.workers.tracked(numbers, count, count * self._sweep_cost, "Tuning")
+    def _window(
+        self,
+        move: TeamMove,
+        teams: Teams,
+        length: int,
+        with_forces: bool,
+        pilot: Pilot | None = None,
+    ) -> tuple[Teams, list[list[Seen]]]:
+        """Also what each subset's sweeps showed."""
+        seen: list[list[Seen]] = [[] for _ in move.sweeps]
+        self.sweeps_made += length
+        left, cost = reversed(range(length)), length * self._sweep_cost
+        for number in self.job.workers.tracked(left, length, cost, "Tuning"):
+            is_late = with_forces and number * self.count < _FORCES
+            for own, sweep in zip(seen, move.sweeps):
+                found = move.each(partial(sweep.watched, with_forces=is_late), teams)
+                teams = [walkers for walkers, _ in found]
+                own += [news for _, news in found]
+            if pilot:
+                pilot.note(teams)
+        return teams, seen
+
+    def _retuned(
+        self, move: TeamMove, seen: list[list[Seen]], earlier: list[list[Seen]]
+    ) -> TeamMove:
+        past = zip(move.sweeps, seen, earlier)
+        return replace(move, sweeps=[s.tuned(new, old, self.job.rng) for s, new, old in past])
 
     def tuned(self, move: TeamMove, teams: Teams) -> tuple[TeamMove, Teams]:
         earlier: list[list[Seen]] = [[] for _ in move.sweeps]
         for number, window in enumerate(_WINDOWS):
-            seen: list[list[Seen]] = [[] for _ in move.sweeps]
-            for left in self._counted(window * self._longer):
-                with_forces = number > 0 and left * self.count < _FORCES
-                for own, sweep in zip(seen, move.sweeps):
-                    found = move.each(partial(sweep.watched, with_forces=with_forces), teams)
-                    teams = [walkers for walkers, _ in found]
-                    own += [news for _, news in found]
-            past = zip(move.sweeps, seen, earlier)
-            move = replace(move, sweeps=[s.tuned(new, old, self.job.rng) for s, new, old in past])
-            earlier = seen if number else earlier
+            teams, seen = self._window(move, teams, window * self._longer, with_forces=number > 0)
+            move, earlier = self._retuned(move, seen, earlier), seen if number else earlier
         return move, teams
 
-    def piloted(self, move: TeamMove, teams: Teams) -> tuple[int, Teams]:
-        """How many sweeps make a draw. The chains run on until they have forgotten their starts."""
+    def _require_worthwhile(self, move: TeamMove, time: float) -> None:
         cost = sum(sweep.cost for sweep in move.sweeps) + self.overhead / _USUAL_COUNT
-        length = _PILOT * self._longer
-        # Chains need not forget so rare a place as quickly as they do the bulk.
-        least = max([0, *return_times(self.fitting, move.sweeps)]) / _RARITY
-        if least == np.inf:
-            raise Unreliable("its chains did not return from the tail of a scale")
-        while True:
-            few, many, unknown, every = [], [], 0.0, math.ceil(length / 16)
-            for left in self._counted(length):
-                teams, rates = move.step(teams, self.job.rng)
-                unknown += np.isnan(rates).mean() / length
-                if left % every == 0:
-                    few.append(np.hstack([np.vstack([w.x.T, w.log_density]) for w in teams]))
-                    many.append(np.hstack([w.unknowns[:-1] for w in teams]))
-            if unknown > _PLAINLY_UNKNOWN:
+        # A hand-over loses the time so far, and the estimate for NUTS is a kind one.
+        if not costs.EFFECTIVE_SHARE * 4000 * time * cost < 2 * len(move.rngs) * self.job.budget:
+            why = f"{time:.0f} sweeps for each effective draw, so NUTS should be faster"
+            raise Unreliable(f"its pilot took at least {why}")
+
+    def piloted(self, move: TeamMove, teams: Teams) -> tuple[TeamMove, Teams, int]:
+        """Run on, and tune again, until the chains have forgotten their starts and are where the
+        proposals expect them. Also returns how many sweeps make a draw."""
+        length, least, is_retuned = _PILOT * self._longer, None, False
+        while self.sweeps_made < _LONGEST_PILOT * self._longer:
+            teams, seen = self._window(move, teams, length, is_retuned, pilot := Pilot(length))
+            if np.mean([news.unknown for own in seen for news in own]) > _PLAINLY_UNKNOWN:
                 raise Unreliable("the density could not be computed for some of its proposals")
-            time = max(least, *(autocorrelation_time(np.array(own), every) for own in (few, many)))
-            needed = costs.EFFECTIVE_SHARE * 4000 * min(time, length) * cost
-            if not needed < self.job.budget or length > _LONGEST_PILOT:
-                raise Unreliable(
-                    f"its pilot took {time:.0f} sweeps for each effective draw, so NUTS should be faster"
-                )
-            if 2.5 * time < length:
-                return math.ceil(time / _LONGEST_MEMORY), teams
-            length *= 2
+            time, is_stale = pilot.time, any(map(Sweep.is_stale, move.sweeps, seen))
+            if least is None and (is_retuned or not is_stale):
+                # So rare a place need not be forgotten as quickly as the bulk.
+                least = max([0, *return_times(self.fitting, move.sweeps)]) / _RARITY
+            self._require_worthwhile(move, min(time := max(time, least or 0), length))
+            if 2.5 * time < length and not is_stale:
+                return move, teams, math.ceil(time / _LONGEST_MEMORY)
+            move, is_retuned = self._retuned(move, seen, seen), True
+            length += length // 2 if is_stale else length
+        raise Unreliable("its chains did not settle")

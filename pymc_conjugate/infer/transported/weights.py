@@ -18,8 +18,8 @@ def log_weights(part: LinkedPart, draws: int, workers: Workers, rng: Rng) -> Arr
     if len(part.transports) > 1:
         raise Declined("its design is too large to factorise whole")
     warm_up = WarmUp(part, Job(4, 1000, None, {}, workers, rng, costs.LONGEST_SEARCH))
-    move, teams = warm_up.tuned(*warm_up.started())
-    [sweep], (thinning, _) = move.sweeps, warm_up.piloted(move, teams)
+    move, _, thinning = warm_up.piloted(*warm_up.tuned(*warm_up.started()))
+    [sweep] = move.sweeps
     if thinning > 1:  # then the weights have a tail that no sample would show
         raise Unreliable("its surrogate fits too poorly")
     chart, size, found = sweep.chart, part.joint.size, []
