@@ -11,8 +11,7 @@ from pymc.util import RandomGenerator
 from pymc_conjugate import costs
 from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import Declined, UnreliableEstimateError
-from pymc_conjugate.graph import Rng
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph import Array, Rng
 from pymc_conjugate.infer import States, Target, Unreliable, few_dimensions, guarded
 from pymc_conjugate.infer.adaptation import Adaptation
 from pymc_conjugate.infer.mixture import effective_size

@@ -15,7 +15,7 @@ from pymc_conjugate.errors import Declined, InvalidModelError, warn_of_internal_
 from pymc_conjugate.fit.options import Options
 from pymc_conjugate.graph import Array, Point
 from pymc_conjugate.infer.driver import slowest_elements
-from pymc_conjugate.links.part import LinkedPart
+from pymc_conjugate.links import LinkedPart
 from pymc_conjugate.plan import FitPlan, describe
 from pymc_conjugate.results.complete import complete, stored_names
 from pymc_conjugate.results.densities import add_densities, stored_draws

@@ -12,8 +12,7 @@ from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.fit.assembly import Assembly, Run
 from pymc_conjugate.fit.options import Options
-from pymc_conjugate.graph import Point, take
-from pymc_conjugate.graph.core import Expr
+from pymc_conjugate.graph import Expr, Point, take
 from pymc_conjugate.infer import Draws, Job, Method, Unreliable, drive
 from pymc_conjugate.plan import FitPlan, describe
 from pymc_conjugate.plan.methods import nuts_time

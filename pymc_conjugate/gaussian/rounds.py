@@ -179,9 +179,8 @@ class Rounds:
             is_pivot = np.append(chosen, np.zeros(problem.groups, dtype=bool))
             self.rounds.append(step := _Round(entries, is_pivot, rescale=len(self.rounds) < 2))
             summands, self.cost = step.remaining, self.cost + step.cost
-            self.cost += (
-                problem.solves * costs.ROUND_SOLVE * (len(step.other) + 2 * len(step.pivots))
-            )
+            entries_solved = len(step.other) + 2 * len(step.pivots)
+            self.cost += problem.solves * costs.ROUND_SOLVE * entries_solved
             del step.remaining
             alive &= ~is_pivot
         if self.cost + dense > budget:
@@ -232,10 +231,8 @@ class Rounds:
         return x[: self.size + 1]
 
     def pull(self, parts: Eliminated, gradient: Array) -> Array:
-        x, tail = (
-            np.vstack([gradient, np.zeros((self.noise_size - self.size, gradient.shape[1]))]),
-            self.tail.unknowns,
-        )
+        offsets = np.zeros((self.noise_size - self.size, gradient.shape[1]))
+        x, tail = np.vstack([gradient, offsets]), self.tail.unknowns
         for step, (pivots, multipliers) in zip(self.rounds, parts.rounds):
             own, (rows, scatter) = x.take(step.pivots, 0), step.scatter
             below = own.take(step.owner, 0)

@@ -30,7 +30,7 @@ from pymc_conjugate.match.monomials import UNIT, Monomials
 from pymc_conjugate.read import Factor, conditions, quoted, refuse, within
 from pymc_conjugate.rules.gaussian import Gaussian, Residuals, as_gaussian, zero_sum_axes
 
-_DEEPEST_SHIFT = _MOST_TOTALS = 4
+_DEEPEST_SHIFT, _MOST_TOTALS = 4, 4
 
 
 class Span(NamedTuple):

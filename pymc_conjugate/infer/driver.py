@@ -121,8 +121,10 @@ class _Chains[State]:
         return Draws(joined(point), joined(statistics)).first(chains, self.job.draws)
 
     def require_mixing(self) -> None:
-        for variable, x in self.stored.point.items() if self.sampler.strands else ():
-            _require_agreement(variable.name, x[:, : self.done])
+        if self.sampler.strands:
+            named = [(v.name, x) for v, x in self.stored.point.items()]
+            for name, x in [*named, ("lp", self.stored.statistics["lp"])]:
+                _require_agreement(name, x[:, : self.done])
         if self.sampler.position:
             latents = {v: x for v, x in self.draws.point.items() if v in self.eliminated}
             _require_mixing({f"'{v.name}'": x for v, x in latents.items()})

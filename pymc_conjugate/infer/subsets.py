@@ -17,7 +17,7 @@ from pymc_conjugate.graph import Array, Program, Rng, Sparse, Value
 from pymc_conjugate.infer.method import Move, Unreliable
 from pymc_conjugate.infer.mixture import Component, Mixture
 from pymc_conjugate.infer.target import Target
-from pymc_conjugate.match.form import OFFSET, AffineForm
+from pymc_conjugate.match import OFFSET, AffineForm
 from pymc_conjugate.workers import batches
 
 _WALK_SHARE = 0.1  # of random-walk proposals, which get a chain out of the proposal's tails

@@ -14,8 +14,7 @@ import numpy as np
 
 from pymc_conjugate import costs
 from pymc_conjugate.gaussian.rows import Rows
-from pymc_conjugate.graph import Array, core, summing
-from pymc_conjugate.graph.core import Expr, Point, as_expr
+from pymc_conjugate.graph import Array, Expr, Point, as_expr, core, summing
 from pymc_conjugate.graph.kernels import as_operator
 from pymc_conjugate.links.pieces import Design, pieces_of
 from pymc_conjugate.match import AffineForm, on_common_features

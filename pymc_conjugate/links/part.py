@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from pymc_conjugate.eliminate import Part
 from pymc_conjugate.gaussian.rows import Rows
-from pymc_conjugate.graph.core import Expr
+from pymc_conjugate.graph import Expr
 from pymc_conjugate.links.joint import Joint
 from pymc_conjugate.links.shapes import Shape
 from pymc_conjugate.links.transport import Transport
-from pymc_conjugate.read.network import Factor
+from pymc_conjugate.read import Factor
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -24,7 +24,7 @@ from pymc_conjugate.graph import Array, Sparse, summing
 from pymc_conjugate.graph.kernels import as_operator
 from pymc_conjugate.links.joint import Joint
 from pymc_conjugate.links.sites import Sites, Stacked
-from pymc_conjugate.match.form import AffineForm
+from pymc_conjugate.match import AffineForm
 
 _SOLVES = 6  # for each factorisation, in a usual sweep
 _SHARED = 50  # how many times cheaper a sweep is if all chains share one factor

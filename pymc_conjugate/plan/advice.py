@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_conjugate.errors import InvalidModelError
-from pymc_conjugate.links.part import LinkedPart
+from pymc_conjugate.links import LinkedPart
 from pymc_conjugate.match import Products
 from pymc_conjugate.plan.fit_plan import FitPlan
 from pymc_conjugate.plan.planner import Request, follow

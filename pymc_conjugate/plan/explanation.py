@@ -13,7 +13,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import require
-from pymc_conjugate.links.part import LinkedPart
+from pymc_conjugate.links import LinkedPart
 from pymc_conjugate.plan.advice import verified_advice
 from pymc_conjugate.plan.fit_plan import FitPlan
 from pymc_conjugate.plan.methods import description

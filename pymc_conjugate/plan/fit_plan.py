@@ -62,9 +62,10 @@ class FitPlan:
     @cached_property
     def gains(self) -> bool:
         """Whether this library has anything to add to `pm.sample`."""
+        if self.reading is None:
+            return False
         eliminates = any(part.eliminated for part in self.parts)
-        samples = any(map(_is_in_the_table, self.methods))
-        return self.reading is not None and (eliminates or samples or not self.sampled)
+        return eliminates or not self.sampled or any(map(_is_in_the_table, self.methods))
 
     def require_possible_data(self) -> None:
         """Refuse data for which PyMC would find no start. The check has vouched for consumed factors."""

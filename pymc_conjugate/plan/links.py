@@ -10,19 +10,17 @@ from pymc_conjugate import costs
 from pymc_conjugate.eliminate import BlockTerm, Part
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.rows import build_rows
-from pymc_conjugate.graph import Expr, core
-from pymc_conjugate.graph.core import as_expr
-from pymc_conjugate.graph.ranges import Ranges
+from pymc_conjugate.graph import Expr, Ranges, as_expr, core
 from pymc_conjugate.infer.target import few_dimensions
+from pymc_conjugate.links import LinkedPart
 from pymc_conjugate.links.joint import Joint, Setting, predictor_nodes
-from pymc_conjugate.links.part import LinkedPart
 from pymc_conjugate.links.shapes import Shape, roughest_shape
 from pymc_conjugate.links.transport import transports
-from pymc_conjugate.match.form import stack
+from pymc_conjugate.match import stack
 from pymc_conjugate.match.linearity import linearity
 from pymc_conjugate.match.rowwise import RowFunction, row_functions
 from pymc_conjugate.plan.structure import has_fixed_support
-from pymc_conjugate.read.network import Factor, quoted
+from pymc_conjugate.read import Factor, quoted
 from pymc_conjugate.rules.gaussian import Gaussian, as_gaussian
 
 _SMALL = 8  # elements of a Normal variable that is better taken as a hyperparameter

@@ -16,7 +16,7 @@ from pymc_conjugate.infer.gibbs import Gibbs
 from pymc_conjugate.infer.independence import Independence
 from pymc_conjugate.infer.transported.method import Transported
 from pymc_conjugate.infer.transported.survey import may_have_modes
-from pymc_conjugate.links.part import LinkedPart
+from pymc_conjugate.links import LinkedPart
 from pymc_conjugate.links.shapes import Shape
 from pymc_conjugate.match.linearity import linearity
 from pymc_conjugate.plan.links import linked_part, nested_vectors

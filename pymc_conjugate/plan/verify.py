@@ -11,9 +11,8 @@ import numpy as np
 from pymc_conjugate.eliminate import BlockTerm, Part
 from pymc_conjugate.errors import ConjugacyCheckWarning, Declined, warn_caller
 from pymc_conjugate.graph import Array, Expr, Point, Program, Rng, take
-from pymc_conjugate.links.joint import Setting
-from pymc_conjugate.links.part import LinkedPart
-from pymc_conjugate.read.network import Factor, quoted
+from pymc_conjugate.links import LinkedPart, Setting
+from pymc_conjugate.read import Factor, quoted
 from pymc_conjugate.workers import evaluate
 
 _POINTS = 3

@@ -5,12 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_conjugate.graph import Array, Program
-from pymc_conjugate.graph.core import add_all
+from pymc_conjugate.graph import Array, Program, add_all
 from pymc_conjugate.infer.target import Target
 from pymc_conjugate.infer.transported.correlations import rounded
-from pymc_conjugate.links import LinkedPart, Setting
-from pymc_conjugate.links.joint import Joint
+from pymc_conjugate.links import Joint, LinkedPart, Setting
 from pymc_conjugate.links.transport import Frame, Surrogate, Transport
 
 _SATURATION = 8.0  # standard deviations

@@ -149,7 +149,8 @@ class Fitting:
         for _ in range(_MOST_ROUNDS):
             moved, at_rest = 0.0, True
             for ascent in self.ascents:
-                moved = max(moved, distance := 0.0 if holds_x else ascent.fit_hyperparameters())
+                distance = 0.0 if holds_x else ascent.fit_hyperparameters()
+                moved = max(moved, distance)
                 at_rest &= ascent.fit_sites(ascent.noise, 1 if distance < 10 else 3)
             if moved < 0.7 and at_rest:
                 return self

@@ -7,10 +7,10 @@ import numpy as np
 from pymc_conjugate import costs
 from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph.program import take
+from pymc_conjugate.graph import take
 from pymc_conjugate.infer.method import Draws, Job, Method, Sampler
 from pymc_conjugate.infer.transported.warm_up import Teams, WarmUp, sweep_costs
-from pymc_conjugate.links.part import LinkedPart
+from pymc_conjugate.links import LinkedPart
 
 
 class Transported(Method):

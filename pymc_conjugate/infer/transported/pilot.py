@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pymc_conjugate.graph.kernels import Array
+from pymc_conjugate.graph import Array
 from pymc_conjugate.infer.transported.charts import Walkers
 
 

@@ -11,10 +11,10 @@ from pymc_conjugate.infer.search import Search
 from pymc_conjugate.infer.starts import Space, is_rugged
 from pymc_conjugate.infer.tails import require_tails
 from pymc_conjugate.infer.transported.fitting import Ascent, Fitting
-from pymc_conjugate.links.part import LinkedPart
+from pymc_conjugate.links import LinkedPart
 from pymc_conjugate.links.profiles import far_share
 from pymc_conjugate.links.transport import Surrogate
-from pymc_conjugate.read.distributions import class_of
+from pymc_conjugate.read import class_of
 
 _LOOSENESS = 1e-4  # of the sites from which a second ascent draws its start
 _MOST_FAR = 0.003  # of an effect's mass
@@ -29,9 +29,8 @@ def _from_afar(first: Fitting) -> Fitting:
     for ascent in first.ascents:
         loose = [own.scaled(_LOOSENESS) for own in ascent.chart.surrogate.sites]
         chart = replace(ascent.chart, surrogate=Surrogate(ascent.transport, loose))
-        unknowns = chart.placed(
-            x[None], rng.standard_normal((len(ascent.noise), 1)), unknowns
-        ).unknowns
+        white = rng.standard_normal((len(ascent.noise), 1))
+        unknowns = chart.placed(x[None], white, unknowns).unknowns
     return Fitting(first.part, first.hyperparameters, x, unknowns, rng).run()
 
 
@@ -50,10 +49,8 @@ def require_one_bulk(first: Fitting) -> None:
     and an ascent from afar must end in the same place, or else far lower."""
     for ascent in first.ascents:
         walkers, _ = ascent.drawn(ascent.chart, first.rng.standard_normal((len(ascent.noise), 64)))
-        if (
-            far_share(ascent.joint, walkers.setting, walkers.unknowns, ascent.transport.columns)
-            > _MOST_FAR
-        ):
+        share = far_share(ascent.joint, walkers.setting, walkers.unknowns, ascent.transport.columns)
+        if share > _MOST_FAR:
             raise Unreliable("an effect has a second mode, or a long tail, beyond its reach")
     try:
         other = _from_afar(first)
@@ -75,8 +72,8 @@ def may_have_modes(part: LinkedPart) -> bool:
     owners = (network.owner[x] for x in monomials.deps)
     signed = (f.value for f in owners if class_of(f.dist.op) is not pm.LKJCholeskyCov)
     has_signs = any(network.ranges.of(x).low.value < 0 for x in signed)
-    is_mixture = any(factor.dist.key is None for factor in part.links)
-    has_components = is_mixture and sum(x.size for x in part.joint.parameters.deps) > 1
+    may_mix = any(factor.dist.key is None for factor in part.links)  # a Mixture or a Potential
+    has_components = may_mix and sum(x.size for x in part.joint.parameters.deps) > 1
     return has_signs or has_components or monomials.size > _MANY_MONOMIALS or _is_rugged(part)
 
 

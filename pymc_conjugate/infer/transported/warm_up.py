@@ -17,7 +17,7 @@ from pymc_conjugate.infer.transported.jumps import Jumps
 from pymc_conjugate.infer.transported.pilot import Pilot
 from pymc_conjugate.infer.transported.returns import return_times
 from pymc_conjugate.infer.transported.tuning import Seen, Sweep
-from pymc_conjugate.links.part import LinkedPart
+from pymc_conjugate.links import LinkedPart
 from pymc_conjugate.links.shapes import Shape
 from pymc_conjugate.workers import Workers, spawn
 

@@ -9,7 +9,7 @@ from pymc_conjugate.graph.special import log_student
 from pymc_conjugate.infer.method import Job, Unreliable
 from pymc_conjugate.infer.mixture import Proposal
 from pymc_conjugate.infer.transported.warm_up import WarmUp
-from pymc_conjugate.links.part import LinkedPart
+from pymc_conjugate.links import LinkedPart
 from pymc_conjugate.workers import Workers, batches
 
 
