@@ -1,7 +1,5 @@
 """Leave-one-out cross-validation, with the conjugate variables integrated out."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 

@@ -54,7 +54,7 @@ def _quickly(
         bar = options["progressbar"], options["progressbar_theme"]
         with Workers(default_cores(), *bar) as workers:
             return draw(decisions, posterior, model, workers, rng)
-    except (InvalidModelError, MemoryError, Warning):
+    except InvalidModelError, MemoryError, Warning:
         raise
     except Exception as error:  # PyMC may be able to, and otherwise it says what is wrong
         return error

@@ -36,7 +36,7 @@ def _attempt(fit: Fit, plan: FitPlan) -> xr.DataTree | _LeftToPyMC:
         if not options["initvals"]:
             plan.require_possible_data()
         return fit.of(plan, Labels(plan.model)) if plan.gains else _LeftToPyMC(why, plan.failure)
-    except (Declined, InvalidModelError, MemoryError, Warning):
+    except Declined, InvalidModelError, MemoryError, Warning:
         raise
     except Exception as error:  # whatever PyMC can fit must still be fitted
         return _LeftToPyMC(f"the collapsed fit failed with {error!r}", error)

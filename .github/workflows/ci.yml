@@ -15,17 +15,16 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { python: "3.12", constraints: newest, command: .ci/run }
-          - { python: "3.13", constraints: newest, command: ./run test }
-          - { python: "3.12", constraints: oldest, command: ./run test }
-          - { python: "3.13", constraints: oldest, command: ./run test, beside: pymc-extras }
+          - { constraints: newest, command: .ci/run }
+          - { constraints: oldest, command: ./run test }
+          - { constraints: oldest, command: ./run test, beside: pymc-extras }
     env:
       CONSTRAINTS: constraints/${{ matrix.constraints }}.txt
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
       - if: matrix.beside
         run: python3 -m venv .venv && .venv/bin/pip install ${{ matrix.beside }}
       - run: ${{ matrix.command }}

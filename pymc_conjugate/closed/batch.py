@@ -29,7 +29,7 @@ def _numeric(name: str, values: Value) -> Array:
     try:
         array = np.asarray(values)
         return array if array.dtype.kind in "iuf" else array.astype(float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         why = f"The new values of '{name}' are not an array of numbers."
         raise InvalidModelError(why) from None
 

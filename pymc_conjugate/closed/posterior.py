@@ -1,7 +1,5 @@
 """The posterior in closed form, with no sampling."""
 
-from __future__ import annotations
-
 import html
 import json
 from collections.abc import Callable, Iterable, Iterator

@@ -81,7 +81,7 @@ def _require_own_data(factor: Factor, first: Data, given: Data, axis: int) -> No
     try:  # with more rows, since one alone shows no dependence on others
         more = {v: _resized(x, axes[v], x.shape[axes[v]] + 2) for v, x in given.items()}
         exprs, scope = _traced(factor, more if length < 3 else given)
-    except (ValueError, IndexOutOfRange):
+    except ValueError, IndexOutOfRange:
         exprs, scope = _traced(factor, given)
     if not all(length in x.shape for x in given.values()):  # then rows are not numbered alike
         axes.pop(factor.rv, None)
@@ -124,7 +124,7 @@ def _require_any_length(factor: Factor, first: Data, axis: int) -> None:
     used = {var: values for var, values in first.items() if var in above}
     try:
         short, long = (_constants_with(rows, factor, used, length) for rows in _TRIAL_LENGTHS)
-    except (ValueError, IndexOutOfRange):  # the model can have no other number of rows
+    except ValueError, IndexOutOfRange:  # the model can have no other number of rows
         return
     if len(short) != len(long) or not all(map(_is_same_in_every_row, short, long)):
         raise _not_separate(factor, "a row depends on its place in the batch, or on their number")

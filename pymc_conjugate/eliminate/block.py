@@ -7,8 +7,6 @@ normalising constants leave after the integral, and S / 2. For a Wishart precisi
 of the residuals' cross-products.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple

@@ -7,8 +7,6 @@ A *term* stands for some factors. With its own `variables` integrated out, their
 An `Update` then integrates out each conjugate latent, given all the terms that it is in.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

@@ -104,7 +104,7 @@ class Assembly:
             groups = add_densities(groups, self.plan.network, self.labels, options.idata_kwargs)
             if options["compute_convergence_checks"] and not options["quiet"]:
                 self._warn_of_poor_convergence()
-        except (InvalidModelError, Warning):
+        except InvalidModelError, Warning:
             raise
         except Exception as error:
             if not self.run.draws or (isinstance(error, Declined) and error.reasons):

@@ -69,7 +69,7 @@ def _is_possible_start(start: Mapping[str, object], network: Network) -> bool:
                 if isinstance(value, Variable):
                     value = trace([value], network.scope)[0].value
                 point[x] = np.broadcast_to(np.asarray(value, x.dtype), x.shape)[None]
-    except (KeyError, ValueError, TypeError, AttributeError):
+    except KeyError, ValueError, TypeError, AttributeError:
         return False
     given = {x for x, values in point.items() if not np.array_equal(values[0], x.value)}
     terms = [f.logp for f in factors if not f.free and f.parents & given]

@@ -1,7 +1,5 @@
 """Solve a problem by its fastest solver, and by the slow one at the settings where that fails."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property

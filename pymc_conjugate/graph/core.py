@@ -6,8 +6,6 @@ an operation that is repeated gives the same node. Formulas written with NumPy's
 ufuncs work on arrays and on expressions alike.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 import weakref

@@ -1,7 +1,5 @@
 """What the table of operations says about each one."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Container
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ An elementwise row lists one partial derivative for each argument, as a function
 `y` and the arguments. Derivatives are written with NumPy's interface, and so build expressions.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container
 from operator import attrgetter
 from typing import TYPE_CHECKING, Never

@@ -1,7 +1,5 @@
 """The derivatives of those operations that take more than a line."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A tensor that is affine in a vector of unknowns, with coefficients that may vary."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self

@@ -4,8 +4,6 @@ An atom is one element of a variable, or of a node that the form cannot see into
 expression has such a form, if only as its own atoms.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

@@ -86,7 +86,7 @@ def _distinct(node: Expr, positions: Array) -> Column:
 class _Reader:
     """Finds the function of some rows, or raises `_Split` if they are of several kinds."""
 
-    def __init__(self, cutter: "_Cutter", rows: Array, may_split: bool) -> None:
+    def __init__(self, cutter: _Cutter, rows: Array, may_split: bool) -> None:
         self.cutter, self.may_split, self.function = cutter, may_split, RowFunction(len(rows))
         self.rows, self.checks = rows, list[Expr]()
         self._known: dict[Expr, list[tuple[Array, Expr]]] = {}

@@ -1,7 +1,5 @@
 """What will happen to each variable, and why."""
 
-from __future__ import annotations
-
 import html
 import json
 from collections.abc import Iterable, Mapping, Sequence

@@ -142,7 +142,7 @@ class _Planner:
             if factor is None or factor.dist.key is None or never_finite(factor, tries=3).any():
                 raise
             raise _Misread(str(error), [factor]) from None
-        except (Declined, ConjugacyCheckWarning):
+        except Declined, ConjugacyCheckWarning:
             raise
         except Exception as error:  # whatever PyMC can fit must still be fitted
             return self._nothing(f"the model could not be analysed ({error!r})", error)

@@ -1,7 +1,5 @@
 """Which of PyMC's distributions a random variable has, and with what parameters."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

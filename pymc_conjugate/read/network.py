@@ -1,7 +1,5 @@
 """A model as a network of factors: one for each random variable and each Potential."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """What each PyTensor variable has been translated to."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 

@@ -56,7 +56,7 @@ class _Barren:
             [point[self.variable]] = self.draw(point, draws, rng)
             self.inside(point, draws)
             valid = not np.isnan(point[self.variable]).any() and np.all(self.check(point, draws))
-        except (ValueError, np.linalg.LinAlgError):
+        except ValueError, np.linalg.LinAlgError:
             valid = False
         if not valid:
             why = "its parameters are invalid for some values of its parents"

@@ -1,7 +1,5 @@
 """The outcome of a validation."""
 
-from __future__ import annotations
-
 import html
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -78,7 +76,7 @@ class Validation:
             try:
                 exact = self._posterior[row.variable]
                 plot_density(left, exact, element, color="C0", label="exact")
-            except (KeyError, NotConjugateError):
+            except KeyError, NotConjugateError:
                 plot_draws(left, ours.ravel(), color="C0", label="conjugate")
             finish(left, row.element)
             _ecdf_difference(right, ours, theirs, self.threshold)

@@ -85,7 +85,7 @@ def test_elementwise_values(row, dtype):
     try:
         output = function(*inputs)
         expected = compiled(inputs, output, values)
-    except (TypeError, NotImplementedError):
+    except TypeError, NotImplementedError:
         assert dtype != "float64" or row.name in BITWISE
         return
     variables, expr = traced(output, inputs, values)

@@ -169,5 +169,5 @@ def test_log_density_far_into_both_tails(cls, rng):
 def evaluated(function, *values):
     try:
         return function(*values)
-    except (AssertionError, ValueError, np.linalg.LinAlgError):
+    except AssertionError, ValueError, np.linalg.LinAlgError:
         return np.nan

@@ -63,7 +63,7 @@ class Walkers(NamedTuple):
     setting: Setting
     unknowns: Array
     log_density: Array
-    chart: "Chart"
+    chart: Chart
     frame: Frame
     white: Array
 

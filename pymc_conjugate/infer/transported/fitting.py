@@ -28,7 +28,7 @@ _FEW, _SOME, _MANY = 4, 16, 128  # draws: for a step in θ, one in the sites, an
 class Ascent:
     """For one subset, given the rest. `x` and `unknowns` are shared by all, and change in place."""
 
-    def __init__(self, fitting: "Fitting", transport: Transport, own: Array) -> None:
+    def __init__(self, fitting: Fitting, transport: Transport, own: Array) -> None:
         self.x, self.unknowns, self.rng = fitting.x, fitting.unknowns, fitting.rng
         self.joint, self.transport, self.own = fitting.part.joint, transport, own
         self._hyperparameters = fitting.hyperparameters
