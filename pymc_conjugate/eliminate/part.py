@@ -39,6 +39,16 @@ class Part:
     def eliminated(self) -> list[Expr]:
         return [*self.families, *(x for term in self.terms for x in term.variables)]
 
+    @property
+    def latents(self) -> list[Expr]:
+        """The variables that may have very many elements."""
+        return self.eliminated
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """By name, what a sampler that is built on this part's structure takes each variable for."""
+        return {}
+
     @cached_property
     def sampled(self) -> list[Factor]:
         gone = set(self.eliminated)

@@ -15,7 +15,6 @@ from pymc_conjugate.errors import Declined, InvalidModelError, warn_of_internal_
 from pymc_conjugate.fit.options import Options
 from pymc_conjugate.graph import Array, Point
 from pymc_conjugate.infer.driver import slowest_elements
-from pymc_conjugate.links import LinkedPart
 from pymc_conjugate.plan import FitPlan, describe
 from pymc_conjugate.results.complete import complete, stored_names
 from pymc_conjugate.results.densities import add_densities, stored_draws
@@ -79,7 +78,7 @@ class Assembly:
     def _warn_of_poor_convergence(self) -> None:
         draws, watched = self.run.draws, dict[str, Array]()
         for part in (part for part, method in self.plan.methods.items() if method.is_markov):
-            large = part.latents if isinstance(part, LinkedPart) else part.eliminated
+            large = part.latents
             watched |= {f.name: draws[f.value] for f in part.sampled if f.value not in large}
             watched |= {z.name: slowest_elements(draws[z]) for z in large if z in draws}
         if watched:

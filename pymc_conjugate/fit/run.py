@@ -15,7 +15,6 @@ from pymc_conjugate.fit.options import Options
 from pymc_conjugate.graph import Expr, Point, take
 from pymc_conjugate.infer import Draws, Job, Method, Unreliable, drive
 from pymc_conjugate.plan import FitPlan, describe
-from pymc_conjugate.plan.methods import nuts_time
 from pymc_conjugate.read import quoted
 from pymc_conjugate.results.collapsed_model import collapsed_model
 from pymc_conjugate.results.complete import needed_for, stored_names
@@ -61,7 +60,7 @@ class Fit(ExitStack):
             for (part, method), rng in zip(plan.methods.items(), rngs):
                 if part not in self._finished:
                     settings = options.chains, draws, options["tune"], options.initvals
-                    job = Job(*settings, workers, rng, nuts_time(part), needed)
+                    job = Job(*settings, workers, rng, plan.budgets[part], needed)
                     self._finished[part] = self._sample(part, method, job)
                 draws = min([draws, self._finished[part].length])
         found = [self._finished[part].first(options.chains, draws) for part in plan.methods]

@@ -26,18 +26,23 @@ def slowest_elements(draws: Array) -> Array:
     if flat.shape[1] < 20 or flat.shape[2] <= _WATCHED:
         return flat
     means = np.concatenate([part.mean(axis=1) for part in np.array_split(flat, 10, axis=1)])
-    thinned = flat[:, :: 1 + flat.shape[1] // 100]
-    ratio = means.var(axis=0) / (thinned.var(axis=(0, 1)) + 1e-300)
+    thinned, centre = flat[:, :: 1 + flat.shape[1] // 100], means.mean(axis=0)
+    squares = sum(((chain - centre) ** 2).mean(axis=0) for chain in thinned)  # in little memory
+    ratio = means.var(axis=0) / (squares + 1e-300)
     return flat[..., np.argsort(np.nan_to_num(ratio, nan=np.inf))[-_WATCHED:]]
+
+
+def _watched(name: str, draws: Array) -> Array:
+    if not np.isfinite(columns := slowest_elements(draws)).all():
+        raise Unreliable(f"a draw of {name} is not finite")
+    return columns
 
 
 def _require_mixing(draws: Mapping[str, Array]) -> None:
     from arviz_stats.base import array_stats
 
     for name, values in draws.items():
-        columns = slowest_elements(values)
-        if not np.isfinite(columns).all():
-            raise Unreliable(f"a draw of {name} is not finite")
+        columns = _watched(name, values)
         if columns.shape[1] >= 100 and columns.size:
             effective = array_stats.ess(columns, chain_axis=0, draw_axis=1, method="mean").min()
             if not (share := effective / columns[..., 0].size) > _LEAST_SHARE:
@@ -47,9 +52,7 @@ def _require_mixing(draws: Mapping[str, Array]) -> None:
 def _require_agreement(name: str, draws: Array) -> None:
     """Short chains are trusted only if each is many times as long as its autocorrelation time.
     Their ratio is the share of the variance that lies between chains."""
-    columns = slowest_elements(draws)
-    if not np.isfinite(columns).all():
-        raise Unreliable(f"a draw of '{name}' is not finite")
+    columns = _watched(f"'{name}'", draws)
     if columns.shape[1] >= _SHORTEST_JUDGED and columns.size:
         flat = columns.reshape(-1, columns.shape[2])
         ranks = (

@@ -14,10 +14,11 @@ import numpy as np
 
 from pymc_conjugate import costs
 from pymc_conjugate.eliminate import Part
+from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph import Array, Rng
 from pymc_conjugate.infer.adaptation import Adaptation, Batch, autocorrelation_times
 from pymc_conjugate.infer.method import Draws, Job, Method, Move, Sampler, Unreliable
-from pymc_conjugate.infer.target import Target, few_dimensions
+from pymc_conjugate.infer.target import Target, few_dimensions, nested_vectors
 
 _BURN_IN = 10  # kept draws' worth of steps, after a start that is already near the target
 
@@ -66,6 +67,8 @@ class Independence(Method):
     name, description = "independence", "batched independence Metropolis-Hastings"
 
     def cost(self, part: Part, budget: float) -> float:
+        if not part.eliminated and nested_vectors(part.sampled):
+            raise Declined("its variables make a funnel")
         evaluations = costs.EVALUATIONS + costs.EVALUATIONS_BY_PAIR * few_dimensions(part) ** 2
         return evaluations * part.marginal_cost(budget / evaluations)
 

@@ -13,6 +13,8 @@ from pymc_conjugate.infer.modes import Mode
 
 # Degrees of freedom: of the components that bound the weights in any tail, and of the others.
 _DEFENSIVE, _BODY = 2.0, 10.0
+TAIL = 5.0
+"""A component with no more degrees of freedom is there for the tails."""
 _DEFENSIVE_SHARE = 0.04
 
 
@@ -56,12 +58,12 @@ class Mixture:
         """New points, most of which have this `correlation` with their row of `x`.
 
         The step is reversible under the mixture. It draws a component and a variance given x, and
-        keeps them, unless that component or an independent one is for the tails, with few degrees of freedom.
+        keeps them, unless that component or an independent one is for the tails.
         """
         weights = np.broadcast_to(np.log(self._weights)[:, None], log_terms.shape)
         both = np.array([log_terms, weights])
         own, other = (both + rng.gumbel(size=both.shape)).argmax(axis=1)
-        keeps = (self._df[own] > 5) & (self._df[other] > 5)
+        keeps = (self._df[own] > TAIL) & (self._df[other] > TAIL)
         which, correlation = np.where(keeps, own, other), (keeps * correlation)[:, None]
         centres, roots, df = self._centres[which], self._roots[which], self._df[which]
         squares = (np.linalg.solve(roots, (x - centres)[..., None]) ** 2).sum(axis=(1, 2))

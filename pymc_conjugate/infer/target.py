@@ -11,6 +11,7 @@ from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph import Array, Expr, Point, Program, add_all
 from pymc_conjugate.infer.judge import judged
+from pymc_conjugate.read import Factor
 from pymc_conjugate.read.density import Unconstrained
 from pymc_conjugate.workers import Workers, evaluate
 
@@ -18,7 +19,7 @@ from pymc_conjugate.workers import Workers, evaluate
 _REMOTE_LOGARITHM, _REMOTE_PRIOR = 15.0, 50.0
 _MANY_DIGITS = 25.0  # the log of a ratio that uses up most of a float's digits
 _EXTREME = 1e100
-_MOST_DIMENSIONS = 16
+_MOST_DIMENSIONS, _LONG_VECTOR = 16, 8
 
 
 def few_dimensions(part: Part, most: int = _MOST_DIMENSIONS) -> int:
@@ -32,6 +33,12 @@ def few_dimensions(part: Part, most: int = _MOST_DIMENSIONS) -> int:
     if not 0 < count <= most:
         raise Declined(f"{count} other dimensions are left")
     return count
+
+
+def nested_vectors(sampled: Sequence[Factor]) -> list[Expr]:
+    """Those that make a funnel with their parents, which no fixed proposal follows."""
+    variables = {factor.value for factor in sampled}
+    return [f.value for f in sampled if f.size > _LONG_VECTOR and f.parents & variables]
 
 
 class Target:

@@ -45,6 +45,10 @@ class Formula:
     def _general(self) -> _Programs:
         return self._programs({})
 
+    @cached_property
+    def _unchecked(self) -> Program:
+        return Program([self._value])
+
     def _for(self, inputs: Point) -> _Programs:
         is_usual = all((inputs[x] == value).all() for x, value in self._usual.items())
         return self._quick if is_usual else self._general
@@ -53,7 +57,7 @@ class Formula:
         return _filled(self._for(inputs).value.unspread(inputs)[0], shape)
 
     def unchecked(self, inputs: Point, shape: tuple[int, int]) -> Array:
-        return _filled(Program([self._value]).unspread(inputs)[0], shape)
+        return _filled(self._unchecked.unspread(inputs)[0], shape)
 
     def slopes(self, inputs: Point, shape: tuple[int, int]) -> list[Array]:
         return [_filled(x, shape) for x in self._for(inputs).slopes.unspread(inputs)]

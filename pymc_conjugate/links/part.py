@@ -9,7 +9,7 @@ from pymc_conjugate.graph import Expr
 from pymc_conjugate.links.joint import Joint
 from pymc_conjugate.links.shapes import Shape
 from pymc_conjugate.links.transport import Transport
-from pymc_conjugate.read import Factor
+from pymc_conjugate.read import Factor, listed
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -31,3 +31,17 @@ class LinkedPart(Part):
     @property
     def latents(self) -> list[Expr]:
         return self.gaussian.eliminated
+
+    @property
+    def roles(self) -> dict[str, str]:
+        named = listed([factor for factor in self.links if not factor.free] or self.links)
+        roles = {f.name: "it is a hyperparameter of the effects" for f in self.gaussian.sampled}
+        roles |= {x.name: f"it is a parameter of {named}" for x in self.joint.parameters.deps}
+        return roles | {
+            z.name: f"it is an effect in the predictor of {named}" for z in self.latents
+        }
+
+    def release(self) -> None:
+        super().release()
+        for transport in self.transports:
+            transport.stacked.release()

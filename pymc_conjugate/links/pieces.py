@@ -22,7 +22,7 @@ class Design:
     """A constant matrix of features, with its well-filled columns dense."""
 
     def __init__(self, matrix: Sparse) -> None:
-        self.shape = rows, _ = matrix.shape
+        self._rows = rows = matrix.shape[0]
         used, counts = np.unique_counts(matrix.indices)
         is_dense = counts > rows / 10
         if rows * (~is_dense).sum() < 10 * counts[~is_dense].sum() + 2000:
@@ -46,11 +46,11 @@ class Design:
         for at, block in self._transposed:
             into[at] += block @ slopes
 
-    def entries(self) -> tuple[Array, Array, Array]:
-        """The row, feature and value of each."""
+    def matrix(self, features: int) -> Sparse:
         found = [(at, scipy.sparse.coo_array(block)) for at, block in self.blocks]
         row, feature, value = zip(*((own.row, at[own.col], own.data) for at, own in found))
-        return np.concatenate(row), np.concatenate(feature), np.concatenate(value)
+        at = np.concatenate(row, dtype=np.int32), np.concatenate(feature, dtype=np.int32)
+        return scipy.sparse.csr_array((np.concatenate(value), at), (self._rows, features))
 
 
 @dataclass(frozen=True, eq=False)

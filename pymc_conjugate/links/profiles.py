@@ -5,6 +5,7 @@ mass because it is wide. Unknowns that share no row are scanned together.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import scipy
@@ -21,13 +22,11 @@ _FAR, _MOST_SCANS = 10.0, 30
 
 def _incidence(joint: Joint) -> list[Sparse]:
     """For the Gaussian rows and then each piece, which unknowns each row has."""
-    column, size = joint.gaussian.column % (joint.size + 1), joint.size
-    found = [joint.gaussian.pattern(size) != 0]
+    form, found = joint.gaussian, [joint.gaussian.pattern(joint.size) != 0]
     for piece in joint.pieces:
-        entries = [(np.zeros(0, int),) * 3, *(design.entries() for design in piece.designs)]
-        row, feature, _ = map(np.concatenate, zip(*entries))
-        at = np.ones(len(row), bool), (row, column[feature])
-        found.append(scipy.sparse.csr_array(at, (len(piece), size + 1))[:, :size])
+        used = scipy.sparse.csr_array((len(piece), len(form.column)))
+        used = sum((abs(design.matrix(len(form.column))) for design in piece.designs), used)
+        found.append(replace(form, matrix=used).pattern(joint.size) != 0)
     return found
 
 

@@ -1,10 +1,12 @@
 """A Gaussian stand-in for each row's log likelihood: its *site*, hᵀη - ηᵀWη / 2.
 
-A site only shapes the coordinates in which the chains move, so a poor one costs time, never truth.
+A site only shapes the coordinates in which the chains move. Every move stays valid under a poor one,
+but short chains may then miss a tail, which the warm-up tests for.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,6 +15,7 @@ import scipy
 from pymc_conjugate.graph import Array, solve_lower
 from pymc_conjugate.graph.kernels import Sparse, or_nan
 from pymc_conjugate.links.joint import Joint, Setting
+from pymc_conjugate.match import AffineForm
 
 
 class Sites(NamedTuple):
@@ -83,25 +86,23 @@ class Stacked:
     """The Gaussian rows, and then the predictors of each piece, one row of data after another."""
 
     def __init__(self, joint: Joint) -> None:
-        gaussian, self.shapes = joint.gaussian, []
-        matrices = [scipy.sparse.csr_array(gaussian.matrix)]
-        matrices[0].indices, matrices[0].indptr = scipy.sparse.safely_cast_index_arrays(
-            gaussian.matrix
-        )
-        for piece in (piece for piece in joint.pieces if piece.formula.width):
-            width = piece.formula.width
-            entries = [design.entries() for design in piece.designs[:width]]
-            row = np.concatenate([own[0] * width + k for k, own in enumerate(entries)])
-            _, feature, value = map(np.concatenate, zip(*entries))
-            shape = len(piece) * width, len(gaussian.column)
-            matrices.append(
-                scipy.sparse.csr_array(
-                    (value, (row.astype(np.int32), feature.astype(np.int32))), shape
-                )
-            )
-            self.shapes.append((len(piece), width))
-        self.form = replace(gaussian, matrix=scipy.sparse.vstack(matrices, "csr"))
-        self._fixed = len(gaussian)
+        self.gaussian, self._fixed = joint.gaussian, len(joint.gaussian)
+        self._pieces = [piece for piece in joint.pieces if piece.formula.width]
+
+    @cached_property
+    def form(self) -> AffineForm:
+        """A second copy of the design, which only the fitting of sites needs."""
+        matrices = [scipy.sparse.csr_array(self.gaussian.matrix)]
+        first = matrices[0]
+        first.indices, first.indptr = scipy.sparse.safely_cast_index_arrays(first)
+        for piece in self._pieces:
+            width, features = piece.formula.width, len(self.gaussian.column)
+            own = scipy.sparse.vstack([d.matrix(features) for d in piece.designs[:width]], "csr")
+            matrices.append(own[np.arange(len(piece) * width).reshape(width, -1).T.ravel()])
+        return replace(self.gaussian, matrix=scipy.sparse.vstack(matrices, "csr"))
+
+    def release(self) -> None:
+        vars(self).pop("form", None)
 
     def _block_diagonal(self, roots: Sequence[Array]) -> Sparse:
         """The identity for the Gaussian rows, and then the transpose of each row's root."""
@@ -126,4 +127,5 @@ class Stacked:
 
     def mixing(self) -> Sparse:
         """Like R, but positive wherever it may have an entry."""
-        return self._block_diagonal([np.ones((rows, k, k)) for rows, k in self.shapes])
+        shapes = ((len(piece), *[piece.formula.width] * 2) for piece in self._pieces)
+        return self._block_diagonal([*map(np.ones, shapes)])

@@ -85,7 +85,9 @@ class Transport:
 
     def restricted(self, matrix: Sparse) -> AffineForm:
         """The part of some rows that is in these unknowns."""
-        return replace(self.stacked.form, matrix=matrix).restricted(self.columns, with_offset=False)
+        return replace(self.stacked.gaussian, matrix=matrix).restricted(
+            self.columns, with_offset=False
+        )
 
     def gram(self, form: AffineForm) -> Gram:
         """Without the totals."""
@@ -134,9 +136,9 @@ class Surrogate:
 
     def __init__(self, transport: Transport, sites: Sequence[Sites]) -> None:
         self.transport, self.sites, size = transport, sites, len(transport.columns)
-        self._root, self._targets = transport.stacked.weighted(sites)
+        root, targets = transport.stacked.weighted(sites)
         form, is_own = transport.stacked.form, transport.is_own
-        self._own_monomial, matrix = form.monomial[is_own], self._root @ form.matrix
+        self._own_monomial, matrix = form.monomial[is_own], root @ form.matrix
         self._other_column, self._other_monomial = form.column[~is_own], form.monomial[~is_own]
         inner = transport.restricted(matrix)
         self._gram = transport.gram(inner)
@@ -146,7 +148,7 @@ class Surrogate:
         shape = len(transport.keys), basis_size
         self._entries = as_operator(scipy.sparse.csr_array((weight, (entry, position)), shape))
         # o is the other features' part of the rows, less the targets. These give Aᵀo by feature.
-        self._moments = -(self._targets @ inner.matrix)[:, None]
+        self._moments = -(targets @ inner.matrix)[:, None]
         self._across = None if is_own.all() else as_operator(inner.matrix.T @ matrix[:, ~is_own])
 
     def _by_unknown(self, monomials: Array, by_feature: Array) -> Array:
@@ -177,8 +179,9 @@ class Surrogate:
 
     def log_density(self, monomials: Array, unknowns: Array) -> Array:
         """-|A z + o|² / 2, from the rows themselves."""
-        rows = self._root @ self.transport.stacked.form.evaluate(monomials, unknowns)
-        return ((rows - self._targets[:, None]) ** 2).sum(axis=0) / -2
+        root, targets = self.transport.stacked.weighted(self.sites)
+        rows = root @ self.transport.stacked.form.evaluate(monomials, unknowns)
+        return ((rows - targets[:, None]) ** 2).sum(axis=0) / -2
 
     def white(self, frame: Frame, monomials: Array, unknowns: Array) -> Array:
         """The u that gives `unknowns`, from Lᵀz = L⁻¹ L Lᵀ z."""

@@ -11,7 +11,6 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_conjugate.errors import InvalidModelError
-from pymc_conjugate.links import LinkedPart
 from pymc_conjugate.match import Products
 from pymc_conjugate.plan.fit_plan import FitPlan
 from pymc_conjugate.plan.planner import Request, follow
@@ -92,7 +91,7 @@ def verified_advice(plan: FitPlan, keep: Mapping[str, str]) -> dict[str, str]:
     ideas = (
         advice
         for part in plan.parts
-        if not isinstance(part, LinkedPart)
+        if not part.roles
         for factor in part.sampled
         if factor.name not in keep and factor.value in structure.children
         if set(structure.children[factor.value]).isdisjoint(part.consumed)

@@ -2,7 +2,7 @@
 
 import html
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -11,12 +11,11 @@ from pytensor.graph.basic import Variable
 
 from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import require
-from pymc_conjugate.links import LinkedPart
 from pymc_conjugate.plan.advice import verified_advice
 from pymc_conjugate.plan.fit_plan import FitPlan
 from pymc_conjugate.plan.methods import description
 from pymc_conjugate.plan.planner import Request, make_plan, named_to_keep
-from pymc_conjugate.read import quoted
+from pymc_conjugate.read import listed, quoted
 
 if TYPE_CHECKING:
     from graphviz import Digraph
@@ -115,16 +114,12 @@ class Plan:
         return pm.model_to_graphviz(self.model, node_formatters=formatters, **kwargs)
 
 
-def _first(names: Sequence[str], most: int) -> str:
-    return ", ".join(names[:most]) + (" and more" if len(names) > most else "")
-
-
 def _eliminated_reasons(part: Part) -> dict[str, str]:
     given = f", given {quoted(f.value for f in part.sampled)}" if part.sampled else ""
     reasons = {}
     for z in part.families:
-        named = [f"'{f.name}' ({f.dist.name})" for f in part.factors if z in f.parents]
-        prior, children = part.network.owner[z].dist.name, _first(named, 4)
+        prior = part.network.owner[z].dist.name
+        children = listed([factor for factor in part.factors if z in factor.parents])
         reasons[z.name] = f"Its {prior} prior is conjugate to {children}{given}."
     for variables in (block.variables for block in part.blocks):
         for x in variables:
@@ -132,15 +127,6 @@ def _eliminated_reasons(part: Part) -> dict[str, str]:
             jointly = f", jointly with {others}" if others else ""
             reasons[x.name] = f"It is linear and Gaussian{jointly}{given}."
     return reasons
-
-
-def _linked_reasons(part: LinkedPart) -> dict[str, str]:
-    links = [factor for factor in part.links if not factor.free] or part.links
-    named = _first([f"'{f.name}' ({f.dist.name})" for f in links], 4)
-    reasons = {f.name: "it is a hyperparameter of the effects" for f in part.gaussian.sampled}
-    for x in part.joint.parameters.deps:
-        reasons[x.name] = f"it is a parameter of {named}"
-    return reasons | {z.name: f"it is an effect in the predictor of {named}" for z in part.latents}
 
 
 def _why_sampled(plan: FitPlan, name: str) -> str:
@@ -155,13 +141,12 @@ def describe(plan: FitPlan) -> Plan:
     free = [rv.name for rv in plan.model.free_RVs]
     fates, methods = dict.fromkeys(free, "sampled"), dict.fromkeys(free, "pymc")
     reasons: dict[str, str] = {}
-    linked: dict[str, str] = {}
+    roles: dict[str, str] = {}
     for part in plan.parts if plan.gains else ():
         fates |= {x.name: "collapsed" if part.sampled else "exact" for x in part.eliminated}
         methods |= {f.name: plan.methods[part].name for f in part.sampled if part in plan.methods}
         reasons |= _eliminated_reasons(part)
-        if isinstance(part, LinkedPart) and part in plan.methods:
-            linked |= _linked_reasons(part)
+        roles |= part.roles if part in plan.methods else {}
     for factor in plan.barren if plan.gains else ():
         fixed = all(fates[parent.name] == "exact" for parent in factor.parents)
         fates[factor.name] = "exact" if fixed else "collapsed"
@@ -170,7 +155,7 @@ def describe(plan: FitPlan) -> Plan:
         )
     exact, collapsed, sampled = (tuple(n for n in free if fates[n] == fate) for fate in _COLOURS)
     for name in sampled:
-        why = linked.get(name) or _why_sampled(plan, name)
+        why = roles.get(name) or _why_sampled(plan, name)
         reasons[name] = f"Sampled by {description(methods[name])}: {why}."
     ordered = {name: reasons[name] for name in free}
     return Plan(exact, collapsed, sampled, ordered, {n: methods[n] for n in sampled}, plan.model)

@@ -33,6 +33,8 @@ class FitPlan:
     barren: Sequence[Factor] = ()
     reasons: Mapping[str, str] = field(default_factory=dict)
     """By name, why a variable that has a conjugate prior is left to MCMC, or to PyMC."""
+    budgets: Mapping[Part, float] = field(default_factory=dict)
+    """The time past which a part's method should hand over to PyMC."""
     failure: Exception | None = None
     """The error, if planning ended in one that it did not expect."""
 

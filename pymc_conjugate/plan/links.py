@@ -1,6 +1,6 @@
 """Which latents of a part reach its other likelihoods only through row-wise linear predictors."""
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Set
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from pymc_conjugate.eliminate import BlockTerm, Part
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.rows import build_rows
 from pymc_conjugate.graph import Expr, Ranges, as_expr, core
-from pymc_conjugate.infer.target import few_dimensions
+from pymc_conjugate.infer.target import few_dimensions, nested_vectors
 from pymc_conjugate.links import LinkedPart
 from pymc_conjugate.links.joint import Joint, Setting, predictor_nodes
 from pymc_conjugate.links.shapes import Shape, roughest_shape
@@ -20,7 +20,7 @@ from pymc_conjugate.match import stack
 from pymc_conjugate.match.linearity import linearity
 from pymc_conjugate.match.rowwise import RowFunction, row_functions
 from pymc_conjugate.plan.structure import has_fixed_support
-from pymc_conjugate.read import Factor, quoted
+from pymc_conjugate.read import Factor, listed, quoted
 from pymc_conjugate.rules.gaussian import Gaussian, as_gaussian
 
 _SMALL = 8  # elements of a Normal variable that is better taken as a hyperparameter
@@ -113,16 +113,6 @@ def _functions(factor: Factor, latents: set[Expr], logged: set[Expr]) -> list[Ro
         raise Declined(f"in '{factor.name}' ({factor.dist.name}), {refusal}") from None
 
 
-def _names(links: Sequence[Factor]) -> str:
-    return ", ".join(f"'{factor.name}' ({factor.dist.name})" for factor in links[:4])
-
-
-def nested_vectors(sampled: Sequence[Factor]) -> list[Expr]:
-    """Those that make a funnel with their parents, which no fixed proposal follows."""
-    variables = {factor.value for factor in sampled}
-    return [f.value for f in sampled if f.size > _SMALL and f.parents & variables]
-
-
 def linked_part(part: Part, budget: float) -> LinkedPart | None:
     """The same factors, with nothing integrated out. None if no latent is under a link.
 
@@ -152,7 +142,7 @@ def linked_part(part: Part, budget: float) -> LinkedPart | None:
     gaussian = Part(part.products, others, terms=[block])
     reference = Setting(rows.monomials.value[:, None], joint.parameters.value[:, None])
     if (shape := roughest_shape(joint, reference)) is Shape.SEVERAL_PEAKS:
-        raise Declined(f"a row of {_names(links)} has several peaks in its predictor")
+        raise Declined(f"a row of {listed(links)} has several peaks in its predictor")
     return LinkedPart(
         part.products, part.factors, links=links, gaussian=gaussian, joint=joint, shape=shape,
         transports=transports(rows, joint, budget / costs.LINKED_SWEEPS),

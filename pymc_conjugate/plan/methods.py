@@ -19,7 +19,7 @@ from pymc_conjugate.infer.transported.survey import may_have_modes
 from pymc_conjugate.links import LinkedPart
 from pymc_conjugate.links.shapes import Shape
 from pymc_conjugate.match.linearity import linearity
-from pymc_conjugate.plan.links import linked_part, nested_vectors
+from pymc_conjugate.plan.links import linked_part
 from pymc_conjugate.plan.verify import require_same_density
 
 METHODS: list[Method] = [Enumeration(), Gibbs(), Independence()]
@@ -94,18 +94,14 @@ class Choice(NamedTuple):
     method: Method | None = None
     obstacle: str | None = None
     """What keeps Gaussian effects under a link from the sampler for them."""
+    budget: float = np.inf
+    """The time for NUTS, which the method's pilot has to beat."""
 
 
 def _first_to_beat(part: Part, nuts: Nuts) -> tuple[Method, float]:
     """And its cost. Raises `Declined` if there is none."""
     for method in METHODS:
         try:
-            if (
-                isinstance(method, Independence)
-                and not part.eliminated
-                and nested_vectors(part.sampled)
-            ):
-                raise Declined("its variables make a funnel")
             if (cost := method.cost(part, nuts.to_beat)) < nuts.to_beat:
                 return method, cost
             why = f"{method.description} would be slower than NUTS"
@@ -132,12 +128,12 @@ def _through_links(part: Part, nuts: Nuts, rival: float) -> Choice | None:
             return None
         if may_mislead and not _is_small(linked.gaussian):
             raise Declined("its other variables are too many to search for modes")
-        if cost > nuts_time(linked):
+        if cost > (budget := Nuts(linked).to_beat):
             raise Declined(f"{TRANSPORTED.description} would be slower than NUTS")
         require_same_density(linked)
     except Declined as refusal:
         return None if rival < np.inf else Choice(part, None, str(refusal))
-    return Choice(linked, TRANSPORTED)
+    return Choice(linked, TRANSPORTED, budget=budget)
 
 
 def choose_method(part: Part, purpose: Purpose) -> Choice:
@@ -163,8 +159,3 @@ def description(name: str) -> str:
     return next(
         (m.description for m in (*METHODS, TRANSPORTED) if m.name == name), "PyMC's samplers"
     )
-
-
-def nuts_time(part: Part) -> float:
-    """What a pilot has to beat."""
-    return Nuts(part).to_beat if isinstance(part, LinkedPart) else np.inf

@@ -69,7 +69,7 @@ def _require_children(structure: Structure) -> None:
 
 def _checked_choice(part: Part, purpose: Purpose) -> Choice:
     part.require_defined()
-    choice = chosen, method, _ = choose_method(part, purpose)
+    choice = chosen, method, *_ = choose_method(part, purpose)
     if chosen.eliminated:
         gap = discrepancy(part, method is None or method.uses_marginal)
         require_no_gap(gap, f"The closed form for {quoted(part.eliminated)}", "closed form")
@@ -118,14 +118,15 @@ class _Planner:
         parts, reasons = choose_parts(structure, self._products, kept)
         choices, methods = self._settled(parts), {}
         named = {x.name: why for x, why in reasons.items()} | setbacks.kept
-        for part, method, obstacle in choices:
+        for part, method, obstacle, _ in choices:
             names = [factor.name for factor in part.sampled]
             if method and setbacks.handed_over.keys().isdisjoint(names):
                 methods[part] = method
             for name in names if obstacle else ():
                 named[name] = ", and ".join(filter(None, [named.get(name), obstacle]))
         parts, named = [choice.part for choice in choices], named | setbacks.handed_over
-        return FitPlan(self.model, self.network, parts, methods, structure.barren, named)
+        budgets = {choice.part: choice.budget for choice in choices}
+        return FitPlan(self.model, self.network, parts, methods, structure.barren, named, budgets)
 
     def _nothing(self, reason: str, failure: Exception | None = None) -> FitPlan:
         reasons = {rv.name: reason for rv in self.model.free_RVs}

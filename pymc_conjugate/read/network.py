@@ -1,6 +1,6 @@
 """A model as a network of factors: one for each random variable and each Potential."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -125,6 +125,12 @@ def quoted(variables: Iterable[Expr]) -> str:
     """The names of variables, for a message."""
     names = [f"'{v.name}'" for v in core.in_order(variables)]
     return ", ".join(names if len(names) < 7 else [*names[:5], f"and {len(names) - 5} more"])
+
+
+def listed(factors: Sequence[Factor]) -> str:
+    """The names and distributions of the first few, for a message."""
+    names = ", ".join(f"'{factor.name}' ({factor.dist.name})" for factor in factors[:4])
+    return names + " and more" * (len(factors) > 4)
 
 
 @contextmanager

@@ -201,6 +201,34 @@ def test_a_tail_that_the_chains_cannot_reach_is_not_left_out(seed):
         pmc.log_evidence(model, random_seed=seed)
 
 
+def test_a_scale_has_its_upper_tail_where_most_groups_are_all_zeros():
+    counts, trials, seeds = np.repeat([0, 1, 2, 5], [40, 7, 2, 1]), 30, 12
+    with pm.Model() as model:
+        effects = pm.HalfCauchy("sd", 2.5) * pm.Normal("z", shape=len(counts))
+        pm.Binomial("y", trials, logit_p=pm.Normal("mu", -2, 2.5) + effects, observed=counts)
+    z = np.linspace(-7, 7, 281)
+
+    def log_density(mu, log_sd):
+        chance = special.expit(mu[..., None] + np.exp(log_sd)[..., None] * z)
+        own = np.unique_counts(counts)
+        rows = sum(
+            n * np.log(stats.binom.pmf(y, trials, chance) @ stats.norm.pdf(z)) for y, n in zip(*own)
+        )
+        return (
+            rows
+            + stats.norm.logpdf(mu, -2, 2.5)
+            + stats.halfcauchy.logpdf(np.exp(log_sd), scale=2.5)
+            + log_sd
+        )
+
+    _, [_, (grid, cdf)] = grid_marginals(
+        log_density, np.linspace(-12, -3, 60), np.linspace(-5, 2.5, 200)
+    )
+    far = np.exp(np.interp(0.997, cdf, grid))
+    shares = [(sample(model, random_seed=s)["posterior"]["sd"] > far).mean() for s in range(seeds)]
+    assert abs(np.mean(shares) - 0.003) < 3.5 * np.std(shares) / np.sqrt(seeds - 1)
+
+
 def plateau(groups):
     """The first group's mean might as well be zero, which any very low z gives."""
     with pm.Model() as model:

@@ -72,6 +72,11 @@ class Walkers(NamedTuple):
         """The log density of (θ, u)."""
         return self.log_prior + self.log_density + self.frame.log_volume
 
+    @property
+    def log_weight(self) -> Array:
+        """Of the posterior over the surrogate. If they agree, it does not change with u."""
+        return self.height + (self.white**2).sum(axis=0) / 2
+
 
 @dataclass(frozen=True, eq=False)
 class Chart:

@@ -52,7 +52,7 @@ class Ascent:
     def drawn(self, chart: Chart, noise: Array) -> tuple[Walkers, float]:
         """Draws, and their bound. Each gives the same, if the surrogate is the posterior."""
         walkers = chart.placed(self.x[None], noise, self.unknowns)
-        bound = (walkers.height + (noise**2).sum(axis=0) / 2).mean()
+        bound = walkers.log_weight.mean()
         return walkers, bound if np.isfinite(bound) else -np.inf
 
     def fit_sites(self, noise: Array, steps: int, cautious: bool = True) -> bool:

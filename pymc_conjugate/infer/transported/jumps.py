@@ -9,7 +9,7 @@ from pymc_conjugate.infer import mixture
 from pymc_conjugate.infer.mixture import Component, Mixture, Warp
 from pymc_conjugate.infer.modes import Mode
 
-_BODY, _TAIL = 25.0, 5.0  # degrees of freedom
+_BODY = 25.0  # degrees of freedom
 _SHELF_SHARE, _OUTER = 0.06, 0.08  # of the proposals, and of the points that a shelf is fitted to
 _VAGUE = 0.35  # the standard deviation from which a logarithm is seldom Gaussian
 
@@ -29,7 +29,9 @@ def _shelves(warp: Warp, y: Array, weights: Array) -> list[Component]:
         outer = order[np.cumsum(weights[order]) < _OUTER * weights.sum()]
         centre = weights[outer] @ y[outer] / (weights[outer].sum() + 3)
         centre[axis] = 2.5 * outwards[axis]
-        found.append(Component(_SHELF_SHARE, centre, 1.1 * axes - 0.2 * np.diag(axes[axis]), _TAIL))
+        found.append(
+            Component(_SHELF_SHARE, centre, 1.1 * axes - 0.2 * np.diag(axes[axis]), mixture.TAIL)
+        )
     return found
 
 

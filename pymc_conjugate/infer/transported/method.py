@@ -6,7 +6,6 @@ import numpy as np
 
 from pymc_conjugate import costs
 from pymc_conjugate.eliminate import Part
-from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph import take
 from pymc_conjugate.infer.method import Draws, Job, Method, Sampler
 from pymc_conjugate.infer.transported.warm_up import Teams, WarmUp, sweep_costs
@@ -18,8 +17,7 @@ class Transported(Method):
     uses_marginal = False
 
     def cost(self, part: Part, budget: float) -> float:
-        if not isinstance(part, LinkedPart):
-            raise Declined("it has no Gaussian effects under a link")
+        assert isinstance(part, LinkedPart)
         overhead, each = sweep_costs(part)
         return costs.LINKED_CALLS * overhead + costs.LINKED_SWEEPS * each / 2
 
@@ -28,6 +26,7 @@ class Transported(Method):
         job.workers.limit_blas()
         warm_up = WarmUp(part, job)
         move, teams, thinning = warm_up.piloted(*warm_up.tuned(*warm_up.started()))
+        part.release()
         hyperparameters = warm_up.hyperparameters
         latents = [z for z in part.latents if job.needed is None or z in job.needed]
 

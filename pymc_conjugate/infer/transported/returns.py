@@ -1,13 +1,14 @@
-"""Start chains far out in a scale's tail, and see how soon they return.
+"""Give a scale's long tail a surrogate of its own, and see how soon chains return from there.
 
 Where groups have only successes or only zeros, a large scale leaves each effect a wall rather than a
-peak, and the surrogate fails. The chains then seldom get there, however much mass there is, and
-still agree with each other. By detailed balance, a place that they leave soon is one that they also
-visit as often as they should.
+peak, and the bulk's surrogate fails. The chains then seldom get there, however much mass there is,
+and still agree with each other. By detailed balance, a place that they leave soon is one that they
+also visit as often as they should.
 """
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,11 +31,6 @@ def _drawn(chart: Chart, x: Array, others: Array, rng: Rng) -> Walkers:
     return chart.placed(np.tile(x, (_CHAINS, 1)), white, others)
 
 
-def _misfit(walkers: Walkers) -> float:
-    """The spread of the log of the posterior over the surrogate."""
-    return float((walkers.height + (walkers.white**2).sum(axis=0) / 2).std())
-
-
 def _settled(fitting: Fitting, subset: int, x: Array) -> Walkers:
     """Chains at x, with their effects near the posterior given x."""
     there = Fitting(fitting.part, fitting.hyperparameters, x, fitting.unknowns, fitting.rng)
@@ -45,27 +41,40 @@ def _settled(fitting: Fitting, subset: int, x: Array) -> Walkers:
     return walkers
 
 
-def _time_to_return(
-    walkers: Walkers, sweeps: Sequence[Sweep], axis: int, back: float, rng: Rng
-) -> float:
-    side, is_back = np.sign(walkers.x[0, axis] - back), np.zeros(_CHAINS, bool)
-    for count in range(1, _MOST_SWEEPS):
-        for sweep in sweeps:
-            walkers, _ = sweep.step(walkers, rng)
-        is_back |= side * (walkers.x[:, axis] - back) < 0
-        if is_back.mean() > _RETURNED:
-            return count
-    raise Unreliable("its chains did not return from the tail of a scale")
+class Tail(NamedTuple):
+    """Chains far out along an `axis` of θ, in a chart that was fitted there for one `subset`."""
+
+    subset: int
+    walkers: Walkers
+    axis: int
+    back: float
+    """The line that they must pass to have returned."""
+
+    def sweep(self, sweeps: Sequence[Sweep]) -> Sweep:
+        usual = sweeps[self.subset]
+        return Sweep(self.walkers.chart, usual.jumps, usual.kicks + 1)
+
+    def time_to_return(self, sweeps: Sequence[Sweep], rng: Rng) -> int:
+        """In rounds of all the `sweeps`."""
+        walkers, is_back = self.walkers, np.zeros(_CHAINS, bool)
+        side = np.sign(walkers.x[0, self.axis] - self.back)
+        for count in range(1, _MOST_SWEEPS):
+            for sweep in sweeps:
+                walkers, _ = sweep.step(walkers, rng)
+            is_back |= side * (walkers.x[:, self.axis] - self.back) < 0
+            if is_back.mean() > _RETURNED:
+                return count
+        raise Unreliable("its chains did not return from the tail of a scale")
 
 
-def return_times(fitting: Fitting, sweeps: Sequence[Sweep]) -> Iterator[float]:
-    """In sweeps, from each tail in which the surrogate fits far worse than in the bulk."""
+def rough_tails(fitting: Fitting, sweeps: Sequence[Sweep]) -> Iterator[Tail]:
+    """Those in which the surrogate fits far worse than in the bulk."""
     rng, others = fitting.rng, fitting.unknowns
     for subset, sweep in enumerate(sweeps):
         chart, jumps = sweep.chart, sweep.jumps
         if jumps is None:
             continue
-        usual = _misfit(_drawn(chart, fitting.x, others, rng))
+        usual = _drawn(chart, fitting.x, others, rng).log_weight.std()
         vague = (jumps.warp.scale > _VAGUE) & fitting.is_in_block[chart.own]
         for k, side in itertools.product(np.flatnonzero(vague), (-1, 1)):
             x, axis = np.tile(fitting.x, (4, 1)), chart.own[k]
@@ -73,5 +82,6 @@ def return_times(fitting: Fitting, sweeps: Sequence[Sweep]) -> Iterator[float]:
             priors = chart.hyperparameters.target.log_prior(x)
             back, x = x[1, axis], x[2 if priors[3] < priors[0] - _STEEP else 3]
             walkers = _drawn(chart, x, others, rng)
-            if np.isfinite(walkers.log_prior).all() and not _misfit(walkers) < 1.5 * usual + 1:
-                yield _time_to_return(_settled(fitting, subset, x), sweeps, axis, back, rng)
+            fits = walkers.log_weight.std() < 1.5 * usual + 1
+            if np.isfinite(walkers.log_prior).all() and not fits:
+                yield Tail(subset, _settled(fitting, subset, x), axis, back)

@@ -15,7 +15,7 @@ from pymc_conjugate.infer.transported.charts import Hyperparameters, Walkers
 from pymc_conjugate.infer.transported.fitting import Fitting
 from pymc_conjugate.infer.transported.jumps import Jumps
 from pymc_conjugate.infer.transported.pilot import Pilot
-from pymc_conjugate.infer.transported.returns import return_times
+from pymc_conjugate.infer.transported.returns import rough_tails
 from pymc_conjugate.infer.transported.tuning import Seen, Sweep
 from pymc_conjugate.links import LinkedPart
 from pymc_conjugate.links.shapes import Shape
@@ -25,10 +25,11 @@ type Teams = list[Walkers]
 
 _WINDOWS = (3, 5, 7)  # sweeps, after each of which the moves are tuned
 _PILOT, _LONGEST_PILOT, _SHORTEST_CHAIN = 8, 200, 40
-_LONGEST_MEMORY = 3.0  # the autocorrelation time that is allowed, in draws
+_MEMORY = 3.0, 6.0  # the autocorrelation time, in draws, allowed to the shortest chains and to any
 _MOST_ELEMENTS, _FEWEST = 2**21, 16  # in an array for all chains, and chains that fill its rows
 _PLAINLY_UNKNOWN = 0.02  # of the proposals. The driver judges a smaller share, from more.
-_USUAL_COUNT, _RARITY = 64, 4.0
+_USUAL_COUNT = 64
+_RARITY = 4.0  # how many times longer than the bulk a tail may be remembered
 _FORCES = 256  # how many each correction is fitted to
 
 
@@ -85,6 +86,7 @@ class WarmUp:
         self.count = job.chains * self.strands
         self._teams = np.array_split(np.arange(self.count), min(teams, self.count))
         self._longer = max(1, round(np.sqrt(32 / self.count)))  # for a few chains to see as much
+        self._memory = np.clip(_MEMORY[0] * job.draws / self.strands / _SHORTEST_CHAIN, *_MEMORY)
         self._sweep_cost, self.sweeps_made = self.overhead + self.count * each, 0
 
     @cached_property
@@ -170,21 +172,28 @@ class WarmUp:
             why = f"{time:.0f} sweeps for each effective draw, so NUTS should be faster"
             raise Unreliable(f"its pilot took at least {why}")
 
+    def _reaching_tails(self, move: TeamMove, teams: Teams) -> tuple[TeamMove, Teams, float]:
+        """With a sweep for each rough tail, and time to fill it. Also how long they are remembered."""
+        tails = list(rough_tails(self.fitting, move.sweeps))
+        move = replace(move, sweeps=[*move.sweeps, *(tail.sweep(move.sweeps) for tail in tails)])
+        time = max((tail.time_to_return(move.sweeps, self.job.rng) for tail in tails), default=0)
+        self._require_worthwhile(move, time / _RARITY)
+        teams, _ = self._window(move, teams, 2 * time, with_forces=False)
+        return move, teams, time / _RARITY
+
     def piloted(self, move: TeamMove, teams: Teams) -> tuple[TeamMove, Teams, int]:
         """Run on, and tune again, until the chains have forgotten their starts and are where the
         proposals expect them. Also returns how many sweeps make a draw."""
-        length, least, is_retuned = _PILOT * self._longer, None, False
+        length, is_retuned = _PILOT * self._longer, False
         while self.sweeps_made < _LONGEST_PILOT * self._longer:
             teams, seen = self._window(move, teams, length, is_retuned, pilot := Pilot(length))
             if np.mean([news.unknown for own in seen for news in own]) > _PLAINLY_UNKNOWN:
                 raise Unreliable("the density could not be computed for some of its proposals")
             time, is_stale = pilot.time, any(map(Sweep.is_stale, move.sweeps, seen))
-            if least is None and (is_retuned or not is_stale):
-                # So rare a place need not be forgotten as quickly as the bulk.
-                least = max([0, *return_times(self.fitting, move.sweeps)]) / _RARITY
-            self._require_worthwhile(move, min(time := max(time, least or 0), length))
+            self._require_worthwhile(move, min(time, length))
             if 2.5 * time < length and not is_stale:
-                return move, teams, math.ceil(time / _LONGEST_MEMORY)
+                move, teams, rare_time = self._reaching_tails(move, teams)
+                return move, teams, math.ceil(max(time, rare_time) / self._memory)
             move, is_retuned = self._retuned(move, seen, seen), True
             length += length // 2 if is_stale else length
         raise Unreliable("its chains did not settle")
