@@ -212,3 +212,28 @@ def horseshoe(rows=100, predictors=30):
         logit = x @ (scales * pm.Normal("z", shape=predictors))
         pm.Bernoulli("y", logit_p=logit, observed=2 * x[:, 0] > rng.logistic(size=rows))
     return model
+
+
+def labelled_mixture(rows=10_000, components=5):
+    rng, places = _rng(), 4.0 * np.arange(components)
+    y = rng.normal(rng.choice(places, rows))
+    with pm.Model() as model:
+        mean, sd = pm.Normal("mean", places, 1), pm.HalfNormal("sd", 2, shape=components)
+        label = pm.Categorical("label", pm.Dirichlet("share", np.ones(components)), shape=rows)
+        pm.Normal("y", mean[label], sd[label], observed=y)
+    return model
+
+
+def wide_horseshoe(predictors=500, rows=200):
+    """Five coefficients are not zero, which the prior of the overall scale expects."""
+    rng = _rng()
+    x = rng.normal(size=(rows, predictors))
+    y = x[:, :5] @ [2, -2, 1.5, 1, -1] + rng.normal(size=rows)
+    with pm.Model() as model:
+        noise, overall = (
+            pm.HalfNormal("noise", 2),
+            pm.HalfCauchy("overall", 5 / predictors / rows**0.5),
+        )
+        scales = noise * overall * pm.HalfCauchy("own", 1, shape=predictors)
+        pm.Normal("y", x @ (scales * pm.Normal("z", shape=predictors)), noise, observed=y)
+    return model

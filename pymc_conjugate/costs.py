@@ -63,6 +63,12 @@ LINKED_CALLS = 100  # of a batch of chains
 WORTH_TEAMS = 6  # how many times Python's share a sweep must take, for threads to help
 CALL = 1.5e3  # of a NumPy function, from Python
 
+# Chosen: blocked Gibbs sampling.
+BLOCKED_SWEEPS = 2.5e4  # of all chains together
+BLOCKED_CALLS = 600  # of a batch of chains
+WORTH_HALVES = 8e6  # the time of a move from which two threads share it
+SOLVER_CALLS = 80  # of NumPy's functions, in one factorisation
+
 # Chosen: how much work is worth what.
 CHEAP = 2.2e6  # not worth economising on
 WORTH_COMPILING = 7e4  # for one call
@@ -71,6 +77,7 @@ WORTH_REFITTING = 9e6  # a proposal, for the thinning that it might save
 WORTH_LIMITING_BLAS = 4e7
 WORTH_A_RIVAL = 2e8  # planning a second sampler
 WORTH_A_BAR = 1e9
+LONGEST_BATCH = 3e9  # of the independence sampler, before blocked Gibbs sampling is considered
 LONGEST_SEARCH = 2e10  # a few times what PyMC takes to compile and sample
 LONGEST_FACTORISATION = 1e11
 METROPOLIS_MIXING = 10  # how many times slower than NUTS discrete variables are taken to mix

@@ -66,11 +66,11 @@ def _smoothed(logs: Array) -> tuple[float, float]:
 
 def _by_enumeration(part: Part, left_out: Expr, replicate: Expr) -> Scores | None:
     """Exactly, since 1 / p(y_i | the rest) is the posterior mean of its reciprocal given a state."""
-    states = States(part)
+    states = States(part.sampled)
     if states.count * left_out.size > _MOST_TERMS:
         return None
     with Workers() as workers:
-        log_weights = scipy.special.log_softmax(states.log_joint(workers))[:, None]
+        log_weights = scipy.special.log_softmax(states.log_joint(part, workers))[:, None]
     count = len(log_weights)
     logs = Program([left_out, replicate])(states.numbered(np.arange(count)), count)
     without, within = (x.reshape(count, -1) for x in logs)
@@ -133,7 +133,7 @@ def loo(
         raise NotConjugateError(f"Use az.loo for this model: {plan.why_unread}.")
     require_same_posterior(idata, plan)
     factor, posterior = _observed(plan.network, var_name), idata.children["posterior"]
-    part = next(part for part in plan.parts if factor in part.factors)
+    part = next(part for part in plan.parts if factor.name in [f.name for f in part.factors])
     method = plan.methods.get(part)
     left_out, replicate = _pointwise(part, method, factor)
     count = posterior.sizes["chain"] * posterior.sizes["draw"]

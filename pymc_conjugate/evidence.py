@@ -75,7 +75,7 @@ def _of_part(part: Part, draws: int, workers: Workers, rng: Rng) -> Evidence:
     if not part.sampled:
         return Evidence((part.log_marginal + part.log_rest).value)
     with suppress(Declined):
-        return Evidence(scipy.special.logsumexp(States(part).log_joint(workers)))
+        return Evidence(scipy.special.logsumexp(States(part.sampled).log_joint(part, workers)))
     logs = _log_weights(part, draws, workers, rng)
     weights = np.exp(logs - logs.max())
     efficiency = effective_size(weights) / draws

@@ -19,6 +19,7 @@ from pymc_conjugate.gaussian.rows import readings
 from pymc_conjugate.graph import Array, Expr, Program, Rng, Shape, Value, as_expr, core
 from pymc_conjugate.match import Products
 from pymc_conjugate.read import Factor, possible, quoted
+from pymc_conjugate.read.auxiliary import Half
 from pymc_conjugate.read.density import forward_draw
 from pymc_conjugate.results.tree import Labels
 from pymc_conjugate.rules import registry
@@ -159,6 +160,7 @@ def predictive(
     own = dict.fromkeys(parts[v] for v in core.in_order(factor.parents) if v in parts)
     updates = {z: update for part in own for z, update in part.updates.items()}
     terms = [t for p in own for t in p.terms if factor.parents <= {*t.conjugates, *t.variables}]
+    terms = [term for term in terms if not any(isinstance(f, Half) for f in term.factors)]
     term = max(terms, key=lambda t: factor.name in [f.name for f in t.factors], default=None)
     if by_rule := _rule_for(factor, updates):
         named, law = _by_rule(factor, by_rule, updates)

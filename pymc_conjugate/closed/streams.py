@@ -9,9 +9,11 @@ import pandas as pd
 from pymc_conjugate.closed.alignment import Values
 from pymc_conjugate.closed.batch import Reader
 from pymc_conjugate.eliminate import Part, Statistics, Summary
-from pymc_conjugate.errors import explained, require
+from pymc_conjugate.errors import Declined, explained, require
 from pymc_conjugate.read import Factor, Network
+from pymc_conjugate.read.auxiliary import Half
 from pymc_conjugate.results.tree import Labels
+from pymc_conjugate.rules.mixtures import halves
 
 type NewData = Mapping[str, Values] | pd.DataFrame
 type Summaries = dict[int, Summary]
@@ -32,6 +34,11 @@ def _constant(factors: Iterable[Factor]) -> Statistics:
     return Statistics(sum(float(factor.safe_logp.value.sum()) for factor in factors))
 
 
+def _key(factor: Factor) -> tuple[str, str]:
+    """The two halves of a hurdle share its name."""
+    return factor.name, factor.dist.name if isinstance(factor, Half) else ""
+
+
 class Summariser:
     """For the exact `parts` of a model. It holds none of their graphs, so that it can be pickled."""
 
@@ -39,7 +46,7 @@ class Summariser:
         self.reader = Reader(network, [f.name for part in parts for f in part.factors], labels)
         self._families = {z: family for part in parts for z, family in part.families.items()}
         terms = [term for part in parts for term in part.terms]
-        self._recipes = [(t.recipe, [f.name for f in t.factors if not f.free]) for t in terms]
+        self._recipes = [(t.recipe, [_key(f) for f in t.factors if not f.free]) for t in terms]
 
     def of_model(self, parts: Sequence[Part]) -> Summaries:
         terms = (term for part in parts for term in part.terms)
@@ -49,10 +56,13 @@ class Summariser:
     def of_batch(self, batch: NewData) -> Summaries:
         found: Summaries = {}
         with explained("The model is not conjugate for this batch"):
-            network, factors = self.reader.factors(dict(batch.items()))
-            for i, (recipe, names) in enumerate(self._recipes):
-                if recipe and (own := [factors.pop(name) for name in names if name in factors]):
+            network, wholes = self.reader.factors(dict(batch.items()))
+            factors = {_key(f): f for whole in wholes.values() for f in halves(whole)}
+            for i, (recipe, keys) in enumerate(self._recipes):
+                if recipe and (own := [factors.pop(key) for key in keys if key in factors]):
                     found[i] = recipe(own, network).summary(self._families)
+            if any(factor.parents for factor in factors.values()):
+                raise Declined("its values are not possible")
         return found | {-1: _constant(factors.values())}
 
     def _by_dask(self, frame: pd.DataFrame) -> Summaries:

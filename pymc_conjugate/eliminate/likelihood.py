@@ -59,6 +59,14 @@ class Pieces(NamedTuple):
     statistics: list[tuple[Occurrence, Params]]
 
 
+def _picked_from(u: Expr) -> Expr | None:
+    """The array, if other variables pick whole vectors of it."""
+    u = core.unwrapped(u)
+    if u.op is not ops.SELECT or (pick := u.args[1]).op is not ops.PICK:
+        return None
+    return u.args[0][pick.positions] if pick.positions.ndim > len(pick.args) else None
+
+
 def _of_data(
     row: Likelihood, latents: Sequence[Expr], factors: Sequence[Factor], network: Network
 ) -> Term:
@@ -106,8 +114,10 @@ class LikelihoodTerm(Term):
         Polynomials that agree at a random point are equal, with probability one.
         """
         u, owner = self.reading.u, self.factor.network.owner
-        sources = self.products.atoms.sources_in(form)
         place(self.products, form, self.conjugates)  # for its more telling refusals
+        if (menu := _picked_from(u)) is not None:
+            u, form = menu, self.products.of(menu)
+        sources = self.products.atoms.sources_in(form)
         plain = all(s.op in (ops.VARIABLE, ops.SUBTRACT) for s in sources)
         plain &= self.products.has_positive_atoms(form)
         plain &= all(s.op is ops.VARIABLE or s.args[1].op is ops.VARIABLE for s in sources)

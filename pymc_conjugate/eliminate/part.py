@@ -8,12 +8,14 @@ import numpy as np
 
 from pymc_conjugate import costs
 from pymc_conjugate.eliminate.block import BlockTerm
+from pymc_conjugate.eliminate.labels import LabelTerm
 from pymc_conjugate.eliminate.masked import masked_terms
 from pymc_conjugate.eliminate.term import Families, Term
 from pymc_conjugate.eliminate.update import Sign, Update, Updates
 from pymc_conjugate.errors import Declined, InvalidModelError
 from pymc_conjugate.graph import Expr, Point, Program, Rng, Value, add_all
 from pymc_conjugate.match import Products
+from pymc_conjugate.match.elements import quick_total
 from pymc_conjugate.read import Factor, Network
 from pymc_conjugate.rules.base import Params
 
@@ -34,6 +36,10 @@ class Part:
     @property
     def blocks(self) -> list[BlockTerm]:
         return [term for term in self.terms if isinstance(term, BlockTerm)]
+
+    @property
+    def labels(self) -> list[LabelTerm]:
+        return [term for term in self.terms if isinstance(term, LabelTerm)]
 
     @cached_property
     def eliminated(self) -> list[Expr]:
@@ -84,7 +90,7 @@ class Part:
 
     @cached_property
     def log_rest(self) -> Expr:
-        return add_all([factor.safe_logp.sum() for factor in self.rest])
+        return add_all([quick_total(factor.safe_logp, self.network.ranges) for factor in self.rest])
 
     def marginal_cost(self, budget: float) -> float:
         """Of one evaluation of the whole density. Raises `TooExpensive` before it would plan a

@@ -14,9 +14,22 @@ from typing import Literal
 import numpy as np
 import scipy
 
-from pymc_conjugate.graph import Array, Expr, Point, Program, Rng, Value, as_expr, cast, core
+from pymc_conjugate.graph import (
+    Array,
+    Expr,
+    Point,
+    Program,
+    Ranges,
+    Rng,
+    Value,
+    as_expr,
+    cast,
+    core,
+    ops,
+)
 from pymc_conjugate.graph.classes import classify
 from pymc_conjugate.graph.core import add_all
+from pymc_conjugate.graph.economy import Economy
 from pymc_conjugate.match import Products
 from pymc_conjugate.read import Factor, conditions, within
 from pymc_conjugate.rules.base import Family, Params
@@ -69,6 +82,9 @@ class Update:
 
     @cached_property
     def program(self) -> Program:
+        if any(node.op is ops.PICK for node in core.nodes(self.posterior)):
+            economy = Economy(Ranges(self.factor.network.ranges.known))
+            return Program([economy.whole(parameter) for parameter in self.posterior])
         return Program(self.posterior)
 
     def parameters(self, point: Point, draws: int) -> list[Array]:

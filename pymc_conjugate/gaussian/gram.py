@@ -139,7 +139,11 @@ class Gram:
         if width**2 > _MOST_PRODUCTS or rows * width > _MOST_PRODUCTS:
             raise TooExpensive
         at = row_of_entries(matrix) * width + column, monomial[matrix.indices]
-        self._dense = scipy.sparse.csr_array((matrix.data, at), (rows * width, monomials))
+        self._dense = dense = scipy.sparse.csr_array((matrix.data, at), (rows * width, monomials))
+        self._weighted = None
+        own = monomial[matrix.indices[matrix.indptr[:-1]]]
+        if np.array_equal(own[row_of_entries(matrix)], at[1]):  # each row has a weight
+            self._weighted = own, dense.sum(axis=1).reshape(rows, width)
         self._triangle = i, j = np.tril_indices(width)
         self.summands = self.summands.with_entries(vertices[i], vertices[j])
         self.cost += rows * width * (4 * costs.PASS + costs.PRODUCT * width)
@@ -149,6 +153,9 @@ class Gram:
         pairs = monomials[self._left] * monomials[self._right]
         if self._dense is None:
             return pairs
-        design = multiply_by(self._dense, monomials).T.reshape((-1, *self._shape))
+        if self._weighted and isinstance(monomials, np.ndarray):
+            design = monomials[self._weighted[0]].T.copy()[..., None] * self._weighted[1]
+        else:
+            design = multiply_by(self._dense, monomials).T.reshape((-1, *self._shape))
         products = (design.mT @ design)[:, *self._triangle].T
         return namespace(pairs).concatenate([pairs, products])

@@ -1,6 +1,6 @@
-"""The loops of `Columns`. They do not depend on the model, so Numba compiles them once for all.
+"""Loops that do not depend on the model, so that Numba compiles them once for all.
 
-The innermost loops run over settings, which lets the processor take several at a time.
+In those of `Columns`, the innermost run over settings, which lets the processor take several at a time.
 """
 
 import numba
@@ -80,3 +80,36 @@ def pull(starts: Array, rows: Array, values: Array, x: Array, size: int) -> None
                 later[s] -= below[s * stride] * own[s]
         for s in range(len(own)):
             x[column, s] = own[s] * np.sqrt(pivot[s * stride])
+
+
+@_compiled
+def redraw_coefficients(
+    pointers: Array, rows: Array, data: Array, unit: float, residuals: Array, values: Array,
+    roots: Array, scores: Array, noise: Array,
+) -> tuple[Array, Array]:  # fmt: skip
+    """One chain's coefficients in turn, each with its prior's standard deviation chosen among its
+    `roots` while it is integrated out. The design is `unit` times the columns of a CSC matrix.
+
+    It updates `residuals` and `values`. Returns the choices, and the coefficients over their roots.
+    """
+    size, options = roots.shape
+    chosen, white = np.zeros(size, np.int64), np.empty(size)
+    for j in range(size):
+        s = q = 0.0
+        for at in range(pointers[j], pointers[j + 1]):
+            s += data[at] ** 2
+            q -= data[at] * residuals[rows[at]]
+        s *= unit**2
+        q, best = q * unit + s * values[j], -np.inf
+        for k in range(options):
+            ratio = 1 + roots[j, k] ** 2 * s
+            score = scores[j, k] + ((roots[j, k] * q) ** 2 / ratio - np.log(ratio)) / 2
+            if score > best:
+                chosen[j], best = k, score
+        root = roots[j, chosen[j]]
+        precision = 1 + root**2 * s
+        white[j] = root * q / precision + noise[j] / np.sqrt(precision)
+        change, values[j] = unit * (root * white[j] - values[j]), root * white[j]
+        for at in range(pointers[j], pointers[j + 1]):
+            residuals[rows[at]] += change * data[at]
+    return chosen, white

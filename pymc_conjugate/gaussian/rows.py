@@ -88,6 +88,11 @@ class Rows:
             point[x] = flat.T.reshape(unknowns.shape[1], *x.shape)
         return point
 
+    def unknowns_of(self, point: Point) -> Array:
+        """The reverse of `latents_at`, where the latents are their own unknowns."""
+        flat = [point[x].reshape(-1, x.size).T for x in self.columns]
+        return np.vstack([*flat, np.ones(flat[0].shape[1])])
+
     def near(self, values: Mapping[Expr, Array]) -> Array:
         """Unknowns at which each latent has one of `values` if it is its own unknown, and else
         its prior mean."""

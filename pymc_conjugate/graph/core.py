@@ -365,11 +365,11 @@ def nodes(outputs: Sequence[Expr], skip: Callable[[Expr], bool] | None = None) -
     return in_order(seen)
 
 
-def replaced(output: Expr, variables: Mapping[Expr, Expr]) -> Expr:
-    """With other expressions in place of some variables."""
-    new = dict(variables)
-    for node in nodes([output], skip=lambda node: node.deps.isdisjoint(variables)):
-        if node.args:
+def replaced(output: Expr, changes: Mapping[Expr, Expr]) -> Expr:
+    """With other expressions in place of some nodes that vary."""
+    new = dict(changes)
+    for node in nodes([output], skip=lambda node: node in changes or not node.deps):
+        if any(arg in new for arg in node.args):
             new[node] = node.with_args([new.get(arg, arg) for arg in node.args])
     return new.get(output, output)
 

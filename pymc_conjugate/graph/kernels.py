@@ -113,16 +113,16 @@ def unbroadcast(array: Array) -> Array:
 
 
 def _end_to_end(batches: Sequence[Array]) -> Array:
-    flat = [batch.reshape(len(batch), batch[0].size) for batch in batches]
+    flat = [batch.reshape(len(batch), batch.size // len(batch)) for batch in batches]
     if len(flat) == 1:
         return flat[0]
     draws = max(map(len, flat))
-    return np.concatenate([np.broadcast_to(a, (draws, a.shape[1])) for a in flat], axis=1)
+    return np.concatenate([a if len(a) == draws else a.repeat(draws, 0) for a in flat], axis=1)
 
 
 def take_positions(batches: Sequence[Array], positions: Array) -> Array:
     distinct = unbroadcast(positions) if 0 in positions.strides else positions
-    picked = np.take(_end_to_end(batches), distinct, axis=1)
+    picked = _end_to_end(batches).take(distinct, axis=1)
     if distinct.shape == positions.shape:
         return picked
     return np.broadcast_to(picked, (len(picked), *positions.shape))

@@ -61,7 +61,7 @@ def _excludes(x: Range, value: float) -> bool:
 
 def _is_never_true(node: Expr, ranges: Ranges) -> bool:
     if node.op is ops.EQUAL and not node.args[1].deps:
-        return _excludes(ranges.of(node.args[0]), float(node.args[1].value))
+        return _excludes(ranges.of(node.args[0]), float(node.args[1].value.item()))
     if node.op in (ops.IS_INF, ops.IS_NAN):
         return (x := ranges.of(node.args[0])).defined and not x.has_infinity
     return False
@@ -69,7 +69,8 @@ def _is_never_true(node: Expr, ranges: Ranges) -> bool:
 
 def simplified(node: Expr, args: Sequence[Expr], ranges: Ranges) -> Expr:
     """The elementwise operation of `node` on scalar `args`, as it is in real arithmetic."""
-    op = node.op
+    if (op := node.op) is ops.CONSTANT:
+        return node
     if op.function is None:
         return core.cast(args[0], node.dtype.name)
     if op is ops.NEGATIVE:

@@ -49,15 +49,14 @@ def _require_mixing(draws: Mapping[str, Array]) -> None:
                 raise Unreliable(f"only {share:.1%} of the draws of {name} were effective")
 
 
-def _require_agreement(name: str, draws: Array) -> None:
+def _require_agreement(name: str, draws: Array, groups: int) -> None:
     """Short chains are trusted only if each is many times as long as its autocorrelation time.
-    Their ratio is the share of the variance that lies between chains."""
+    Their ratio is the share of the variance that lies between the chains of a group."""
     columns = _watched(f"'{name}'", draws)
     if columns.shape[1] >= _SHORTEST_JUDGED and columns.size:
-        flat = columns.reshape(-1, columns.shape[2])
-        ranks = (
-            flat.argsort(axis=0).argsort(axis=0).reshape(columns.shape)[..., np.ptp(flat, 0) > 0]
-        )
+        flat = columns.reshape(groups, -1, columns.shape[2])
+        ranks = flat.argsort(axis=1).argsort(axis=1).reshape(columns.shape)
+        ranks = ranks[..., np.ptp(flat, axis=1).all(axis=0)]
         if (ranks.mean(axis=1).var(axis=0) > _MOST_BETWEEN * ranks.var(axis=(0, 1))).any():
             raise Unreliable(f"its chains did not agree about '{name}'")
 
@@ -125,9 +124,11 @@ class _Chains[State]:
 
     def require_mixing(self) -> None:
         if self.sampler.strands:
-            named = [(v.name, x) for v, x in self.stored.point.items()]
-            for name, x in [*named, ("lp", self.stored.statistics["lp"])]:
-                _require_agreement(name, x[:, : self.done])
+            named = [(v.name, x) for v, x in self.stored.point.items() if x.dtype.kind == "f"]
+            named += [(name, x) for name, x in self.stored.statistics.items() if name == "lp"]
+            groups = self.job.chains if self.sampler.may_differ else 1
+            for name, x in named:
+                _require_agreement(name, x[:, : self.done], groups)
         if self.sampler.position:
             latents = {v: x for v, x in self.draws.point.items() if v in self.eliminated}
             _require_mixing({f"'{v.name}'": x for v, x in latents.items()})

@@ -1,6 +1,7 @@
 """Independent draws of discrete variables with few joint states, by evaluating them all."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,19 +13,19 @@ from pymc_conjugate.graph import Array, Point, Program, Rng, take
 from pymc_conjugate.infer.driver import guarded
 from pymc_conjugate.infer.judge import judged
 from pymc_conjugate.infer.method import Draws, Job, Method, Move, Sampler, Unreliable
+from pymc_conjugate.read import Factor
 from pymc_conjugate.workers import Workers, evaluate
 
 _MOST_STATES = 2e6
 
 
 class States:
-    """The joint states of a part's sampled variables. Raises `Declined` unless they are few."""
+    """The joint states of some variables. Raises `Declined` unless they are few."""
 
-    def __init__(self, part: Part) -> None:
-        self.part = part
+    def __init__(self, sampled: Sequence[Factor]) -> None:
         self.count, self._values = 1, {}
-        for x in (factor.value for factor in part.sampled):
-            low, high, _ = part.network.ranges.of(x)
+        for factor in sampled:
+            low, high, _ = factor.network.ranges.of(x := factor.value)
             if x.dtype.kind == "f" or not 0 < x.size < 32 or high.value - low.value > _MOST_STATES:
                 raise Declined("they are not a few discrete variables")
             self._values[x] = range(math.ceil(low.value), math.floor(high.value) + 1)
@@ -40,9 +41,9 @@ class States:
             point[x] = (values.start + digits).reshape(own.shape + x.shape).astype(x.dtype)
         return point
 
-    def log_joint(self, workers: Workers) -> Array:
+    def log_joint(self, part: Part, workers: Workers) -> Array:
         """The collapsed log density of every state."""
-        part, point = self.part, self.numbered(np.arange(self.count))
+        point = self.numbered(np.arange(self.count))
         with guarded():
             program = Program([part.log_marginal + part.log_rest])
             [values] = evaluate(program, point, self.count, workers)
@@ -72,12 +73,12 @@ class Enumeration(Method):
     is_markov = False
 
     def cost(self, part: Part, budget: float) -> float:
-        count = States(part).count
+        count = States(part.sampled).count
         return count * part.marginal_cost(budget / count)
 
     def start(self, part: Part, job: Job) -> Sampler[Array]:
-        states, stride = States(part), max(job.draws, 1)
-        logs = states.log_joint(job.workers)
+        states, stride = States(part.sampled), max(job.draws, 1)
+        logs = states.log_joint(part, job.workers)
 
         def record(numbers: Array) -> Draws:
             return Draws(states.numbered(numbers), {"lp": logs[numbers]})

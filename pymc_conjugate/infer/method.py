@@ -81,6 +81,8 @@ class Sampler[State](NamedTuple):
     """Raises `Unreliable` for a fault that only this method can see."""
     strands: int | None = None
     """If each chain is made of several short ones, end to end, how many. They must then agree."""
+    may_differ: bool = False
+    """Whether only the strands of one chain must agree. Chains in different modes show in R-hat."""
 
 
 class Method(ABC):
@@ -88,7 +90,7 @@ class Method(ABC):
     """As a plan stores it."""
     description: str
     uses_marginal = True
-    """Whether it evaluates the part's `log_marginal`, and so stores it as `lp`."""
+    """Whether the part's `log_marginal` is quick enough to evaluate."""
     is_markov = True
 
     @abstractmethod

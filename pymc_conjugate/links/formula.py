@@ -3,12 +3,13 @@
 Every array has rows along its first axis and chains along its second, or broadcasts to that.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from pymc_conjugate.graph import Array, Expr, Point, Program, as_expr, core
+from pymc_conjugate.graph import Array, Expr, Point, Program, as_expr, core, ops
 from pymc_conjugate.graph.derivatives import gradient
 from pymc_conjugate.graph.simplify import substituted
 from pymc_conjugate.match.rowwise import RowFunction
@@ -17,6 +18,15 @@ from pymc_conjugate.match.rowwise import RowFunction
 class _Programs(NamedTuple):
     value: Program
     slopes: Program
+
+
+def _bottleneck(value: Expr, predictors: Sequence[Expr]) -> Expr | None:
+    """The first node through which alone `value` depends on several predictors, if that is a product."""
+    stand_in, wanted = core.variable("inner", np.zeros(())), set(predictors)
+    for node in core.nodes([value], skip=lambda node: not wanted <= node.deps):
+        if core.replaced(value, {node: stand_in}).deps.isdisjoint(wanted):
+            return node if node.op is ops.MULTIPLY and node is not value else None
+    return None
 
 
 class Formula:
@@ -31,6 +41,10 @@ class Formula:
         """Tests of the parameters alone, such as PyMC's for a dispersion over 1e10."""
         self._quick = self._programs({x: as_expr(value) for x, value in self._usual.items()})
         self.value_cost, self.slopes_cost = (program.cost for program in self._quick)
+        self._inner = (
+            _bottleneck(self._value, self.predictors[: self.width]) if self.width > 1 else None
+        )
+        self.has_product = self._inner is not None
         self.steps = sum(len(program.computed) for program in self._quick) / 2
 
     def _programs(self, known: dict[Expr, Expr]) -> _Programs:
@@ -58,6 +72,16 @@ class Formula:
 
     def unchecked(self, inputs: Point, shape: tuple[int, int]) -> Array:
         return _filled(self._unchecked.unspread(inputs)[0], shape)
+
+    @cached_property
+    def _through_inner(self) -> Program:
+        assert self._inner is not None
+        inner = gradient(self._inner, self.predictors[: self.width])
+        return Program([self._inner, *gradient(self._value, [self._inner]), *inner])
+
+    def product(self, inputs: Point, shape: tuple[int, int]) -> list[Array]:
+        """If it `has_product`: that, the slope along it, and its own slope along each predictor."""
+        return [_filled(x, shape) for x in self._through_inner.unspread(inputs)]
 
     def slopes(self, inputs: Point, shape: tuple[int, int]) -> list[Array]:
         return [_filled(x, shape) for x in self._for(inputs).slopes.unspread(inputs)]

@@ -14,7 +14,7 @@ from pymc_conjugate.read import Factor, listed
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LinkedPart(Part):
-    """Nothing in it is integrated out."""
+    """Nothing in it is integrated out, except labels."""
 
     links: Sequence[Factor]
     """The factors that are not Gaussian in the latents."""
@@ -31,6 +31,12 @@ class LinkedPart(Part):
     @property
     def latents(self) -> list[Expr]:
         return self.gaussian.eliminated
+
+    @property
+    def is_hierarchy(self) -> bool:
+        """Whether its effects are scaled, by hyperparameters or by each other."""
+        products = (piece.formula.has_product for piece in self.joint.pieces)
+        return bool(self.rows.monomials.deps) or any(products)
 
     @property
     def roles(self) -> dict[str, str]:

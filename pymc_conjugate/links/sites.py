@@ -12,9 +12,10 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy
 
-from pymc_conjugate.graph import Array, solve_lower
+from pymc_conjugate.graph import Array, Point, solve_lower
 from pymc_conjugate.graph.kernels import Sparse, or_nan
 from pymc_conjugate.links.joint import Joint, Setting
+from pymc_conjugate.links.pieces import Piece
 from pymc_conjugate.match import AffineForm
 
 
@@ -31,23 +32,25 @@ class Sites(NamedTuple):
         return type(self)(*((1 - share) * old + share * new for old, new in zip(self, other)))
 
 
-def _predictors_and_slopes(
-    joint: Joint, setting: Setting, unknowns: Array
-) -> Iterator[tuple[Array, Array, Array]]:
-    """For each piece: η and ℓ′(η), with axes (row, predictor, draw), and the rows' counts."""
+def _inputs(joint: Joint, setting: Setting, unknowns: Array) -> Iterator[tuple[Piece, Point]]:
     features = joint.features(setting, unknowns)
     for piece in (piece for piece in joint.pieces if piece.formula.width):
-        formula, inputs = piece.formula, piece.inputs(features, setting.parameters)
-        slopes = formula.slopes(inputs, (len(piece), unknowns.shape[1]))
-        predictors = [inputs[x] for x in formula.predictors[: formula.width]]
-        yield np.stack(predictors, 1), np.stack(slopes, 1), piece.counts[:, None, None]
+        yield piece, piece.inputs(features, setting.parameters)
+
+
+def _predictors_and_slopes(piece: Piece, inputs: Point) -> tuple[Array, Array]:
+    """η and ℓ′(η), with axes (row, predictor, draw)."""
+    formula = piece.formula
+    predictors = [inputs[x] for x in formula.predictors[: formula.width]]
+    return np.stack(predictors, 1), np.stack(formula.slopes(inputs, predictors[0].shape), 1)
 
 
 def pinning(joint: Joint, setting: Setting, unknowns: Array) -> list[Sites]:
     """Sites that hold each predictor near its value at one column of `unknowns`."""
     found = []
-    for predictors, slopes, counts in _predictors_and_slopes(joint, setting, unknowns):
-        weights = 10 * counts * (1 + abs(slopes))
+    for piece, inputs in _inputs(joint, setting, unknowns):
+        predictors, slopes = _predictors_and_slopes(piece, inputs)
+        weights = 10 * piece.counts[:, None, None] * (1 + abs(slopes))
         found.append(Sites(weights * np.eye(weights.shape[1]), weights * predictors))
     return found
 
@@ -66,6 +69,16 @@ def _curvatures(deviations: Array, slopes: Array, least: Callable[[Array], Array
     return vectors * least(values)[:, None] @ vectors.mT
 
 
+def _through_product(arrays: Sequence[Array], least: Callable[[Array], Array]) -> Array:
+    """The Gauss-Newton curvature. The product's own is a saddle, whose upward halves the other rows
+    cancel. Flattened row by row, they would leave the surrogate far too narrow."""
+    product, slope, *directions = (x[:, None] for x in arrays)
+    product, slope = (x - x.mean(axis=2, keepdims=True) for x in (product, slope))
+    own = _curvatures(product, slope, least)
+    direction = np.hstack(directions).mean(axis=2, keepdims=True)
+    return own * direction * direction.mT
+
+
 def averaged(joint: Joint, setting: Setting, unknowns: Array, cautious: bool) -> list[Sites]:
     """Sites with the average slope and curvature of each row over the draws `unknowns`.
 
@@ -73,9 +86,16 @@ def averaged(joint: Joint, setting: Setting, unknowns: Array, cautious: bool) ->
     curvature, which keeps Newton's steps short.
     """
     found, least = [], abs if cautious else lambda values: np.maximum(values, 0)
-    for predictors, slopes, counts in _predictors_and_slopes(joint, setting, unknowns):
+    for piece, inputs in _inputs(joint, setting, unknowns):
+        (predictors, slopes), counts = (
+            _predictors_and_slopes(piece, inputs),
+            piece.counts[:, None, None],
+        )
         centre, slope = predictors.mean(axis=2, keepdims=True), slopes.mean(axis=2, keepdims=True)
-        weights = _curvatures(predictors - centre, slopes - slope, least)
+        if piece.formula.has_product:
+            weights = _through_product(piece.formula.product(inputs, predictors[:, 0].shape), least)
+        else:
+            weights = _curvatures(predictors - centre, slopes - slope, least)
         # Without some weight, a site that has a slope would not be a row of least squares.
         weights += np.eye(slope.shape[1]) * (1e-8 * (weights + slope**2) + 1e-150)
         found.append(Sites(counts * weights, counts * (slope + weights @ centre)))

@@ -14,14 +14,11 @@ import numpy as np
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph import Array, Expr, Ranges, as_expr, core, ops
 from pymc_conjugate.graph.classes import classify
+from pymc_conjugate.graph.positions import FOLDS, in_argument, moved, reduced, shortened
 from pymc_conjugate.graph.simplify import simplified
 from pymc_conjugate.match.predictors import Predictors, keeps_rows
 
 _WIDEST_ROW, _MOST_KINDS = 40, 48
-_FOLDS = {
-    ops.SUM: ops.ADD, ops.PROD: ops.MULTIPLY, ops.LOG_SUM_EXP: ops.LOG_ADD_EXP,
-    ops.MAX: ops.MAXIMUM, ops.MIN: ops.MINIMUM, ops.ALL: ops.AND, ops.ANY: ops.OR,
-}  # fmt: skip
 
 
 class Column(NamedTuple):
@@ -51,30 +48,12 @@ class _Split(Exception):
         self.kinds = kinds
 
 
-def _shortened(positions: Array) -> Array:
-    return positions[:1] if (positions == positions[0]).all() else positions
-
-
-def _in_argument(node: Expr, arg: Expr, positions: Array) -> Array:
-    """Where the elements of an elementwise `node` come from, in an argument that may broadcast."""
-    if arg.shape == node.shape:
-        return positions
-    if arg.size == 1:
-        return np.zeros(1, int)
-    index = np.unravel_index(positions, node.shape)
-    return _shortened(np.ravel_multi_index(index, arg.shape, mode="clip"))
-
-
-def _moved(node: Expr, positions: Array) -> Array:
-    return positions if node.positions is None else _shortened(node.positions.flat[positions])
-
-
 def _distinct(node: Expr, positions: Array) -> Column:
     """The same column, from a vector in which each different element is computed once."""
     if len(positions) > 1 and node.deps and node.op is ops.MOVE and len(node.args) == 1:
-        return _distinct(node.args[0], _moved(node, positions))
+        return _distinct(node.args[0], moved(node, positions))
     if len(positions) > 1 and node.deps and node.op.function is not None:
-        args = [_distinct(arg, _in_argument(node, arg, positions)) for arg in node.args]
+        args = [_distinct(arg, in_argument(node, arg, positions)) for arg in node.args]
         codes = [np.broadcast_to(column.positions, positions.shape) for column in args]
         kinds, members = classify(*codes)
         own = [column.node[code[members]] for column, code in zip(args, codes)]
@@ -125,7 +104,7 @@ class _Reader:
     def _new(self, node: Expr, positions: Array) -> Expr:
         function = self.function
         if not node.deps:
-            values = _shortened(np.asarray(node.value).flat[positions])
+            values = shortened(np.asarray(node.value).flat[positions])
             if len(values) == 1:
                 return as_expr(values[0])
             self._split_by(np.isfinite(values))
@@ -139,7 +118,7 @@ class _Reader:
                 self._split_by(np.broadcast_to(other == positions, self.rows.shape))
             function.predictors[scalar := self._variable(node)] = Column(node, positions)
         elif node.op is ops.MOVE:
-            return self._move(node, _moved(node, positions))
+            return self._move(node, moved(node, positions))
         elif keeps_rows(node):
             return self._elementwise(node, positions)
         else:
@@ -157,7 +136,7 @@ class _Reader:
 
     def _elementwise(self, node: Expr, positions: Array) -> Expr:
         def argument(i: int) -> Expr:
-            return self.at(node.args[i], _in_argument(node, node.args[i], positions))
+            return self.at(node.args[i], in_argument(node, node.args[i], positions))
 
         if node.op is ops.WHERE:
             if (test := argument(0)) in self.function.data:
@@ -172,15 +151,13 @@ class _Reader:
         if node.op is ops.ALL and node.size == 1 and not is_list:  # PyMC's check of a parameter
             self.checks += [] if self.cutter.ranges.proves(arg) else [arg]
             return as_expr(True)
-        if node.op not in _FOLDS or not 0 < arg.size <= _WIDEST_ROW * node.size:
+        if node.op not in FOLDS or not 0 < arg.size <= _WIDEST_ROW * node.size:
             if node.op in (ops.CALL, ops.FIELD):
                 raise Declined(f"{node.description} is not in the table of operations")
             raise Declined(f"{node.description} comes after its link, and mixes or rounds its rows")
-        last = range(-len(node.axes), 0)
-        table = np.moveaxis(core.positions_in([arg])[0], node.axes, last).reshape(node.size, -1)
-        terms = [self.at(arg, own) for own in table[positions].T]
+        terms = [self.at(arg, own) for own in reduced(node, positions)]
         terms = [core.cast(term, node.dtype.name) for term in terms]
-        return reduce(lambda a, b: self._applied(_FOLDS[node.op], a, b), terms)
+        return reduce(lambda a, b: self._applied(FOLDS[node.op], a, b), terms)
 
 
 class _Cutter:
@@ -201,32 +178,32 @@ class _Cutter:
                 pending, kinds = pending + parts, kinds + len(parts) - 1
 
 
-def _summands(node: Expr, latents: Set[Expr]) -> list[Expr]:
+def summands(node: Expr, latents: Set[Expr]) -> list[Expr]:
     """Arrays whose elements add up to those of `node`, which may be a Potential's own total."""
     if node.deps.isdisjoint(latents) or not node.args:
         return [node]
     a, b = node.args[0], node.args[-1]
     if (node.op is ops.SUM and node.size == 1) or (node.op is ops.MOVE and node.positions is None):
-        return _summands(a, latents)
+        return summands(a, latents)
     if node.size > 1:
         return [node]
     if node.op is ops.NEGATIVE:
-        return [-term for term in _summands(a, latents)]
+        return [-term for term in summands(a, latents)]
     if node.op in (ops.ADD, ops.SUBTRACT):
-        return _summands(a, latents) + _summands(b if node.op is ops.ADD else -b, latents)
+        return summands(a, latents) + summands(b if node.op is ops.ADD else -b, latents)
     if node.op is ops.MATMUL:
         return [a.ravel() * b.ravel()]
     if node.op is ops.MULTIPLY and a.deps.isdisjoint(latents):
         a, b = b, a
     if node.op in (ops.MULTIPLY, ops.DIVIDE) and b.deps.isdisjoint(latents):
-        return [node.with_args([term, b.reshape()]) for term in _summands(a, latents)]
+        return [node.with_args([term, b.reshape()]) for term in summands(a, latents)]
     return [node]
 
 
 def row_functions(density: Expr, latents: Set[Expr], ranges: Ranges) -> list[RowFunction]:
     """Functions whose rows add up to the sum of `density`, wherever they are all finite."""
     found: list[RowFunction] = []
-    pending = [term for term in _summands(density, latents) if term.size]
+    pending = [term for term in summands(density, latents) if term.size]
     for term in pending:
         cutter = _Cutter(term, latents, ranges)
         found += cutter.functions()

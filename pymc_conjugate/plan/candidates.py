@@ -1,11 +1,11 @@
 """Find each elimination that is valid by itself."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import pymc as pm
 
-from pymc_conjugate.eliminate import BlockTerm, Term, prior_of
+from pymc_conjugate.eliminate import BlockTerm, LabelTerm, Term, prior_of
 from pymc_conjugate.eliminate.bounded_mean import BoundedMeanTerm
 from pymc_conjugate.eliminate.potential import PotentialTerm
 from pymc_conjugate.errors import Declined
@@ -29,10 +29,11 @@ class Candidate:
     terms: list[Term] = field(default_factory=list)
     uses: dict[Factor, list[Use]] = field(default_factory=dict)
     consumed: set[Factor] = field(default_factory=set)
+    summed: list[Expr] = field(default_factory=list)
 
     @property
     def variables(self) -> list[Expr]:
-        return [*(factor.value for factor in self.gaussians), *self.families]
+        return [*(factor.value for factor in self.gaussians), *self.families, *self.summed]
 
     @property
     def size(self) -> int:
@@ -68,10 +69,35 @@ class Candidates:
         latents = gaussian_latents(self.structure, self.affinity, self.kept, self.reasons)
         found = [self._gaussian(group) for group in components(self.structure, latents)]
         taken = {x for candidate in found for x in candidate.families}
-        alone = (self._conjugate(self.owner[x]) for x in reversed(self.options) if x not in taken)
+        alone = (self.conjugate(self.owner[x]) for x in reversed(self.options) if x not in taken)
         return found + [candidate for candidate in alone if candidate]
 
-    def own_terms(self, candidate: Candidate) -> list[Term]:
+    def labels(self, factor: Factor) -> Candidate | None:
+        """For a discrete variable that can be summed out."""
+        children = self.structure.children[factor.value]
+        try:
+            if not all(map(has_fixed_support, children)):
+                raise Declined("it bounds another variable")
+            term = LabelTerm(factor, children)
+        except Declined as refusal:
+            self.reasons[factor.value] = str(refusal)
+            return None
+        return Candidate(terms=[term], consumed=set(term.factors), summed=[factor.value])
+
+    def terms(self, chosen: Sequence[Candidate]) -> list[Term]:
+        terms: list[Term] = []
+        shared: dict[Factor, list[Use]] = {}
+        for candidate in chosen:
+            try:
+                terms += self._own_terms(candidate)
+            except Declined as refusal:
+                raise refusal.about(candidate.variables) from None
+            for child, uses in candidate.uses.items():
+                shared.setdefault(child, []).extend(uses)
+        paired = (self.pairing.term(uses[0][0], [x for _, x in uses]) for uses in shared.values())
+        return [*terms, *paired]
+
+    def _own_terms(self, candidate: Candidate) -> list[Term]:
         """Those that structure has vouched for are built only now, when the candidate is chosen."""
         if candidate.terms or candidate.uses:
             return candidate.terms
@@ -136,7 +162,7 @@ class Candidates:
             return []
         return [kind for kind in kinds if prior_of(factor, kind()) is not None]
 
-    def _conjugate(self, factor: Factor) -> Candidate | None:
+    def conjugate(self, factor: Factor) -> Candidate | None:
         refusals = []
         for kind in self._kinds(factor) if self.structure.children[factor.value] else ():
             for as_block in self._routes(factor, kind):

@@ -5,10 +5,11 @@ from collections.abc import Collection, Sequence
 from pymc_conjugate.eliminate import Part, Term
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph import Expr
+from pymc_conjugate.infer import States
 from pymc_conjugate.match import Products
 from pymc_conjugate.plan.candidates import Candidate, Candidates
-from pymc_conjugate.plan.pairing import Pairing, Use
-from pymc_conjugate.plan.structure import Structure, connected
+from pymc_conjugate.plan.pairing import Pairing
+from pymc_conjugate.plan.structure import Structure
 from pymc_conjugate.read import Factor, quoted
 
 
@@ -18,8 +19,8 @@ def _can_share(pairing: Pairing, factor: Factor, users: Sequence[Candidate]) -> 
     return pairing.can_share([use for candidate in users for use in candidate.uses[factor]])
 
 
-def _winners(found: Candidates) -> list[Candidate]:
-    candidates, pairing = found.all(), found.pairing
+def _winners(found: Candidates, candidates: Sequence[Candidate]) -> list[Candidate]:
+    pairing = found.pairing
     users: dict[Factor, list[Candidate]] = {}
     for candidate in candidates:
         for factor in candidate.consumed:
@@ -45,18 +46,19 @@ def _winners(found: Candidates) -> list[Candidate]:
     return list(accepted)
 
 
-def _terms(found: Candidates, chosen: Sequence[Candidate]) -> list[Term]:
-    terms: list[Term] = []
-    shared: dict[Factor, list[Use]] = {}
-    for candidate in chosen:
+def _with_labels(found: Candidates, candidates: list[Candidate]) -> list[Candidate]:
+    """The winners. Discrete variables are summed out where what is left cannot be enumerated."""
+    structure, chosen = found.structure, _winners(found, candidates)
+    gone = {x for candidate in chosen for x in candidate.variables}
+    left = {f for f in structure.free if f.value not in gone}
+    discrete = {f for f in left if f.value.dtype.kind != "f" and f.value not in found.kept}
+    labels: list[Candidate] = []
+    for factors in structure.components() if discrete else ():
         try:
-            terms += found.own_terms(candidate)
-        except Declined as refusal:
-            raise refusal.about(candidate.variables) from None
-        for child, uses in candidate.uses.items():
-            shared.setdefault(child, []).extend(uses)
-    paired = (found.pairing.term(uses[0][0], [x for _, x in uses]) for uses in shared.values())
-    return [*terms, *paired]
+            States([factor for factor in factors if factor in left])
+        except Declined:
+            labels += filter(None, (found.labels(f) for f in factors if f in discrete))
+    return _winners(found, candidates + labels) if labels else chosen
 
 
 def choose_parts(
@@ -64,18 +66,17 @@ def choose_parts(
 ) -> tuple[list[Part], dict[Expr, str]]:
     """The independent parts, and why each variable that had a rule was not eliminated."""
     found, owner = Candidates(structure, products, kept), structure.network.owner
-    chosen = _winners(found)
+    chosen = _with_labels(found, found.all())
     for x in {x for c in chosen if c.gaussians for factor in c.consumed for x in factor.parents}:
         if structure.gaussian(owner[x]) is None:
             found.reasons[x] = "it is a hyperparameter of the Gaussian variables"
     families = {x: family for candidate in chosen for x, family in candidate.families.items()}
     terms: dict[Factor, list[Term]] = {}
-    for term in _terms(found, chosen):
+    for term in found.terms(chosen):
         terms.setdefault(term.factors[0], []).append(term)
-    links = [[f, *(owner[v] for v in f.variables)] for f in structure.factors]
-    links += [list(term.factors) for own in terms.values() for term in own]
+    joined = [term.factors for own in terms.values() for term in own]
     parts, conjugate = [], {owner[x] for x in families}
-    for factors in connected(structure.factors, links):
+    for factors in structure.components(joined):
         own_families = {f.value: families[f.value] for f in factors if f in conjugate}
         own_terms = [term for factor in factors for term in terms.get(factor, ())]
         parts.append(Part(products, factors, own_families, own_terms))

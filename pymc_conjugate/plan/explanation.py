@@ -126,6 +126,9 @@ def _eliminated_reasons(part: Part) -> dict[str, str]:
             others = quoted(set(variables) - {x}) if len(variables) < 8 else "others"
             jointly = f", jointly with {others}" if others else ""
             reasons[x.name] = f"It is linear and Gaussian{jointly}{given}."
+    for term in part.labels:
+        why = f"Its elements are independent{given}, so each is summed over its {len(term.states)} states."
+        reasons[term.factors[0].name] = why
     return reasons
 
 

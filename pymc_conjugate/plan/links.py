@@ -83,7 +83,8 @@ def _scales_at(node: Expr, latents: set[Expr], likelihood: Factor) -> Set[Expr]:
     smaller = min(sides, key=_size)
     if any(are_affine) and _size(smaller) <= _SMALL and sides[0].isdisjoint(sides[1]):
         return smaller
-    if all(are_affine):
+    is_positive = (all(_is_logged(likelihood.network.owner[x]) for x in side) for side in sides)
+    if all(are_affine) and not any(is_positive):  # or their signs could swap
         raise Declined(f"{quoted(sides[0])} multiplies {quoted(sides[1])} in '{likelihood.name}'")
     return set()
 
@@ -113,33 +114,25 @@ def _functions(factor: Factor, latents: set[Expr], logged: set[Expr]) -> list[Ro
         raise Declined(f"in '{factor.name}' ({factor.dist.name}), {refusal}") from None
 
 
-def linked_part(part: Part, budget: float) -> LinkedPart | None:
-    """The same factors, with nothing integrated out. None if no latent is under a link.
-
-    Raises `Declined` with what stands in the way.
-    """
-    latents = _latents(part)
+def _split(part: Part, latents: set[Expr]) -> tuple[dict[Factor, Gaussian], list[Factor]]:
+    """The latents' Gaussian factors, and their others."""
     touched = [f for f in part.factors if f.variables & latents]
     gaussians = {f: g for f in touched if (g := _gaussian_in(f, latents))}
-    if not (links := [factor for factor in touched if factor not in gaussians]):
-        return None
-    gaussians |= {factor: _FLAT for factor in links if factor.free}
-    others = [factor for factor in part.factors if factor.free or factor not in links]
-    if hyperparameters := [f for f in others if f.free and f.value not in latents]:
-        few_dimensions(Part(part.products, hyperparameters), _MOST_HYPERPARAMETERS)
-    if funnels := nested_vectors(hyperparameters):
-        raise Declined(
-            f"the prior of {quoted(funnels)} has sampled parameters, and is not Gaussian"
-        )
-    own = [factor for factor in touched if factor.value in latents]
+    links = [factor for factor in touched if factor not in gaussians]
+    return gaussians | {factor: _FLAT for factor in links if factor.free}, links
+
+
+def _linked(part: Part, latents: set[Expr], budget: float, plain: bool) -> LinkedPart | None:
+    gaussians, links = _split(part, latents)
+    own = [factor for factor in part.factors if factor.value in latents]
     logged = {factor.value for factor in own if _is_logged(factor)}
     functions = [function for factor in links for function in _functions(factor, latents, logged)]
-    if not predictor_nodes(functions):  # there are no rows
+    if not (predictors := predictor_nodes(functions)):  # there are no rows
         return None
-    rows = build_rows(gaussians, own, [], part.products, predictors=predictor_nodes(functions))
+    rows = build_rows(gaussians, own, [], part.products, plain, predictors=predictors)
     joint = Joint(rows, stack(rows.predictors), functions, logged)
-    block = BlockTerm(gaussians, joint.rows, part.products)
-    gaussian = Part(part.products, others, terms=[block])
+    others = [factor for factor in part.factors if factor.free or factor not in links]
+    gaussian = Part(part.products, others, terms=[BlockTerm(gaussians, joint.rows, part.products)])
     reference = Setting(rows.monomials.value[:, None], joint.parameters.value[:, None])
     if (shape := roughest_shape(joint, reference)) is Shape.SEVERAL_PEAKS:
         raise Declined(f"a row of {listed(links)} has several peaks in its predictor")
@@ -147,3 +140,38 @@ def linked_part(part: Part, budget: float) -> LinkedPart | None:
         part.products, part.factors, links=links, gaussian=gaussian, joint=joint, shape=shape,
         transports=transports(rows, joint, budget / costs.LINKED_SWEEPS),
     )  # fmt: skip
+
+
+def linked_part(part: Part, budget: float) -> LinkedPart | None:
+    """The same factors, with nothing integrated out but labels. None if no latent is under a link.
+
+    Raises `Declined` with what stands in the way.
+    """
+    if any(child.free for term in part.labels for child in term.factors[1:]):
+        return None
+    summed = {factor for term in part.labels for factor in term.factors}
+    factors = [f for f in part.factors if f not in summed] + [t.as_factor() for t in part.labels]
+    latents = _latents(smooth := Part(part.products, factors))
+    if not _split(smooth, latents)[1]:
+        return None
+    if hyperparameters := [f for f in factors if f.free and f.value not in latents]:
+        few_dimensions(Part(part.products, hyperparameters), _MOST_HYPERPARAMETERS)
+    if funnels := nested_vectors(hyperparameters):
+        why = f"the prior of {quoted(funnels)} has sampled parameters, and is not Gaussian"
+        raise Declined(why)
+    linked = _linked(smooth, latents, budget, plain=False)
+    return linked and replace(linked, factors=part.factors, terms=part.labels)
+
+
+def linked_block(part: Part, budget: float) -> LinkedPart | None:
+    """For latents that have one mode given all else, however many other variables there are."""
+    free = [factor for factor in part.factors if factor.free]
+    latents = _latents(part) - {factor.value for factor in free if _is_logged(factor)}
+    links = _split(part, latents)[1]
+    if all(factor.free for factor in links) or any(f.value.dtype.kind != "f" for f in free):
+        return None
+    linked = _linked(part, latents, budget, plain=True)
+    if linked is None or linked.shape is not Shape.CONCAVE or len(linked.transports) > 1:
+        return None
+    is_proper = all(part.network.owner[z].dist.facts.proper for z in latents)
+    return linked if is_proper and linked.rows.size == sum(z.size for z in latents) else None

@@ -1,5 +1,6 @@
 """Choose each part's sampler: the first of this library's that should beat NUTS, or else PyMC's."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from enum import Enum
 from typing import NamedTuple
@@ -10,8 +11,9 @@ from pymc_conjugate import costs
 from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.solver import TooExpensive
-from pymc_conjugate.graph import Program
+from pymc_conjugate.graph import Expr, Program
 from pymc_conjugate.infer import Enumeration, Method
+from pymc_conjugate.infer.blocked import Blocked, BlockedPart
 from pymc_conjugate.infer.gibbs import Gibbs
 from pymc_conjugate.infer.independence import Independence
 from pymc_conjugate.infer.transported.method import Transported
@@ -19,14 +21,18 @@ from pymc_conjugate.infer.transported.survey import may_have_modes
 from pymc_conjugate.links import LinkedPart
 from pymc_conjugate.links.shapes import Shape
 from pymc_conjugate.match.linearity import linearity
+from pymc_conjugate.plan.blocks import blocked_part
 from pymc_conjugate.plan.links import linked_part
-from pymc_conjugate.plan.verify import require_same_density
+from pymc_conjugate.plan.verify import require_right_moves, require_same_density
+from pymc_conjugate.rules.mixtures import has_components
 
 METHODS: list[Method] = [Enumeration(), Gibbs(), Independence()]
 """In order of preference."""
 TRANSPORTED = Transported()
 """It takes a part whole, in place of any eliminations."""
-_SEARCHED = 8  # dimensions
+BLOCKED = Blocked()
+"""So does this."""
+_SEARCHED, _MANY_SCALES = 8, 100  # dimensions
 
 
 class Purpose(Enum):
@@ -45,7 +51,7 @@ class Nuts:
 
     def __init__(self, part: Part) -> None:
         self.part, self.density = part, Program([f.logp for f in part.factors])
-        is_linked = isinstance(part, LinkedPart) and bool(part.rows.monomials.deps)
+        is_linked = isinstance(part, LinkedPart) and part.is_hierarchy
         part = part.gaussian if isinstance(part, LinkedPart) else part
         spans = [span for block in part.blocks for span in block.rows.spans]
         noise = (s.weight.slots for s in spans if not s.factor.free and not s.residuals.joint)
@@ -71,7 +77,19 @@ class Nuts:
             mixing = max(mixing, costs.METROPOLIS_MIXING)
         return costs.EFFECTIVE_SHARE * mixing * self.plain
 
+    def by_blocks(self, blocked: BlockedPart) -> float:
+        """The same for mixtures, scale mixtures and products of latents, which are hard for it.
+        With more scales than data it diverges, and no time would make up for that."""
+        data = sum(factor.size for factor in blocked.factors if not factor.free)
+        scales = (x.size for x in blocked.block_hyperparameters)
+        if max(scales, default=0) > max(data, _MANY_SCALES):
+            return np.inf
+        mixing = costs.FIELD_MIXING if blocked.has_labels else costs.HARD_MIXING
+        return max(self.to_beat, costs.EFFECTIVE_SHARE * mixing * self.plain)
+
     def gains_by_collapsing(self) -> bool:
+        if self.part.labels:  # which PyMC would update one element at a time
+            return True
         left = sum(f.size for f in self.part.sampled)
         # Fewer dimensions mean fewer steps for each effective draw.
         fewer = np.sqrt(1 + sum(x.size for x in self.part.eliminated) / max(left, 1))
@@ -111,7 +129,7 @@ def _first_to_beat(part: Part, nuts: Nuts) -> tuple[Method, float]:
 
 
 def _is_small(part: Part) -> bool:
-    return sum(factor.size for factor in part.sampled) <= _SEARCHED
+    return sum(f.size - f.dist.facts.simplex for f in part.sampled) <= _SEARCHED
 
 
 def _through_links(part: Part, nuts: Nuts, rival: float) -> Choice | None:
@@ -136,7 +154,21 @@ def _through_links(part: Part, nuts: Nuts, rival: float) -> Choice | None:
     return Choice(linked, TRANSPORTED, budget=budget)
 
 
-def choose_method(part: Part, purpose: Purpose) -> Choice:
+def _by_blocks(part: Part, nuts: Nuts, rival: float, kept: Collection[Expr]) -> Choice | None:
+    """`rival` is the cost of another method, whose search cannot count the modes of many components."""
+    try:
+        if (blocked := blocked_part(part, kept, costs.FIELD_MIXING * nuts.plain)) is None:
+            return None
+        budget = nuts.by_blocks(blocked)
+        if BLOCKED.cost(blocked, np.inf) > (budget if blocked.has_labels else min(rival, budget)):
+            raise Declined(f"{BLOCKED.description} would be slower than NUTS")
+        require_right_moves(blocked)
+    except Declined as refusal:
+        return None if rival < np.inf else Choice(part, None, str(refusal))
+    return Choice(blocked, BLOCKED, budget=budget)
+
+
+def choose_method(part: Part, purpose: Purpose, kept: Collection[Expr] = ()) -> Choice:
     """Raises `Declined` if the part is better left as it was."""
     if not part.sampled or purpose is Purpose.COLLAPSE:
         return Choice(part)
@@ -149,13 +181,20 @@ def choose_method(part: Part, purpose: Purpose) -> Choice:
             why, cost = str(refusal), np.inf
         if cost > costs.WORTH_A_RIVAL or not (part.eliminated and _is_small(part)):
             choice = _through_links(part, nuts, cost) or choice
+        is_mixture = bool(part.labels) or any(map(has_components, part.factors))
+        is_doubtful = cost > costs.LONGEST_BATCH or (is_mixture and not _is_small(part))
+        if choice.method is None or (choice.part is part and is_doubtful):
+            other = _by_blocks(part, nuts, cost, kept) or choice
+            choice = other if other.method or not choice.obstacle else choice
     if choice.method is None and part.eliminated and not nuts.gains_by_collapsing():
         verdict = "under NUTS it is estimated to cost more integrated out than not"
-        raise Declined(f"it is conjugate, but {why}, and {verdict}")
+        whys = ", ".join(dict.fromkeys(filter(None, [why, choice.obstacle])))
+        raise Declined(f"it is conjugate, but {whys}, and {verdict}")
     return choice
 
 
 def description(name: str) -> str:
     return next(
-        (m.description for m in (*METHODS, TRANSPORTED) if m.name == name), "PyMC's samplers"
+        (m.description for m in (*METHODS, TRANSPORTED, BLOCKED) if m.name == name),
+        "PyMC's samplers",
     )

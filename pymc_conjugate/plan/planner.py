@@ -1,6 +1,6 @@
 """From a model to a plan. Whatever any stage declines, before or during a fit, makes a new one."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -13,6 +13,7 @@ from pymc_conjugate.errors import (
     InvalidModelError,
     warn_of_internal_error,
 )
+from pymc_conjugate.graph import Expr
 from pymc_conjugate.infer import Unreliable
 from pymc_conjugate.match import Products
 from pymc_conjugate.plan.choose import choose_parts
@@ -67,12 +68,12 @@ def _require_children(structure: Structure) -> None:
             )
 
 
-def _checked_choice(part: Part, purpose: Purpose) -> Choice:
+def _checked_choice(part: Part, purpose: Purpose, kept: Collection[Expr]) -> Choice:
     part.require_defined()
-    choice = chosen, method, *_ = choose_method(part, purpose)
+    choice = chosen, method, *_ = choose_method(part, purpose, kept)
     if chosen.eliminated:
-        gap = discrepancy(part, method is None or method.uses_marginal)
-        require_no_gap(gap, f"The closed form for {quoted(part.eliminated)}", "closed form")
+        gap = discrepancy(chosen, method is None or method.uses_marginal)
+        require_no_gap(gap, f"The closed form for {quoted(chosen.eliminated)}", "closed form")
     chosen.release()
     return choice
 
@@ -94,13 +95,13 @@ class _Planner:
         self._opaque, self._products = opaque, Products(network.ranges)
         self._passed: dict[Hashable, Choice] = {}
 
-    def _settled(self, parts: Sequence[Part]) -> list[Choice]:
+    def _settled(self, parts: Sequence[Part], kept: Collection[Expr]) -> list[Choice]:
         """Raises for all the parts that fail at once, since there may be thousands."""
         keys, refusal = [(*part.factors, *part.eliminated) for part in parts], Declined("")
         for key, part in zip(keys, parts):
             try:
                 if key not in self._passed:
-                    self._passed[key] = _checked_choice(part, self.request.purpose)
+                    self._passed[key] = _checked_choice(part, self.request.purpose, kept)
             except Declined as own:
                 refusal.args = own.args
                 refusal.reasons |= own.reasons or own.about(part.eliminated).reasons
@@ -116,7 +117,7 @@ class _Planner:
         structure = Structure(self.network, kept, proofs)
         _require_children(structure)
         parts, reasons = choose_parts(structure, self._products, kept)
-        choices, methods = self._settled(parts), {}
+        choices, methods = self._settled(parts, kept), {}
         named = {x.name: why for x, why in reasons.items()} | setbacks.kept
         for part, method, obstacle, _ in choices:
             names = [factor.name for factor in part.sampled]

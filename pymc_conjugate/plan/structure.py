@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from functools import cached_property
+from typing import Self
 
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -10,6 +11,7 @@ from pymc_conjugate.graph import Expr, Ranges
 from pymc_conjugate.plan.barren import is_drawable, leaves_parents_free
 from pymc_conjugate.read import Factor, Network
 from pymc_conjugate.rules.gaussian import Gaussian, as_gaussian
+from pymc_conjugate.rules.mixtures import halves
 
 
 def connected[Item: Hashable](
@@ -52,24 +54,44 @@ class Structure:
     """
 
     def __init__(self, network: Network, kept: Collection[Expr], ranges: Ranges | None) -> None:
-        self.network = network
         needed: set[Expr] = set()
         self.barren: list[Factor] = []
-        self.factors: list[Factor] = []
+        factors: list[Factor] = []
         for factor in reversed(network.factors.values()):
             spare = factor.free and factor.value not in needed and factor.value not in kept
             spare = spare and is_drawable(factor)
             if spare and (ranges is None or leaves_parents_free(factor, ranges)):
                 self.barren.insert(0, factor)
             else:
-                self.factors.insert(0, factor)
+                factors[:0] = halves(factor)
                 needed |= factor.parents
+        self._index(network, factors)
+
+    @classmethod
+    def of(cls, factors: Sequence[Factor]) -> Self:
+        """That of an independent part."""
+        structure = cls.__new__(cls)
+        structure.barren = []
+        structure._index(factors[0].network, list(factors))
+        return structure
+
+    def _index(self, network: Network, factors: list[Factor]) -> None:
+        self.network, self.factors = network, factors
         self.free = [factor for factor in self.factors if factor.free]
         self.children: dict[Expr, list[Factor]] = {factor.value: [] for factor in self.free}
         for factor in self.factors:
             for parent in factor.parents:
                 self.children[parent].append(factor)
         self._gaussians: dict[Factor, Gaussian | None] = {}
+
+    def blanket(self, variables: Collection[Expr]) -> list[Factor]:
+        return [factor for factor in self.factors if not factor.variables.isdisjoint(variables)]
+
+    def components(self, joined: Iterable[Sequence[Factor]] = ()) -> list[list[Factor]]:
+        """The groups of factors that share variables, or are `joined` in some other way."""
+        owner = self.network.owner
+        links = ([f, *(owner[v] for v in f.variables)] for f in self.factors)
+        return connected(self.factors, [*links, *joined])
 
     def gaussian(self, factor: Factor) -> Gaussian | None:
         if factor not in self._gaussians:

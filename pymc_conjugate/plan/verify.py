@@ -11,8 +11,12 @@ import numpy as np
 from pymc_conjugate.eliminate import BlockTerm, Part
 from pymc_conjugate.errors import ConjugacyCheckWarning, Declined, warn_caller
 from pymc_conjugate.graph import Array, Expr, Point, Program, Rng, take
+from pymc_conjugate.infer.blocked import BlockedPart
+from pymc_conjugate.infer.blocked.linked import LinkedMove
+from pymc_conjugate.infer.blocked.moves import ConditionalMove
 from pymc_conjugate.links import LinkedPart, Setting
 from pymc_conjugate.read import Factor, quoted
+from pymc_conjugate.read.auxiliary import Hidden
 from pymc_conjugate.workers import evaluate
 
 _POINTS = 3
@@ -105,6 +109,26 @@ def require_same_density(part: LinkedPart) -> None:
             gap = _compare(part, factors, point, ours, rng)
             return require_no_gap(gap, f"The predictor of {quoted(part.latents)}", "predictor")
     raise Declined("its density is not finite near the latents' initial values")
+
+
+def _require_same_marginal(part: BlockedPart, own: Part) -> None:
+    """A hidden variable that is summed or integrated out must leave the model's own density."""
+    if isinstance(own.consumed[0], Hidden) and own.eliminated == [own.consumed[0].value]:
+        rng, original = np.random.default_rng(0), part.network.factors[own.consumed[1].name]
+        point = part.network.nearby(original.variables, rng, _POINTS)
+        ours = Program([own.log_marginal])(point, _POINTS)[0]
+        gap = _compare(Part(part.products, [original]), [original], point, ours, rng)
+        require_no_gap(gap, f"The mixture for '{original.name}'", "mixture")
+
+
+def require_right_moves(part: BlockedPart) -> None:
+    for move in part.moves:
+        if isinstance(move, ConditionalMove):
+            gap = discrepancy(move.part, uses_marginal=True)
+            require_no_gap(gap, f"The conditional of {quoted(move.variables)}", "conditional")
+            _require_same_marginal(part, move.part)
+        elif isinstance(move, LinkedMove):
+            require_same_density(move.part)
 
 
 def _compare(

@@ -12,6 +12,7 @@ from pymc_conjugate.graph import add_all, to_pytensor
 from pymc_conjugate.graph.core import where
 from pymc_conjugate.plan import FitPlan
 from pymc_conjugate.read import Factor, substitute
+from pymc_conjugate.read.auxiliary import Half
 from pymc_conjugate.read.clone import empty_copy
 
 
@@ -36,6 +37,7 @@ def collapsed_model(plan: FitPlan, parts: Sequence[Part], deterministics: bool) 
         if network.factors[var.name] not in kept
     }
     terms = [part.log_marginal for part in parts]
+    terms += [f.safe_logp.sum() for part in parts for f in part.rest if isinstance(f, Half)]
     for factor in (f for f in network.factors.values() if f in kept):
         var, own_dims = source.named_vars[factor.name], dims.get(factor.name)
         if not factor.free and factor.overflows_as_traced:  # frozen data would be folded as traced

@@ -79,6 +79,8 @@ def needed_for(plan: FitPlan, names: Sequence[str]) -> set[Expr]:
     needed = set[Expr]().union(*(plan.network.expression(name).deps for name in names))
     for factor in reversed(plan.barren):
         needed |= factor.variables if factor.parents or factor.value in needed else set()
+    for part in (part for part in plan.parts if not needed.isdisjoint(part.eliminated)):
+        needed.update(*(factor.variables for term in part.labels for factor in term.factors))
     return needed
 
 
@@ -101,6 +103,7 @@ class _Completion(Derived):
         for part in self.parts:
             work += [update.program for update in part.updates.values()]
             work += [b.gaussian.plan().solver for b in part.blocks if b.gaussian.varies]
+            work += [term.program for term in part.labels]
             drawn += part.eliminated
         self.needed = needed.union(*(factor.variables for p in self.parts for factor in p.factors))
         drawn += [x for x in given if x in self.needed and x not in drawn]

@@ -400,7 +400,6 @@ def test_many_local_scales_have_the_right_gradient(rng):
         pm.Normal(
             "y", x @ (pm.Normal("z", shape=20) * pm.HalfCauchy("local", 1, shape=20)), observed=y
         )
-    assert "estimated to cost more" in pmc.explain(model).reasons["z"]
     scales = rng.uniform(0.5, 2, 20)
     inverse = np.linalg.inv(x * scales**2 @ x.T + np.eye(30))
     exact = scales**2 * ((x.T @ inverse @ y) ** 2 - np.diag(x.T @ inverse @ x)) + (

@@ -250,4 +250,5 @@ def test_a_wrong_term_is_caught(move, owner, name, wrong, rng, monkeypatch):
 
 def test_every_move_is_tested():
     own = {kind.__name__ for kind in Move.__subclasses__() if "pymc_conjugate" in kind.__module__}
+    own -= {"BlockMove", "Cycle"}  # which test_blocked_moves.py has
     assert own <= set(TESTS) and own == {move for move, *_ in FAULTS}

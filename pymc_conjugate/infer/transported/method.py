@@ -14,7 +14,6 @@ from pymc_conjugate.links import LinkedPart
 
 class Transported(Method):
     name, description = "transported", "transported Hamiltonian Monte Carlo"
-    uses_marginal = False
 
     def cost(self, part: Part, budget: float) -> float:
         assert isinstance(part, LinkedPart)

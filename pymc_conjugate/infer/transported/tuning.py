@@ -56,6 +56,14 @@ def _corrected(old: Correction, x: Array, white: Array, force: Array) -> Correct
     return old._replace(shift=old.shift + shift, stretch=old.stretch + stretch)
 
 
+def kicks_for(accepted: float, kicks: int) -> int:
+    """How many a turn needs, if this share of those with so many `kicks` was `accepted`."""
+    error = -2 * scipy.special.ndtri(np.clip(accepted, 0.02, 0.999) / 2)
+    alone = error * kicks**2  # the error in the energy goes as the step squared
+    least = 1 + (alone > _ENERGY_ERROR / 3)  # a second kick adds little to a sweep's cost
+    return min(max(math.ceil(np.sqrt(alone / _ENERGY_ERROR) - 0.1), least), _MOST_KICKS)
+
+
 @dataclass(frozen=True)
 class Sweep(Move[Walkers]):
     """Some jumps of θ, if the subset has any of its coordinates, and then a turn of u."""
@@ -134,11 +142,4 @@ class Sweep(Move[Walkers]):
             tries = min(max(round(np.log(_STAYING) / np.log1p(-jumped)), 1), _MOST_JUMPS)
             x, weights = _pooled([*earlier, *seen])
             jumps = jumps.refitted(x, weights, rng)._replace(tries=tries if earlier else 1)
-        error = -2 * scipy.special.ndtri(
-            turned / 2
-        )  # in the energy, which goes as the step squared
-        alone = error * self.kicks**2  # a second kick adds little to a sweep's cost
-        kicks = max(
-            math.ceil(np.sqrt(alone / _ENERGY_ERROR) - 0.1), 1 + (alone > _ENERGY_ERROR / 3)
-        )
-        return type(self)(chart, jumps, min(kicks, _MOST_KICKS))
+        return type(self)(chart, jumps, kicks_for(turned, self.kicks))

@@ -1,0 +1,177 @@
+"""Start chains apart, drop those that stick where there is no mass, and tune the rest."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import scipy
+
+from pymc_conjugate import costs
+from pymc_conjugate.graph import Array, Point, as_expr, take
+from pymc_conjugate.infer.blocked.halves import InHalves
+from pymc_conjugate.infer.blocked.modes import Ends, Survey, is_at_rest
+from pymc_conjugate.infer.blocked.moves import BlockMove
+from pymc_conjugate.infer.blocked.part import BlockedPart
+from pymc_conjugate.infer.method import Job, Unreliable
+from pymc_conjugate.infer.pilot import autocorrelation_time
+from pymc_conjugate.infer.target import Target
+
+_WINDOW, _LONG_PILOT, _LONGEST_CLIMB = 20, 150, 1000  # sweeps
+_MOST_PILOTS, _WITH_RESERVES = 7, 8.0  # and the autocorrelation time that is hoped for with those
+_USUAL_WARM_UP, _USUAL_THINNING = 120, 3
+_SHORTEST_CHAIN, _MEMORY = 60, 4.0  # draws, and the autocorrelation time that is allowed in them
+_MOST_ELEMENTS, _FEWEST_STARTS, _KEPT = 2**20, 8, 40
+_MORE_SEARCHES, _FEWEST_FINDERS = 3, 3
+_JITTERS = (1.0, 1.0, 0.3, 0.1, 0.0)
+
+
+def sweep_costs(moves: Iterable[BlockMove]) -> tuple[float, float]:
+    """Python's share, and that of each chain."""
+    calls, each = np.sum([(move.calls, move.cost) for move in moves], axis=0)
+    return costs.CALL * calls, each
+
+
+class WarmUp:
+    """Each chain of the result is a family of `strands` short ones, which descend from one start."""
+
+    def __init__(self, part: BlockedPart, job: Job) -> None:
+        self.part, self.job, self.survey = part, job, Survey(part)
+        self.moves, self.sweeps_made = part.usual_moves, 0
+        overhead, each = sweep_costs(self.moves)
+        sweeps = job.chains * job.draws * _USUAL_THINNING
+        best = np.sqrt(sweeps * overhead / each / _USUAL_WARM_UP)
+        room = _MOST_ELEMENTS // max(move.width for move in part.moves)
+        most = max(min(job.draws // _SHORTEST_CHAIN, room // job.chains), 1)
+        self.strands = int(np.clip(best // job.chains, 1, most))
+        self._without_reserves: float | None = None
+        self.count = job.chains * self.strands
+        self._every_move = [*map(self._threaded, part.moves)]
+
+    def _threaded(self, move: BlockMove) -> BlockMove:
+        if self.job.chains % 2 or self.count * move.cost < costs.WORTH_HALVES:
+            return move
+        self.job.workers.limit_blas()
+        return InHalves(move, self.job.workers, self.job.rng)
+
+    def cost(self, moves: Iterable[BlockMove]) -> float:
+        """Of a sweep of all the chains."""
+        overhead, each = sweep_costs(moves)
+        return overhead + self.count * each
+
+    def _started(self, count: int) -> Point:
+        """As in PyMC, the continuous variables are jittered in their free coordinates."""
+        target, rng = Target(self.part.augmented, as_expr(0.0)), self.job.rng
+        start = target.start(self.job.initvals)
+        is_real = np.repeat([v.dtype.kind == "f" for v in target.variables], np.diff(target.ends))
+        x, lost = np.tile(start, (count, 1)), np.ones(count, bool)
+        for jitter in _JITTERS:
+            x[lost] = start + is_real * rng.uniform(-jitter, jitter, x[lost].shape)
+            state = {v: own.astype(v.dtype) for v, own in target.constrain(x).items()}
+            if not (lost := ~np.isfinite(self.survey.heights([state])[0])).any():
+                return state
+        raise Unreliable("its density is not finite at the initial values")
+
+    def _window(self, state: Point, length: int) -> tuple[Point, list[Point], int]:
+        """Also the states at every so many sweeps, and how many. These have no labels."""
+        history, every, moves = [], math.ceil(length / _KEPT), list(self.moves)
+        cost = length * self.cost(moves)
+        kept = [
+            factor.value for factor in self.part.augmented.sampled if factor.value.dtype.kind == "f"
+        ]
+        kept += [factor.value for factor in self.part.sampled]
+        for number in self.job.workers.tracked(iter(range(length)), length, cost, "Tuning"):
+            for k, move in enumerate(moves):
+                state, moves[k] = move.learning(state, self.job.rng)
+            if number % every == 0:
+                history.append({x: state[x] for x in kept})
+        self.moves, self.sweeps_made = moves, self.sweeps_made + length
+        return state, history, every
+
+    def _explored(self) -> Ends:
+        """Where some chains come to rest."""
+        self.moves, self.sweeps_made, length = (
+            [move for move in self._every_move if not move.is_reserve],
+            0,
+            _WINDOW,
+        )
+        state, _, _ = self._window(self._started(max(self.count, _FEWEST_STARTS)), _WINDOW // 2)
+        while self.sweeps_made < _LONGEST_CLIMB:
+            state, history, _ = self._window(state, length)
+            heights = self.survey.heights(history[:: math.ceil(len(history) / 10)])
+            if not np.isfinite(heights).all():
+                raise Unreliable("the density is not finite where a chain is")
+            if is_at_rest(heights):
+                return Ends.of(state, heights, self.survey.coordinates(history))
+            length += length // 2
+        raise Unreliable("its chains did not settle")
+
+    def _families(self) -> Point:
+        """One chain that is higher than all others would hide any other modes as good as its own.
+        So more are started, and failing that, the next best is kept for R-hat to show."""
+        ends = self._explored()
+        for _ in range(_MORE_SEARCHES):
+            if len(ends.that_matter()) < min(self.job.chains, _FEWEST_FINDERS):
+                ends = ends.joined(self._explored())
+        chains = ends.far_apart(self.job.chains).repeat(self.strands)
+        self.moves = [move.restarted() for move in self.moves]
+        return take(ends.state, chains)
+
+    def _time(self, history: Sequence[Point], every: int) -> float:
+        """The longest autocorrelation time. Families may be in different modes."""
+        large = set(self.part.latents)
+        groups: list[list[Array]] = [[], []]
+        for factor in self.part.sampled:
+            x = np.array([state[factor.value] for state in history], float)
+            x = x.reshape(len(x), -1, self.strands, factor.size)
+            if factor.value.dtype.kind != "f":
+                x = x.mean(axis=3, keepdims=True)
+            x = scipy.stats.rankdata(x.swapaxes(0, 1).reshape(x.shape[1], -1, x.shape[3]), axis=1)
+            x = x.reshape(len(x), len(history), self.strands, -1).transpose(1, 3, 0, 2)
+            groups[factor.value in large].append(x.reshape(*x.shape[:2], -1))
+        return max(autocorrelation_time(np.hstack(own), every) for own in groups if own)
+
+    def _thinning(self, time: float) -> int:
+        """More than is needed, while the draws cost less than the warm-up and gain from it.
+        A whole chain needs none, since its own diagnostics show how it mixed."""
+        cheap = round(2 * self.sweeps_made * self.strands / max(self.job.draws, 1))
+        thinning = max(math.ceil(time / _MEMORY), min(cheap, round(time / 1.5)))
+        if self.strands > 1:
+            return thinning
+        affordable = costs.LONGEST_SEARCH / self.cost(self.moves) / max(self.job.draws, 1)
+        return int(np.clip(affordable, 1, thinning))
+
+    def _changes_reserves(self, time: float) -> bool:
+        """They are called on once, if they might make up for their cost, and stay if they do."""
+        effort, before = time * self.cost(self.moves), self._without_reserves
+        if before is None and len(self.moves) < len(self._every_move):
+            if effort > _WITH_RESERVES * self.cost(self._every_move):
+                usual, self._without_reserves = iter(self.moves), effort
+                self.moves = [move if move.is_reserve else next(usual) for move in self._every_move]
+                return True
+        elif before is not None and effort > before and len(self.moves) == len(self._every_move):
+            self.moves = [move for move in self.moves if not move.is_reserve]
+            return True
+        return False
+
+    def _require_worthwhile(self, time: float) -> None:
+        cost = costs.EFFECTIVE_SHARE * 4000 * time * self.cost(self.moves) / self.count
+        if not cost < 2 * self.job.budget:  # since a hand-over loses the time so far
+            why = f"{time:.0f} sweeps for each effective draw, so PyMC should be faster"
+            raise Unreliable(f"its pilot took at least {why}")
+
+    def run(self) -> tuple[Point, Sequence[BlockMove], int]:
+        """The chains, the tuned moves, and how many sweeps make a draw."""
+        state, length = self._families(), 2 * _WINDOW
+        state, history, _ = self._window(state, _WINDOW)
+        for _ in range(_MOST_PILOTS):
+            self.moves = [move.fitted(history, self.strands) for move in self.moves]
+            state, history, every = self._window(state, length)
+            time = min(self._time(history, every), 3 * length)
+            if not self._changes_reserves(time):
+                self._require_worthwhile(time)
+                # A lone chain cannot tell from a short stretch how much it has yet to see.
+                if 2 * time < length if self.strands > 1 else length > _LONG_PILOT:
+                    self.moves = [move.fitted(history, self.strands) for move in self.moves]
+                    return state, self.moves, self._thinning(time)
+                length *= 2
+        raise Unreliable("its chains did not settle")
