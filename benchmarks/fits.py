@@ -30,7 +30,7 @@ CASES = {
     "Noise that varies by row": models.uneven_noise,
     "Logistic regression": models.logistic,
     "Logistic, 200 groups": models.logistic_groups,
-    "Horseshoe (not accelerated)": models.horseshoe,
+    "Logistic horseshoe": models.horseshoe,
 }
 
 

@@ -204,7 +204,6 @@ def logistic_groups(rows=10_000, levels=(200,), predictors=4):
 
 
 def horseshoe(rows=100, predictors=30):
-    """Too many scales are left for anything but NUTS."""
     rng = _rng()
     x = rng.normal(size=(rows, predictors))
     with pm.Model() as model:

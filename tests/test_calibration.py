@@ -1,6 +1,7 @@
 """Simulation-based calibration of the whole of `pmc.sample`. Set SBC_RUNS for a longer run."""
 
 import os
+from functools import partial
 
 import numpy as np
 import pymc as pm
@@ -8,6 +9,8 @@ import pytest
 from scipy import stats
 
 import pymc_conjugate as pmc
+from pymc_conjugate.plan import methods
+from tests import conditional_models
 
 RUNS = int(os.environ.get("SBC_RUNS", 100))
 GROUP = np.array([0, 0, 1, 1, 1, 2])
@@ -113,4 +116,44 @@ def test_ranks_are_uniform_under_a_link(case, rng, monkeypatch):
         draws = statistics({name: np.concatenate(posterior[name].values) for name in truths})
         ranks.append(((draws < truth).sum(axis=0) + rng.random()) / (len(draws) + 1))
     assert len(ranks) > 0.8 * RUNS
+    assert min(stats.kstest(column, "uniform").pvalue for column in np.transpose(ranks)) > 3e-4
+
+
+CONDITIONAL = {
+    "mixture": conditional_models.mixture,
+    "shrinkage": partial(
+        conditional_models.horseshoe, x=np.random.default_rng(0).normal(size=(20, 16))
+    ),
+    "factor": conditional_models.one_factor,
+}
+
+
+@pytest.mark.parametrize("case", CONDITIONAL)
+def test_ranks_are_uniform_by_blocks(case, rng, monkeypatch):
+    """Only fits that are handed over are left out."""
+    monkeypatch.setattr("pymc.sample", lambda *args, **kwargs: {"posterior": None})
+    monkeypatch.setattr(methods, "METHODS", methods.METHODS[:1])
+    runs = RUNS // 2
+    with pm.Model() as prior:
+        CONDITIONAL[case]()
+    names = [rv.name for rv in prior.free_RVs]
+    truths = dict(zip(names, pm.draw(prior.free_RVs, runs, random_seed=1, mode="FAST_COMPILE")))
+    with pm.Model() as model:
+        CONDITIONAL[case](observed=pm.Data("data", (data := truths.pop("y"))[0]))
+    assert set(pmc.explain(model).methods.values()) == {"blocked"}
+
+    def statistics(point):
+        flat = [x.reshape(len(x), -1) for x in point.values()]
+        own = [column for x in flat for column in (x[:, 0], (x**2).sum(axis=1))]
+        return np.column_stack([*own, flat[0][:, -1] * flat[1][:, -1]])
+
+    ranks = []
+    for seed, truth in enumerate(statistics(truths)):
+        pm.set_data({"data": data[seed]}, model=model)
+        idata = pmc.sample(200, chains=2, cores=1, model=model, random_seed=seed, quiet=True)
+        if (posterior := idata["posterior"]) is not None:
+            draws = statistics({name: np.concatenate(posterior[name].values) for name in truths})
+            ties = rng.random(len(truth)) * ((draws == truth).sum(axis=0) + 1)
+            ranks.append(((draws < truth).sum(axis=0) + ties) / (len(draws) + 1))
+    assert len(ranks) > 0.9 * runs
     assert min(stats.kstest(column, "uniform").pvalue for column in np.transpose(ranks)) > 3e-4

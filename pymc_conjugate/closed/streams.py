@@ -46,6 +46,7 @@ class Summariser:
         self.reader = Reader(network, [f.name for part in parts for f in part.factors], labels)
         self._families = {z: family for part in parts for z, family in part.families.items()}
         terms = [term for part in parts for term in part.terms]
+        self._halved = {f.name for part in parts for f in part.factors if isinstance(f, Half)}
         self._recipes = [(t.recipe, [_key(f) for f in t.factors if not f.free]) for t in terms]
 
     def of_model(self, parts: Sequence[Part]) -> Summaries:
@@ -58,11 +59,11 @@ class Summariser:
         with explained("The model is not conjugate for this batch"):
             network, wholes = self.reader.factors(dict(batch.items()))
             factors = {_key(f): f for whole in wholes.values() for f in halves(whole)}
+            if any((name, "") in factors for name in self._halved):
+                raise Declined("some of its values are not possible")
             for i, (recipe, keys) in enumerate(self._recipes):
                 if recipe and (own := [factors.pop(key) for key in keys if key in factors]):
                     found[i] = recipe(own, network).summary(self._families)
-            if any(factor.parents for factor in factors.values()):
-                raise Declined("its values are not possible")
         return found | {-1: _constant(factors.values())}
 
     def _by_dask(self, frame: pd.DataFrame) -> Summaries:

@@ -39,6 +39,17 @@ class LinkedPart(Part):
         return bool(self.rows.monomials.deps) or any(products)
 
     @property
+    def is_mixture(self) -> bool:
+        """Whether some rows may be sums of densities: a Mixture, a Potential or summed labels."""
+        return any(factor.dist.key is None for factor in self.links)
+
+    @property
+    def may_swap(self) -> bool:
+        """Whether such rows have several predictors, which might trade places."""
+        is_wide = any(piece.formula.width > 1 for piece in self.joint.pieces)
+        return self.is_mixture and is_wide and self.shape is not Shape.CONCAVE
+
+    @property
     def roles(self) -> dict[str, str]:
         named = listed([factor for factor in self.links if not factor.free] or self.links)
         roles = {f.name: "it is a hyperparameter of the effects" for f in self.gaussian.sampled}

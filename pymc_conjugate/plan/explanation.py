@@ -40,7 +40,7 @@ class Plan:
         A sentence for each variable.
     methods : dict
         The sampler of each sampled variable: ``"enumeration"``, ``"independence"``, ``"gibbs"``,
-        ``"transported"`` or ``"pymc"``.
+        ``"transported"``, ``"blocked"`` or ``"pymc"``.
     """
 
     exact: tuple[str, ...]

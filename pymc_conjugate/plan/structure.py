@@ -63,8 +63,8 @@ class Structure:
             if spare and (ranges is None or leaves_parents_free(factor, ranges)):
                 self.barren.insert(0, factor)
             else:
-                factors[:0] = halves(factor)
-                needed |= factor.parents
+                factors[:0] = pieces = halves(factor)
+                needed.update(*(piece.parents for piece in pieces))
         self._index(network, factors)
 
     @classmethod

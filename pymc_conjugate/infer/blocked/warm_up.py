@@ -18,7 +18,7 @@ from pymc_conjugate.infer.target import Target
 
 _WINDOW, _LONG_PILOT, _LONGEST_CLIMB = 20, 150, 1000  # sweeps
 _MOST_PILOTS, _WITH_RESERVES = 7, 8.0  # and the autocorrelation time that is hoped for with those
-_USUAL_WARM_UP, _USUAL_THINNING = 120, 3
+_USUAL_WARM_UP, _USUAL_THINNING, _USUAL_COUNT = 120, 3, 48
 _SHORTEST_CHAIN, _MEMORY = 60, 4.0  # draws, and the autocorrelation time that is allowed in them
 _MOST_ELEMENTS, _FEWEST_STARTS, _KEPT = 2**20, 8, 40
 _MORE_SEARCHES, _FEWEST_FINDERS = 3, 3
@@ -154,7 +154,8 @@ class WarmUp:
         return False
 
     def _require_worthwhile(self, time: float) -> None:
-        cost = costs.EFFECTIVE_SHARE * 4000 * time * self.cost(self.moves) / self.count
+        overhead, each = sweep_costs(self.moves)
+        cost = costs.EFFECTIVE_SHARE * 4000 * time * (each + overhead / _USUAL_COUNT)
         if not cost < 2 * self.job.budget:  # since a hand-over loses the time so far
             why = f"{time:.0f} sweeps for each effective draw, so PyMC should be faster"
             raise Unreliable(f"its pilot took at least {why}")

@@ -17,6 +17,7 @@ from pymc_conjugate.links.transport import Surrogate
 from pymc_conjugate.read import class_of
 
 _LOOSENESS = 1e-4  # of the sites from which a second ascent draws its start
+_SWAPPING_ASCENTS = 8  # each of which finds the same order of two components half the time
 _MOST_FAR = 0.003  # of an effect's mass
 _MANY_MONOMIALS = 60
 _MATTERS, _APART = 10.0, 5.0  # a difference in log mass, and one in standard deviations
@@ -52,12 +53,14 @@ def require_one_bulk(first: Fitting) -> None:
         share = far_share(ascent.joint, walkers.setting, walkers.unknowns, ascent.transport.columns)
         if share > _MOST_FAR:
             raise Unreliable("an effect has a second mode, or a long tail, beyond its reach")
-    try:
-        other = _from_afar(first)
-    except Unreliable:
-        return
-    if _are_apart(first, other) and other.ascents[-1].bound > first.ascents[-1].bound - _MATTERS:
-        raise Unreliable("its density has several modes")
+    for _ in range(_SWAPPING_ASCENTS if first.part.may_swap else 1):
+        try:
+            other = _from_afar(first)
+        except Unreliable:
+            continue
+        matters = other.ascents[-1].bound > first.ascents[-1].bound - _MATTERS
+        if matters and _are_apart(first, other):
+            raise Unreliable("its density has several modes")
 
 
 def _is_rugged(part: LinkedPart) -> bool:
@@ -72,8 +75,7 @@ def may_have_modes(part: LinkedPart) -> bool:
     owners = (network.owner[x] for x in monomials.deps)
     signed = (f.value for f in owners if class_of(f.dist.op) is not pm.LKJCholeskyCov)
     has_signs = any(network.ranges.of(x).low.value < 0 for x in signed)
-    may_mix = any(factor.dist.key is None for factor in part.links)  # a Mixture or a Potential
-    has_components = may_mix and sum(x.size for x in part.joint.parameters.deps) > 1
+    has_components = part.is_mixture and sum(x.size for x in part.joint.parameters.deps) > 1
     return has_signs or has_components or monomials.size > _MANY_MONOMIALS or _is_rugged(part)
 
 
