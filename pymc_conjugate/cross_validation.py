@@ -11,10 +11,11 @@ from scipy.special import logsumexp
 
 from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import InvalidModelError, NotConjugateError, warn_caller
-from pymc_conjugate.graph import Array, Expr, Program, Value
+from pymc_conjugate.graph import Array, Expr, Program, Value, add_all
 from pymc_conjugate.infer import Enumeration, Method, States
 from pymc_conjugate.plan import Request, make_plan
 from pymc_conjugate.read import Factor, Network
+from pymc_conjugate.read.auxiliary import Half
 from pymc_conjugate.results.belonging import as_fitted, require_same_model, require_same_posterior
 from pymc_conjugate.results.densities import at_each_draw
 from pymc_conjugate.results.tree import Labels
@@ -45,11 +46,12 @@ def _observed(network: Network, name: str | None) -> Factor:
 
 def _pointwise(part: Part, method: Method | None, factor: Factor) -> tuple[Expr, Expr]:
     """Each observation's log density without and with itself in the data, as collapsed as can be."""
-    if method is None or method.uses_marginal:
+    found = factor.logp, factor.logp
+    if factor.size and (method is None or method.uses_marginal):
         left_out, replicate = part.pointwise(factor, -1), part.pointwise(factor, 1)
         if left_out is not None and replicate is not None:
-            return left_out, replicate
-    return factor.logp, factor.logp
+            found = left_out, replicate
+    return (factor.spread(found[0]), factor.spread(found[1])) if isinstance(factor, Half) else found
 
 
 def _smoothed(logs: Array) -> tuple[float, float]:
@@ -133,9 +135,10 @@ def loo(
         raise NotConjugateError(f"Use az.loo for this model: {plan.why_unread}.")
     require_same_posterior(idata, plan)
     factor, posterior = _observed(plan.network, var_name), idata.children["posterior"]
-    part = next(part for part in plan.parts if factor.name in [f.name for f in part.factors])
-    method = plan.methods.get(part)
-    left_out, replicate = _pointwise(part, method, factor)
+    pieces = [(part, f) for part in plan.parts for f in part.factors if f.name == factor.name]
+    each = [_pointwise(part, plan.methods.get(part), piece) for part, piece in pieces]
+    left_out, replicate = (add_all(terms) for terms in zip(*each))
+    part, method = pieces[0][0], None if pieces[1:] else plan.methods.get(pieces[0][0])
     count = posterior.sizes["chain"] * posterior.sizes["draw"]
     if left_out.deps:
         scores = isinstance(method, Enumeration) and _by_enumeration(part, left_out, replicate)

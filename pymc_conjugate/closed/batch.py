@@ -19,6 +19,7 @@ from pymc_conjugate.read.checks import check_inputs, first_position
 from pymc_conjugate.read.clone import shared_values
 from pymc_conjugate.results.filling import Arrays
 from pymc_conjugate.results.tree import Labels
+from pymc_conjugate.rules.mixtures import halves
 
 
 def _numeric(name: str, values: Value) -> Array:
@@ -152,7 +153,7 @@ class Reader:
     def _observed_in(self, data: Mapping[str, Values]) -> list[str]:
         return [name for name, holders in self._holders.items() if set(data) & {name, *holders}]
 
-    def factors(self, data: Mapping[str, Values]) -> tuple[Network, dict[str, Factor]]:
+    def factors(self, data: Mapping[str, Values]) -> tuple[Network, list[Factor]]:
         """The network for a batch, and the observed factors that the batch holds."""
         names = self._observed_in(data)
         for name in set(names) - self.names:
@@ -164,11 +165,14 @@ class Reader:
             why = f"The batch has values for {list(data)}, but for no observed variable."
             raise InvalidModelError(why)
         separate.require_complete(self.model, names, data, missing)
-        factors = {}
+        factors = []
         for name in names:
             factor = network.factors[name]
             _check_shape(factor)
             separate.require_separate_rows(factor, self.first, data)
-            factors[name] = _without_rows(factor, missing[name]) if name in missing else factor
-            check_inputs(factors[name])
+            own = halves(factor, missing.get(name))
+            if own == [factor]:
+                own = [_without_rows(factor, missing[name]) if name in missing else factor]
+                check_inputs(own[0])
+            factors += own
         return network, factors

@@ -9,11 +9,10 @@ import pandas as pd
 from pymc_conjugate.closed.alignment import Values
 from pymc_conjugate.closed.batch import Reader
 from pymc_conjugate.eliminate import Part, Statistics, Summary
-from pymc_conjugate.errors import Declined, explained, require
+from pymc_conjugate.errors import explained, require
 from pymc_conjugate.read import Factor, Network
 from pymc_conjugate.read.auxiliary import Half
 from pymc_conjugate.results.tree import Labels
-from pymc_conjugate.rules.mixtures import halves
 
 type NewData = Mapping[str, Values] | pd.DataFrame
 type Summaries = dict[int, Summary]
@@ -46,7 +45,6 @@ class Summariser:
         self.reader = Reader(network, [f.name for part in parts for f in part.factors], labels)
         self._families = {z: family for part in parts for z, family in part.families.items()}
         terms = [term for part in parts for term in part.terms]
-        self._halved = {f.name for part in parts for f in part.factors if isinstance(f, Half)}
         self._recipes = [(t.recipe, [_key(f) for f in t.factors if not f.free]) for t in terms]
 
     def of_model(self, parts: Sequence[Part]) -> Summaries:
@@ -57,10 +55,8 @@ class Summariser:
     def of_batch(self, batch: NewData) -> Summaries:
         found: Summaries = {}
         with explained("The model is not conjugate for this batch"):
-            network, wholes = self.reader.factors(dict(batch.items()))
-            factors = {_key(f): f for whole in wholes.values() for f in halves(whole)}
-            if any((name, "") in factors for name in self._halved):
-                raise Declined("some of its values are not possible")
+            network, observed = self.reader.factors(dict(batch.items()))
+            factors = {_key(factor): factor for factor in observed}
             for i, (recipe, keys) in enumerate(self._recipes):
                 if recipe and (own := [factors.pop(key) for key in keys if key in factors]):
                     found[i] = recipe(own, network).summary(self._families)

@@ -38,6 +38,10 @@ class Part:
         return [term for term in self.terms if isinstance(term, BlockTerm)]
 
     @property
+    def block_hyperparameters(self) -> set[Expr]:
+        return {x for block in self.blocks for x in block.rows.monomials.deps}
+
+    @property
     def labels(self) -> list[LabelTerm]:
         return [term for term in self.terms if isinstance(term, LabelTerm)]
 

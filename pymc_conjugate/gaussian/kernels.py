@@ -85,16 +85,16 @@ def pull(starts: Array, rows: Array, values: Array, x: Array, size: int) -> None
 @_compiled
 def redraw_coefficients(
     pointers: Array, rows: Array, data: Array, unit: float, residuals: Array, values: Array,
-    roots: Array, scores: Array, noise: Array,
+    roots: Array, scores: Array, order: Array, noise: Array,
 ) -> tuple[Array, Array]:  # fmt: skip
-    """One chain's coefficients in turn, each with its prior's standard deviation chosen among its
+    """One chain's coefficients in some `order`, each with its prior's standard deviation chosen among its
     `roots` while it is integrated out. The design is `unit` times the columns of a CSC matrix.
 
     It updates `residuals` and `values`. Returns the choices, and the coefficients over their roots.
     """
     size, options = roots.shape
     chosen, white = np.zeros(size, np.int64), np.empty(size)
-    for j in range(size):
+    for j in order:
         s = q = 0.0
         for at in range(pointers[j], pointers[j + 1]):
             s += data[at] ** 2

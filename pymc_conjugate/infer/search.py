@@ -48,8 +48,9 @@ class Search:
         self._unmirrored: list[Mode] = []
         self._evaluations_left = np.clip(costs.LONGEST_SEARCH / cost, 60_000, 3e6)
         d = space.dimension
-        self._points = int(np.clip(costs.CHEAP / cost, 64, 2000))
-        self._climbers = int(np.clip(2 * costs.CHEAP / (8 * (d * (d + 3) / 2 + 6) * cost), 4, 24))
+        effort, fewest = (20 * costs.CHEAP, 8) if space.has_components else (costs.CHEAP, 4)
+        self._points = int(np.clip(effort / cost, 64, 2000))
+        self._climbers = int(np.clip(2 * effort / (8 * (d * (d + 3) / 2 + 6) * cost), fewest, 24))
         self._pool = space.dispersed(rng, max(self._points, 500))
         self._spread = np.maximum(np.subtract(*np.quantile(self._pool, [0.8, 0.2], axis=0)), 1.0)
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import pymc as pm
+from pymc.distributions.transforms import Ordered
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_conjugate.graph import Array, Expr, Program, Rng, core, ops
@@ -13,6 +14,7 @@ from pymc_conjugate.infer.target import Target
 from pymc_conjugate.read import Factor, class_of, is_built_in
 from pymc_conjugate.read.density import forward_draw
 from pymc_conjugate.read.trace import trace
+from pymc_conjugate.rules.mixtures import has_components
 
 _PERIODIC = {ops.SIN, ops.COS, ops.TAN, ops.REMAINDER}
 _MIXING = {ops.LOG_SUM_EXP, ops.LOG_ADD_EXP}
@@ -27,7 +29,24 @@ def _prior_draw(factor: Factor) -> Expr | None:
         equal = core.as_expr(np.full(weights.shape, 1 / weights.shape[-1]))
         return forward_draw(factor.rv, scope, {1: equal})
     plain = isinstance(op, RandomVariable) and is_built_in(op)
-    return factor.forward_draw if plain and factor.transform is None else None
+    is_real = factor.transform is None or isinstance(factor.transform, Ordered)
+    return factor.forward_draw if plain and is_real else None
+
+
+def from_priors(target: Target, x: Array, rng: Rng) -> Array:
+    """`x`, with draws from their priors for the variables that range over the real numbers."""
+    x, point = x.copy(), target.constrain(x)
+    for factor, own in zip(target.part.sampled, target.coordinates):
+        if (draw := _prior_draw(factor)) is None:
+            continue
+        drawing, mapping = Program([draw]), Program([factor.unconstrained.forward])
+        fixed = {v: v.value[None] for v in (*drawing.inputs, *mapping.inputs)}
+        with suppress(ValueError, NotImplementedError):  # no prior to draw from at these points
+            [values] = drawing(fixed | point, len(x), rng)
+            point[factor.value] = np.sort(values) if factor.transform else values
+            free = mapping(fixed | point, len(x))[0].reshape(len(x), -1)
+            x[:, own] = np.where(np.isfinite(free), free, x[:, own])
+    return x
 
 
 def _dispersed(target: Target, start: Array, rng: Rng, count: int) -> Array:
@@ -35,16 +54,7 @@ def _dispersed(target: Target, start: Array, rng: Rng, count: int) -> Array:
     spread = np.exp(rng.uniform(np.log(0.3), np.log(3), (count, 1)))
     x = start + spread * rng.standard_normal((count, target.dimension))
     x[0], half = start, count // 2
-    point = target.constrain(x[-half:])
-    for factor, own in zip(target.part.sampled, target.coordinates):
-        if (draw := _prior_draw(factor)) is None:
-            continue
-        program = Program([factor.value, factor.unconstrained.forward], {factor.value: draw})
-        given = {v: point.get(v, v.value[None]) for v in program.inputs}
-        with suppress(ValueError, NotImplementedError):  # no prior to draw from at these points
-            point[factor.value], free = program(given, half, rng)
-            free = free.reshape(half, -1)
-            x[-half:, own] = np.where(np.isfinite(free), free, x[-half:, own])
+    x[-half:] = from_priors(target, x[-half:], rng)
     return x
 
 
@@ -90,6 +100,15 @@ class Space:
         logps = [self.target.log_density, *(b.rows.monomials for b in self.target.part.blocks)]
         params = [param for factor in self.target.part.factors for param in factor.dist.params]
         return is_rugged(logps, params) or bool(_mixing_nodes(self.target))
+
+    @cached_property
+    def has_components(self) -> bool:
+        """Whether the data are a mixture of components with parameters of their own, which can
+        share them out in several ways."""
+        part = self.target.part
+        picks = (core.nodes(f.dist.params) for term in part.labels for f in term.factors[1:])
+        is_picked = any(node.op is ops.SELECT for nodes in picks for node in nodes)
+        return is_picked or any(not f.free and has_components(f) for f in part.rest)
 
     @cached_property
     def landmarks(self) -> Array:

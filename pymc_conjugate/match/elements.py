@@ -151,6 +151,8 @@ class Elements:
             for sign, x in _added(economy.flat(values))
             if fixed or not x.deps.isdisjoint(self._variables)
         ]
+        if any(sign > 0 and not x.deps and (x.value == -np.inf).all() for sign, x in terms):
+            return as_expr([-np.inf])  # whatever else is undefined in that state
         total = zero
         for sign, x in sorted(terms, key=lambda term: (term[1].size, not is_gathered(term[1]))):
             total = economy.apply(ops.ADD if sign > 0 else ops.SUBTRACT, total, x)

@@ -24,7 +24,7 @@ from pymc_conjugate.match import Products
 from pymc_conjugate.plan.candidates import Candidate, Candidates
 from pymc_conjugate.plan.gaussians import components, gaussian_latents
 from pymc_conjugate.plan.links import linked_block
-from pymc_conjugate.plan.local_scales import by_coefficient, centred
+from pymc_conjugate.plan.local_scales import by_coefficient, centred, rescalings
 from pymc_conjugate.plan.structure import Structure, has_fixed_support
 from pymc_conjugate.read import Factor, quoted
 from pymc_conjugate.read.auxiliary import Augmented
@@ -159,7 +159,7 @@ class _Planner:
 
     def _add_collapsed_moves(self, before: Schedule, left: Sequence[Factor]) -> set[Factor]:
         """Of the small variables that each block depends on. Returns those that need no other."""
-        scales = {x for part in before for block in part.blocks for x in block.rows.monomials.deps}
+        scales = {x for part in before for x in part.block_hyperparameters}
         small = [f for f in self.structure.free if f.size <= SMALL and not _is_discrete(f)]
         served: set[Factor] = set()
         for part, moves in before.items():
@@ -195,9 +195,19 @@ class _Planner:
         self._note([factor.value for factor in left], "it takes Metropolis steps, given the rest")
         # Labels come first, since at their initial values the other variables may be impossible.
         order = sorted(before, key=lambda part: not part.labels)
-        moves = [move for part in order for move in (*before[part], ConditionalMove(part))]
+        order = [
+            p for p in order if before[p] or not {*map(self.owner.get, p.eliminated)} <= served
+        ]
+        drawn = {part: ConditionalMove(part) for part in order}
+        moves = [move for part in order for move in (*before[part], drawn[part])]
         moves += [LinkedMove(linked)] if linked else []
-        return [*moves, *(self._alone(f) for f in left if f not in served), *self._along_ridges()]
+        alone = {f.value: self._alone(f) for f in left if f not in served}
+        moves += [*alone.values(), *self._along_ridges(), *rescalings(self.structure)]
+        # Coefficients and their own scales hold each other back, and are the cheapest to move.
+        for part in order:
+            scales = [x for x in alone if x in part.block_hyperparameters and x.size > SMALL]
+            moves += [drawn[part], *(alone[x] for x in scales)] if scales and before[part] else []
+        return moves
 
 
 def _has_local_scales(linked: LinkedPart | None) -> bool:

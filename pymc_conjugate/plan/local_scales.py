@@ -14,6 +14,8 @@ from pymc_conjugate.graph import Expr, Program, as_expr, core, ops
 from pymc_conjugate.graph.origins import NONE, origins
 from pymc_conjugate.infer.blocked.coefficients import CoefficientMove, Coefficients, IndicatorMove
 from pymc_conjugate.infer.blocked.conditional import Conditional
+from pymc_conjugate.infer.blocked.part import SMALL
+from pymc_conjugate.infer.blocked.rescaling import RescalingMove
 from pymc_conjugate.plan.structure import Structure
 from pymc_conjugate.read import Factor
 from pymc_conjugate.rules.gaussian import Gaussian
@@ -60,6 +62,31 @@ def centred(factor: Factor, units: int, structure: Structure) -> Iterator[Condit
                 yield Conditional(
                     [factor], [*densities, -np.log(abs(scale))], units, {held: product}, new
                 )
+
+
+def _moved_only(node: Expr) -> Expr:
+    while node.op is ops.MOVE and len(node.args) == 1:
+        node = node.args[0]
+    return node
+
+
+def rescalings(structure: Structure) -> Iterator[RescalingMove]:
+    """For each two vectors on which their children depend only through their product."""
+    owner = structure.network.owner
+    graph = core.nodes([factor.logp for factor in structure.factors], lambda node: not node.deps)
+    for product in (node for node in graph if node.op.bilinear):
+        up, down = sides = [*map(_moved_only, product.args)]
+        if up is down or not all(
+            x in owner and x.dtype.kind == "f" and x.size > SMALL for x in sides
+        ):
+            continue
+        priors, stand_in = [owner[up], owner[down]], core.variable("product", product.value)
+        children = (f for f in structure.blanket(sides) if f not in priors)
+        is_plain = all(f.keeps_support and not f.dist.event_ndim for f in priors)
+        if is_plain and all(
+            core.replaced(f.logp, {product: stand_in}).deps.isdisjoint(sides) for f in children
+        ):
+            yield RescalingMove(up, down, [factor.logp for factor in priors])
 
 
 def _in_terms_of(gaussian: Gaussian, changes: dict[Expr, Expr]) -> Gaussian:

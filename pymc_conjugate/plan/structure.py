@@ -7,6 +7,7 @@ from typing import Self
 
 from scipy.cluster.hierarchy import DisjointSet
 
+from pymc_conjugate.errors import InvalidModelError
 from pymc_conjugate.graph import Expr, Ranges
 from pymc_conjugate.plan.barren import is_drawable, leaves_parents_free
 from pymc_conjugate.read import Factor, Network
@@ -46,6 +47,13 @@ def has_fixed_support(child: Factor) -> bool:
     return not any(v in child.network.owner for v in child.unconstrained.constrained.deps)
 
 
+def _pieces(factor: Factor) -> list[Factor]:
+    try:
+        return halves(factor)
+    except InvalidModelError:  # which is for PyMC to judge
+        return [factor]
+
+
 class Structure:
     """A network without its `barren` variables, which no data or Potential depend on.
 
@@ -63,7 +71,7 @@ class Structure:
             if spare and (ranges is None or leaves_parents_free(factor, ranges)):
                 self.barren.insert(0, factor)
             else:
-                factors[:0] = pieces = halves(factor)
+                factors[:0] = pieces = _pieces(factor)
                 needed.update(*(piece.parents for piece in pieces))
         self._index(network, factors)
 

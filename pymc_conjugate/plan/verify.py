@@ -144,7 +144,12 @@ def _compare(
         if (np.isfinite(terms).all(axis=0) & ~finite_as_traced & ~np.isfinite(ours)).any():
             raise Declined("its closed form overflows where PyTensor's stabilised graph does not")
     gaps = np.abs(terms.sum(axis=0) - ours)
-    tolerance = 1e-6 + 1e-10 * np.nan_to_num(np.abs(terms).sum(axis=0), posinf=0)
+    is_single = any(
+        factor.rv.dtype == "float32" for factor in factors
+    )  # as PyMC's constants are then
+    tolerance = 1e-6 + (1e-6 if is_single else 1e-10) * np.nan_to_num(
+        np.abs(terms).sum(axis=0), posinf=0
+    )
     judged = np.isfinite(ours) | np.isfinite(terms.sum(axis=0))
     if (judged & ~(gaps <= tolerance)).any():
         tolerance += _rounding(part, logps, point, terms, rng)

@@ -11,7 +11,7 @@ from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import Transform
 from pytensor.graph.basic import Variable
 
-from pymc_conjugate.graph import Array, Expr, Shape, core
+from pymc_conjugate.graph import Array, Expr, Shape, as_expr, core
 from pymc_conjugate.read.distributions import Dist, read_dist
 from pymc_conjugate.read.network import Factor, Network
 
@@ -38,11 +38,24 @@ def law_of(rv: Variable) -> Law:
 class Half(Factor):
     """One of two factors whose product is the model's factor of the same name."""
 
+    rows: Array
+    """Which of the whole's observations it has."""
+
     @classmethod
-    def of(cls, whole: Factor, data: Array, law: Law, *params: Expr) -> Self:
-        network, value = whole.network, core.constant(data)
+    def of(cls, whole: Factor, rows: Array, data: Array, law: Law, *params: Expr) -> Self:
+        network, value = whole.network, core.constant(data[rows])
+        params = tuple(
+            x.reshape() if x.size == 1 else x.broadcast_to(rows.shape)[rows] for x in params
+        )
         rv = _rv(network, law, params, value)
-        return cls(whole.name, rv, read_dist(rv, network.scope), value, network)
+        half = cls(whole.name, rv, read_dist(rv, network.scope), value, network)
+        half.rows = rows
+        return half
+
+    def spread(self, values: Expr) -> Expr:
+        """One for each of the whole's observations, with zeros for those that it lacks."""
+        at = as_expr(np.flatnonzero(self.rows))
+        return values.summed_into(at, self.rows.size).reshape(*self.rows.shape)
 
 
 class Hidden(Factor):

@@ -8,8 +8,7 @@ from pymc.distributions.mixture import _HurdleRV
 from pytensor.graph.op import Op
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_conjugate.errors import InvalidModelError
-from pymc_conjugate.graph import Expr, Ranges, as_expr, core
+from pymc_conjugate.graph import Array, Expr, Ranges, as_expr, core
 from pymc_conjugate.graph.economy import Economy
 from pymc_conjugate.read import Factor, Key, class_of, is_built_in
 from pymc_conjugate.read.auxiliary import Augmented, Half, law_of
@@ -87,9 +86,9 @@ def _second(stacked: Expr) -> Expr:
     return Economy(Ranges()).whole(stacked[..., 1])
 
 
-def halves(factor: Factor) -> list[Factor]:
+def halves(factor: Factor, missing: Array | None = None) -> list[Factor]:
     """A continuous hurdle is a Bernoulli for which rows are not zero, and a density for those.
-    Any other factor is left whole."""
+    Any other factor is left whole. Raises `InvalidModelError` for impossible data."""
     if not isinstance(factor.dist.op, _HurdleRV) or factor.value.deps:
         return [factor]
     _, weights, _, inner = factor.rv.owner.inputs
@@ -97,17 +96,13 @@ def halves(factor: Factor) -> list[Factor]:
     if not _is_scalar_family(inner.owner.op) or not inner.dtype.startswith("float"):
         return [factor]
     shares, *params = trace([weights, *inner.owner.op.dist_params(inner.owner)], scope)
-    psi, is_over = _second(shares), y != 0
+    psi, is_seen = _second(shares), np.ones(y.shape, bool) if missing is None else ~missing
     if np.broadcast_shapes(y.shape, psi.shape, *(x.shape for x in params)) != y.shape:
         return [factor]
-    params = [x.reshape() if x.size == 1 else x.broadcast_to(y.shape)[is_over] for x in params]
     found: list[Factor] = [
-        Half.of(factor, is_over.astype(int), pm.Bernoulli.dist, psi),
-        Half.of(factor, y[is_over], law_of(inner), *params),
+        Half.of(factor, is_seen, (y != 0).astype(int), pm.Bernoulli.dist, psi),
+        Half.of(factor, is_seen & (y != 0), y, law_of(inner), *params),
     ]
-    try:
-        for half in found:
-            check_inputs(half)
-    except InvalidModelError:  # which is for PyMC to judge
-        return [factor]
+    for half in found:
+        check_inputs(half)
     return found

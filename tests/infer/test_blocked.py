@@ -233,3 +233,53 @@ def test_the_check_catches_a_wrong_scale_mixture(monkeypatch, no_rival):
         pm.StudentT("y", 3, mu=pm.Normal("m"), observed=MEANS)
     with pytest.warns(pmc.ConjugacyCheckWarning, match="mixture for 'y'"):
         assert pmc.explain(model).methods["m"] == "pymc"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_pair_of_predictors_that_is_useless_apart(seed, no_pymc_sampler):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(100, 40))
+    x[:, 7] = x[:, 2] + 0.1 * rng.normal(size=100)
+    y = 15 * (x[:, 7] - x[:, 2]) + rng.normal(size=100)
+    with pm.Model() as model:
+        b = pm.Bernoulli("included", 0.025, shape=40) * pm.Normal("z", 0, 100, shape=40)
+        pm.Normal("y", x @ b, pm.HalfNormal("noise", 2), observed=y)
+    assert sample(model, 300, random_seed=seed)["posterior"]["included"][..., [2, 7]].mean() > 0.99
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tight_prior_with_heavy_tails_lets_a_large_effect_go(seed, no_rival):
+    """A Student-t costs the effect 30 nats, where the data would cost it 50 at zero."""
+    y = np.append(10.0, np.zeros(19))
+    with pm.Model() as model:
+        z = pm.StudentT("z", 4, mu=0, sigma=pm.LogNormal("s", np.log(0.01), 0.2), shape=20)
+        pm.Normal("y", z, 1, observed=y)
+    assert (sample(model, 300, random_seed=seed)["posterior"]["z"][..., 0] > 1).all()
+
+
+def test_one_of_two_equal_columns_among_many_is_not_passed_off(no_pymc_sampler):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 130))
+    x[:, 7] = x[:, 2]
+    with pm.Model() as model:
+        b = pm.Bernoulli("included", 0.01, shape=130) * pm.Normal("z", 0, 10, shape=130)
+        pm.Normal("y", x @ b, pm.HalfNormal("noise"), observed=rng.normal(3 * x[:, 2], 0.3))
+    assert 0.1 < sample(model, 100)["posterior"]["included"][..., 2].mean() < 0.9
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_ordered_means_find_both_ways_to_share_three_clusters(seed, no_pymc_sampler):
+    half = np.random.default_rng(0).normal(np.repeat([-10, 0, 10], 100))
+    with pm.Model() as model:
+        ordered = pm.distributions.transforms.ordered
+        mean = pm.Normal("mean", 100, 30, shape=2, transform=ordered, initval=[90, 100])
+        share, sd = pm.Dirichlet("share", np.ones(2)), pm.HalfNormal("sd", 10, shape=2)
+        pm.NormalMixture("y", share, mean, sd, observed=100 + np.append(half, -half))
+    idata = pmc.sample(model=model, chains=4, random_seed=seed, quiet=True)
+    assert abs((idata["posterior"]["share"][..., 0] > 0.5).mean() - 0.5) < 0.05
+
+
+def test_a_family_in_a_light_mode_is_told_from_noise():
+    noise = np.tile([-1.5, 0.5, 1.5, -0.5], 4)
+    found = ends(np.repeat([0.0, -3, -9, -9], 4) + noise, np.repeat([1, 1, 1, 5.0], 4))
+    assert found.light_families(4).tolist() == [False, False, True, False]

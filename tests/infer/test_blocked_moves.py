@@ -22,6 +22,7 @@ from pymc_conjugate.infer.blocked.halves import InHalves
 from pymc_conjugate.infer.blocked.linked import LinkedMove
 from pymc_conjugate.infer.blocked.method import Cycle
 from pymc_conjugate.infer.blocked.moves import BlockMove
+from pymc_conjugate.infer.blocked.rescaling import RescalingMove
 from pymc_conjugate.links import Joint
 from pymc_conjugate.match import Products
 from pymc_conjugate.match.elements import Elements
@@ -91,7 +92,7 @@ def planned_z(build, kind, names, rng, then_draws=False, in_halves=False):
     the draw of that block."""
     model, draws = joint_draws(build)
     moves = blocked_part(part := part_of(model), (), np.inf).moves
-    [at] = [
+    [at, *_] = [
         k for k, move in enumerate(moves)
         if type(move).__name__ == kind and [x.name for x in move.variables] == names.split()
     ]  # fmt: skip
@@ -144,6 +145,7 @@ TESTS = {
     "CoefficientMove": partial(by_coefficient_z, zoo.horseshoe, "own z"),
     "CoefficientMove, centred": partial(by_coefficient_z, centred, "own z"),
     "CoefficientMove, of indicators": partial(by_coefficient_z, zoo.slab, "included z"),
+    "RescalingMove": case(zoo.one_factor, "RescalingMove", "score loading"),
     "LinkedMove": linked_z,
     "InHalves": case(zoo.mixture, "ConditionalMove", "label", in_halves=True),
 }
@@ -175,6 +177,7 @@ FAULTS = [
     ("FlipMove", Rounds, "factorise", scaled_log_det),
     ("CoefficientMove", kernels, "redraw_coefficients", wider_noise),
     ("CoefficientMove", Conditional, "log_density", scaled),
+    ("RescalingMove", RescalingMove, "log_density", scaled),
     ("LinkedMove", Joint, "log_density", scaled),
     ("InHalves", Elements, "by_unit", scaled),
 ]

@@ -33,14 +33,14 @@ def test_both_halves_are_exact():
 @pytest.mark.parametrize("first", [1, 2, 7])
 def test_batches_add_up(first):
     whole, post = pmc.posterior(spending()), pmc.posterior(spending(Y[:first]))
-    post = post.update({"y": Y[first:]}).update({"y": [0.0]}).update({"y": [1.0]})
+    post = post.update({"y": [*Y[first:], np.nan]}).update({"y": [0.0]}).update({"y": [1.0]})
     whole = whole.update({"y": [0.0, 1.0]})
     assert post.log_evidence == pytest.approx(whole.log_evidence)
     assert post["rate"].mean() == pytest.approx(15 / (2 + Y.sum()))
 
 
 def test_an_impossible_batch_is_refused():
-    with pytest.raises((pmc.InvalidModelError, pmc.NotConjugateError)):
+    with pytest.raises(pmc.InvalidModelError, match="'y'"):
         pmc.posterior(spending()).update({"y": [1.0, -2.0]})
 
 
@@ -50,7 +50,7 @@ def test_loo_agrees_with_refits():
     refits = [
         pmc.log_evidence(model) - pmc.log_evidence(spending(np.delete(Y, i))) for i in range(8)
     ]
-    np.testing.assert_allclose(found.elpd_i, refits, atol=0.1)
+    np.testing.assert_allclose(found.elpd_i, refits, atol=1e-8)
 
 
 def test_a_half_that_is_not_conjugate_stays_in_the_collapsed_model():

@@ -127,7 +127,8 @@ class CoefficientMove(BlockMove):
         )
         for _ in range(self.passes):
             values, roots, scores = self.options.drawn(state, rng)
-            each = zip(units, residuals, b, roots, scores, rng.standard_normal(b.shape))
+            orders = rng.permuted(np.tile(np.arange(z.size), (chains, 1)), axis=1)
+            each = zip(units, residuals, b, roots, scores, orders, rng.standard_normal(b.shape))
             chosen, white = zip(*(kernels.redraw_coefficients(*columns, *own) for own in each))
             state = self.options.taking(state, values, np.array(chosen))
         return state | {z: (self._sigma(state, chains)[0] * white).reshape(-1, *z.shape)}, None

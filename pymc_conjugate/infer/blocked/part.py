@@ -35,8 +35,7 @@ class BlockedPart(Part):
 
     @property
     def block_hyperparameters(self) -> set[Expr]:
-        blocks = (block for part in self.exact_parts for block in part.blocks)
-        return {x for block in blocks for x in block.rows.monomials.deps}
+        return {x for part in self.exact_parts for x in part.block_hyperparameters}
 
     @property
     def latents(self) -> list[Expr]:

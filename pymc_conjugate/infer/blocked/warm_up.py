@@ -7,22 +7,21 @@ import numpy as np
 import scipy
 
 from pymc_conjugate import costs
-from pymc_conjugate.graph import Array, Point, as_expr, take
+from pymc_conjugate.graph import Array, Point, take
 from pymc_conjugate.infer.blocked.halves import InHalves
 from pymc_conjugate.infer.blocked.modes import Ends, Survey, is_at_rest
 from pymc_conjugate.infer.blocked.moves import BlockMove
 from pymc_conjugate.infer.blocked.part import BlockedPart
+from pymc_conjugate.infer.blocked.starts import starts
 from pymc_conjugate.infer.method import Job, Unreliable
 from pymc_conjugate.infer.pilot import autocorrelation_time
-from pymc_conjugate.infer.target import Target
 
 _WINDOW, _LONG_PILOT, _LONGEST_CLIMB = 20, 150, 1000  # sweeps
 _MOST_PILOTS, _WITH_RESERVES = 7, 8.0  # and the autocorrelation time that is hoped for with those
 _USUAL_WARM_UP, _USUAL_THINNING, _USUAL_COUNT = 120, 3, 48
 _SHORTEST_CHAIN, _MEMORY = 60, 4.0  # draws, and the autocorrelation time that is allowed in them
 _MOST_ELEMENTS, _FEWEST_STARTS, _KEPT = 2**20, 8, 40
-_MORE_SEARCHES, _FEWEST_FINDERS = 3, 3
-_JITTERS = (1.0, 1.0, 0.3, 0.1, 0.0)
+_MORE_SEARCHES, _FEWEST_FINDERS, _FEWEST_MEASURING = 3, 3, 3
 
 
 def sweep_costs(moves: Iterable[BlockMove]) -> tuple[float, float]:
@@ -58,19 +57,6 @@ class WarmUp:
         overhead, each = sweep_costs(moves)
         return overhead + self.count * each
 
-    def _started(self, count: int) -> Point:
-        """As in PyMC, the continuous variables are jittered in their free coordinates."""
-        target, rng = Target(self.part.augmented, as_expr(0.0)), self.job.rng
-        start = target.start(self.job.initvals)
-        is_real = np.repeat([v.dtype.kind == "f" for v in target.variables], np.diff(target.ends))
-        x, lost = np.tile(start, (count, 1)), np.ones(count, bool)
-        for jitter in _JITTERS:
-            x[lost] = start + is_real * rng.uniform(-jitter, jitter, x[lost].shape)
-            state = {v: own.astype(v.dtype) for v, own in target.constrain(x).items()}
-            if not (lost := ~np.isfinite(self.survey.heights([state])[0])).any():
-                return state
-        raise Unreliable("its density is not finite at the initial values")
-
     def _window(self, state: Point, length: int) -> tuple[Point, list[Point], int]:
         """Also the states at every so many sweeps, and how many. These have no labels."""
         history, every, moves = [], math.ceil(length / _KEPT), list(self.moves)
@@ -87,34 +73,55 @@ class WarmUp:
         self.moves, self.sweeps_made = moves, self.sweeps_made + length
         return state, history, every
 
+    def _heights(self, history: Sequence[Point]) -> Array:
+        heights = self.survey.heights(history[:: math.ceil(len(history) / 10)])
+        if not np.isfinite(heights).all():
+            raise Unreliable("the density is not finite where a chain is")
+        return heights
+
     def _explored(self) -> Ends:
         """Where some chains come to rest."""
-        self.moves, self.sweeps_made, length = (
-            [move for move in self._every_move if not move.is_reserve],
-            0,
-            _WINDOW,
-        )
-        state, _, _ = self._window(self._started(max(self.count, _FEWEST_STARTS)), _WINDOW // 2)
+        self.moves = [move for move in self._every_move if not move.is_reserve]
+        self.sweeps_made, length, count = 0, _WINDOW, max(self.count, _FEWEST_STARTS)
+        state = starts(self.part, self.survey, self.job.initvals, count, self.job.rng)
+        state, _, _ = self._window(state, _WINDOW // 2)
         while self.sweeps_made < _LONGEST_CLIMB:
             state, history, _ = self._window(state, length)
-            heights = self.survey.heights(history[:: math.ceil(len(history) / 10)])
-            if not np.isfinite(heights).all():
-                raise Unreliable("the density is not finite where a chain is")
-            if is_at_rest(heights):
-                return Ends.of(state, heights, self.survey.coordinates(history))
+            if is_at_rest(heights := self._heights(history)):
+                return self.survey.ends(state, history, heights)
             length += length // 2
         raise Unreliable("its chains did not settle")
 
-    def _families(self) -> Point:
+    def _searched(self) -> Ends:
         """One chain that is higher than all others would hide any other modes as good as its own.
         So more are started, and failing that, the next best is kept for R-hat to show."""
         ends = self._explored()
-        for _ in range(_MORE_SEARCHES):
-            if len(ends.that_matter()) < min(self.job.chains, _FEWEST_FINDERS):
+        for number in range(_MORE_SEARCHES):
+            finders = len(ends.that_matter())
+            is_rugged = not number and finders < len(ends.height) / 2
+            if is_rugged or finders < min(self.job.chains, _FEWEST_FINDERS):
                 ends = ends.joined(self._explored())
-        chains = ends.far_apart(self.job.chains).repeat(self.strands)
         self.moves = [move.restarted() for move in self.moves]
-        return take(ends.state, chains)
+        return ends
+
+    def _families(self) -> tuple[Point, list[Point]]:
+        """And their history. A family measures its mode far better than its ancestor could. If that
+        is light after all, its strands would drift away during the run, and so it is replaced."""
+        ends, strands = self._searched(), self.strands
+        ancestors = ends.far_apart(self.job.chains)
+        spare = [k for k in ends.that_matter() if k not in ancestors]
+        for _ in range(_MORE_SEARCHES):
+            state, history, _ = self._window(take(ends.state, ancestors.repeat(strands)), _WINDOW)
+            if strands < _FEWEST_MEASURING or len(ends.that_matter()) == 1:
+                break
+            own = self.survey.ends(state, history, self._heights(history))
+            if not (is_light := own.light_families(strands)).any():
+                break
+            others, spare = spare[: is_light.sum()], spare[is_light.sum() :]
+            if len({*others, *ancestors[~is_light]}) < 2:
+                break
+            ancestors[is_light] = np.resize([*others, *ancestors[~is_light]], is_light.sum())
+        return state, history
 
     def _time(self, history: Sequence[Point], every: int) -> float:
         """The longest autocorrelation time. Families may be in different modes."""
@@ -162,8 +169,7 @@ class WarmUp:
 
     def run(self) -> tuple[Point, Sequence[BlockMove], int]:
         """The chains, the tuned moves, and how many sweeps make a draw."""
-        state, length = self._families(), 2 * _WINDOW
-        state, history, _ = self._window(state, _WINDOW)
+        (state, history), length = self._families(), 2 * _WINDOW
         for _ in range(_MOST_PILOTS):
             self.moves = [move.fitted(history, self.strands) for move in self.moves]
             state, history, every = self._window(state, length)
