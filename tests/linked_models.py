@@ -142,7 +142,7 @@ LIKELIHOODS = {
         "y", 0.6, exp(eta), pm.Gamma("alpha", 3, 1), observed=WITH_ZEROS
     ),
     "hurdle Gamma": lambda eta: pm.HurdleGamma(
-        "y", pm.Beta("psi", 2, 2), 3, 3 * exp(-eta), observed=POSITIVE * BINARY
+        "y", pm.math.invlogit(eta), 3, 3 * exp(-eta), observed=POSITIVE * BINARY
     ),
     "mean and scale": lambda eta: pm.Normal("y", eta, exp(line("c") + effects("w")), observed=REAL),
     "Normal with a log link": lambda eta: pm.Normal("y", exp(eta), scale(), observed=POSITIVE),

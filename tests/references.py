@@ -135,9 +135,8 @@ def long_run(check):
 
 
 def linked(model):
-    """The one part of a model, as the transported sampler takes it."""
-    [part] = make_plan(model).parts
-    assert isinstance(part, LinkedPart)
+    """The one part of a model that the transported sampler takes."""
+    [part] = [part for part in make_plan(model).parts if isinstance(part, LinkedPart)]
     return part
 
 

@@ -8,7 +8,6 @@ import pytest
 
 import pymc_conjugate as pmc
 from tests import linked_models as zoo
-from tests.references import linked
 
 TABLE = pd.DataFrame(
     {
@@ -47,6 +46,6 @@ def test_each_family(response, family, link, no_pymc_sampler):
     model = bmb.Model(f"{response} ~ x + (1 | g)", TABLE, family=family, link=link)
     with pmc.accelerate():
         idata = model.fit(random_seed=1, chains=4, quiet=True)
-    linked(model.backend.model)
+    assert "pymc" not in pmc.explain(model.backend.model).methods.values()
     assert float(az.rhat(idata, var_names=["1|g_sigma"])["1|g_sigma"].max()) < 1.02
     model.predict(idata)

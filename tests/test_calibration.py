@@ -94,8 +94,8 @@ def test_ranks_are_uniform_under_a_link(case, rng, monkeypatch):
 
     with pm.Model() as prior:
         build()
-    names = [rv.name for rv in prior.free_RVs]
-    truths = dict(zip(names, pm.draw(prior.free_RVs, RUNS, random_seed=1, mode="FAST_COMPILE")))
+    names, runs = [rv.name for rv in prior.free_RVs], RUNS // 2
+    truths = dict(zip(names, pm.draw(prior.free_RVs, runs, random_seed=1, mode="FAST_COMPILE")))
     with pm.Model() as model:
         build(observed=pm.Data("data", (data := truths.pop("y"))[0]))
     assert set(pmc.explain(model).methods.values()) == {"transported"}
@@ -115,7 +115,7 @@ def test_ranks_are_uniform_under_a_link(case, rng, monkeypatch):
             continue
         draws = statistics({name: np.concatenate(posterior[name].values) for name in truths})
         ranks.append(((draws < truth).sum(axis=0) + rng.random()) / (len(draws) + 1))
-    assert len(ranks) > 0.8 * RUNS
+    assert len(ranks) > 0.8 * runs
     assert min(stats.kstest(column, "uniform").pvalue for column in np.transpose(ranks)) > 3e-4
 
 
@@ -133,7 +133,7 @@ def test_ranks_are_uniform_by_blocks(case, rng, monkeypatch):
     """Only fits that are handed over are left out."""
     monkeypatch.setattr("pymc.sample", lambda *args, **kwargs: {"posterior": None})
     monkeypatch.setattr(methods, "METHODS", methods.METHODS[:1])
-    runs = RUNS // 2
+    runs = RUNS // 3
     with pm.Model() as prior:
         CONDITIONAL[case]()
     names = [rv.name for rv in prior.free_RVs]

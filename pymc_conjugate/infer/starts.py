@@ -21,6 +21,12 @@ _MIXING = {ops.LOG_SUM_EXP, ops.LOG_ADD_EXP}
 _MOST_LANDMARKS = 64
 
 
+def is_ascending(factor: Factor) -> bool:
+    """Whether its transform only puts it in order."""
+    own = factor.transform
+    return isinstance(own, Ordered) and own.ascending and not own.positive
+
+
 def _prior_draw(factor: Factor) -> Expr | None:
     """A mixture's components are drawn equally often, however little weight they have."""
     op, scope = factor.dist.op, factor.network.scope
@@ -29,7 +35,7 @@ def _prior_draw(factor: Factor) -> Expr | None:
         equal = core.as_expr(np.full(weights.shape, 1 / weights.shape[-1]))
         return forward_draw(factor.rv, scope, {1: equal})
     plain = isinstance(op, RandomVariable) and is_built_in(op)
-    is_real = factor.transform is None or isinstance(factor.transform, Ordered)
+    is_real = factor.transform is None or is_ascending(factor)
     return factor.forward_draw if plain and is_real else None
 
 

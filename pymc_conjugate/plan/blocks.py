@@ -13,11 +13,12 @@ from pymc_conjugate.eliminate.labels import states_of
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph import Expr, core, ops
 from pymc_conjugate.infer.blocked import BlockedPart
-from pymc_conjugate.infer.blocked.conditional import Conditional
+from pymc_conjugate.infer.blocked.conditional import Conditional, Unordered
 from pymc_conjugate.infer.blocked.linked import LinkedMove
 from pymc_conjugate.infer.blocked.metropolis import MetropolisMove
 from pymc_conjugate.infer.blocked.moves import BlockMove, ConditionalMove, FlipMove
 from pymc_conjugate.infer.blocked.part import SMALL
+from pymc_conjugate.infer.starts import is_ascending
 from pymc_conjugate.infer.target import nested_vectors
 from pymc_conjugate.links import LinkedPart
 from pymc_conjugate.match import Products
@@ -121,29 +122,35 @@ class _Planner:
         density = core.add_all([term.sum() for term in self._collapsed(part, [x])])
         return FlipMove(x, states_of(factor), density)
 
-    def _alone(self, factor: Factor) -> MetropolisMove:
-        free, densities = (
-            factor.unconstrained.free,
-            [f.logp for f in self.structure.blanket([factor.value])],
-        )
+    def _alone(self, factor: Factor) -> list[MetropolisMove]:
+        """By element if it can be, or else by row, or else whole."""
+        free = factor.unconstrained.free
+        densities = [f.logp for f in self.structure.blanket([factor.value])]
         for units in dict.fromkeys([free.size, free.size // max(free.shape[-1:], default=1)]):
             if units > 1:
                 with suppress(Declined):
-                    return MetropolisMove(Conditional([factor], densities, units))
-        if free.size > 1 and (
-            conditional := next(centred(factor, free.size, self.structure), None)
-        ):
-            return MetropolisMove(conditional)
+                    return [MetropolisMove(Conditional([factor], densities, units))]
+        held = centred(factor, free.size, self.structure) if free.size > 1 else ()
+        for conditional in held:
+            return [MetropolisMove(conditional)]
         if free.size > _MOST_JOINT:
             raise Declined(f"the elements of '{factor.name}' are not independent given the rest")
-        return MetropolisMove(Conditional([factor], densities), tries=2 + (free.size > 1))
+        whole = Conditional([factor], densities)
+        if is_ascending(factor):
+            with suppress(Declined):
+                return [
+                    MetropolisMove(Unordered([factor], densities, free.size)),
+                    MetropolisMove(whole, tries=1),
+                ]
+        return [MetropolisMove(whole, tries=2 + (free.size > 1))]
 
     def _indicator_moves(self, before: Schedule) -> Schedule:
         gaussian = [part for part in before if any(block.variables for block in part.blocks)]
         for part, factor in itertools.product(gaussian, self.structure.free):
             if factor.name not in self.treatments and (move := self._with_block_out(factor, part)):
                 before = {p: own for p, own in before.items() if p.eliminated != [factor.value]}
-                before[part].insert(0, move)
+                # One that needs the block's values must come before any that leaves them stale.
+                before[part].insert(0 if len(move.variables) > 1 else len(before[part]), move)
                 self._note(
                     [factor.value], "each element is updated with what it scales integrated out"
                 )
@@ -202,11 +209,19 @@ class _Planner:
         moves = [move for part in order for move in (*before[part], drawn[part])]
         moves += [LinkedMove(linked)] if linked else []
         alone = {f.value: self._alone(f) for f in left if f not in served}
-        moves += [*alone.values(), *self._along_ridges(), *rescalings(self.structure)]
+        moves += [
+            *itertools.chain(*alone.values()),
+            *self._along_ridges(),
+            *rescalings(self.structure),
+        ]
         # Coefficients and their own scales hold each other back, and are the cheapest to move.
         for part in order:
             scales = [x for x in alone if x in part.block_hyperparameters and x.size > SMALL]
-            moves += [drawn[part], *(alone[x] for x in scales)] if scales and before[part] else []
+            moves += (
+                [drawn[part], *(m for x in scales for m in alone[x])]
+                if scales and before[part]
+                else []
+            )
         return moves
 
 

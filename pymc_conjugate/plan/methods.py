@@ -94,7 +94,9 @@ def _by_blocks(part: Part, nuts: Nuts, rival: float, kept: Collection[Expr]) -> 
         if (blocked := blocked_part(part, kept, costs.FIELD_MIXING * nuts.plain)) is None:
             return None
         budget = nuts.by_blocks(blocked)
-        if BLOCKED.cost(blocked, np.inf) > (budget if blocked.has_labels else min(rival, budget)):
+        if BLOCKED.cost(blocked, np.inf) > (
+            budget if blocked.label_variables else min(rival, budget)
+        ):
             raise Declined(f"{BLOCKED.description} would be slower than NUTS")
         require_right_moves(blocked)
     except Declined as refusal:

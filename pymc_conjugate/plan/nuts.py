@@ -58,7 +58,7 @@ class Nuts:
         scales = (x.size for x in blocked.block_hyperparameters)
         if max(scales, default=0) > max(data, _MANY_SCALES):
             return np.inf
-        mixing = costs.FIELD_MIXING if blocked.has_labels else costs.HARD_MIXING
+        mixing = costs.FIELD_MIXING if blocked.label_variables else costs.HARD_MIXING
         return max(self.to_beat, costs.EFFECTIVE_SHARE * mixing * self.plain)
 
     def gains_by_collapsing(self) -> bool:

@@ -283,3 +283,14 @@ def test_a_family_in_a_light_mode_is_told_from_noise():
     noise = np.tile([-1.5, 0.5, 1.5, -0.5], 4)
     found = ends(np.repeat([0.0, -3, -9, -9], 4) + noise, np.repeat([1, 1, 1, 5.0], 4))
     assert found.light_families(4).tolist() == [False, False, True, False]
+
+
+def test_four_components_find_both_best_ways_to_share_five_clusters(no_pymc_sampler):
+    """Either inner pair is merged. To merge an outer pair is 25 nats worse, and far easier to find."""
+    half = np.random.default_rng(0).normal(np.repeat([-20, -10, 0, 10, 20], 100))
+    with pm.Model() as model:
+        ordered = pm.distributions.transforms.ordered
+        mean = pm.Normal("mean", 0, 30, shape=4, transform=ordered, initval=[-15, -5, 5, 15])
+        share, sd = pm.Dirichlet("share", np.ones(4)), pm.HalfNormal("sd", 10, shape=4)
+        pm.NormalMixture("y", share, mean, sd, observed=np.append(half, -half))
+    assert set(sample(model)["posterior"]["share"].mean("draw").argmax(axis=1).values) == {1, 2}

@@ -17,7 +17,7 @@ from pymc_conjugate.gaussian import kernels
 from pymc_conjugate.gaussian.rounds import Rounds
 from pymc_conjugate.gaussian.variances import Variances
 from pymc_conjugate.graph import Program
-from pymc_conjugate.infer.blocked.conditional import Conditional
+from pymc_conjugate.infer.blocked.conditional import Conditional, Unordered
 from pymc_conjugate.infer.blocked.halves import InHalves
 from pymc_conjugate.infer.blocked.linked import LinkedMove
 from pymc_conjugate.infer.blocked.method import Cycle
@@ -45,6 +45,17 @@ def logistic(as_potential=False):
     pm.Potential("seen", pm.logp(pm.Logistic.dist(zoo.X @ z, 1), y))
 
 
+def ordered(as_fitted=False):
+    """Two Normals, sorted, have the density of an `ordered` pair."""
+    if as_fitted:
+        mean = pm.Normal(
+            "mean", shape=2, transform=pm.distributions.transforms.ordered, initval=[0, 1]
+        )
+    else:
+        mean = pm.Deterministic("mean", pm.Normal("unsorted", shape=2).sort())
+    pm.Normal("y", mean[pm.Bernoulli("label", 0.5, shape=20)], 2)
+
+
 centred = partial(zoo.horseshoe, centred=True)
 
 
@@ -52,9 +63,9 @@ centred = partial(zoo.horseshoe, centred=True)
 def joint_draws(build):
     with pm.Model() as model:
         build()
-    names = [rv.name for rv in model.free_RVs]
+    names = [x.name for x in (*model.free_RVs, *model.deterministics)]
     return model, dict(
-        zip(names, pm.draw(model.free_RVs, CHAINS, random_seed=1, mode="FAST_COMPILE"))
+        zip(names, pm.draw([model[n] for n in names], CHAINS, random_seed=1, mode="FAST_COMPILE"))
     )
 
 
@@ -121,6 +132,19 @@ def linked_z(rng):
     return worst_z(part, move, draws, rng)
 
 
+def ordered_z(rng):
+    with pm.Model() as model:
+        ordered(as_fitted=True)
+    moves = blocked_part(part := part_of(model), (), np.inf).moves
+    [move] = [move for move in moves if isinstance(getattr(move, "conditional", None), Unordered)]
+    return worst_z(
+        part,
+        move.fitted([{part.factors[0].value: rng.normal(size=(CHAINS, 2))}], CHAINS),
+        joint_draws(ordered)[1],
+        rng,
+    )
+
+
 def case(*args, **options):
     return partial(planned_z, *args, **options)
 
@@ -139,6 +163,7 @@ TESTS = {
     "MetropolisMove, on a ridge": case(centred, "MetropolisMove", "overall own"),
     "MetropolisMove, collapsed": case(centred, "MetropolisMove", "overall noise", then_draws=True),
     "MetropolisMove, summed": case(zoo.mixture, "MetropolisMove", "share mean sd", then_draws=True),
+    "MetropolisMove, ordered": ordered_z,
     "IndicatorMove": case(zoo.slab, "IndicatorMove", "included", then_draws=True),
     "IndicatorMove, centred": case(zoo.narrow_spike, "IndicatorMove", "included", then_draws=True),
     "FlipMove": case(zoo.switched_groups, "FlipMove", "included", then_draws=True),
@@ -177,7 +202,7 @@ FAULTS = [
     ("FlipMove", Rounds, "factorise", scaled_log_det),
     ("CoefficientMove", kernels, "redraw_coefficients", wider_noise),
     ("CoefficientMove", Conditional, "log_density", scaled),
-    ("RescalingMove", RescalingMove, "log_density", scaled),
+    ("RescalingMove", RescalingMove, "log_density", lambda right, *a: right(*a) + 3 * a[-1]),
     ("LinkedMove", Joint, "log_density", scaled),
     ("InHalves", Elements, "by_unit", scaled),
 ]

@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from pymc_conjugate.graph import Array, Expr, Point, Program, core, ops
+from pymc_conjugate.graph import Array, Expr, Point, Program, as_expr, core, ops
 from pymc_conjugate.match.elements import Elements
 from pymc_conjugate.read import Factor
+from pymc_conjugate.read.density import Unconstrained
 
 
 class Conditional:
@@ -24,7 +25,7 @@ class Conditional:
         self, factors: Sequence[Factor], densities: Sequence[Expr], units: int = 1,
         held: Mapping[Expr, Expr] | None = None, following: Mapping[Expr, Expr] | None = None,
     ) -> None:  # fmt: skip
-        maps = [factor.unconstrained for factor in factors]
+        maps = [self._map(factor) for factor in factors]
         self.frees, self.units = [m.free for m in maps], units
         self._ends = np.cumsum([free.size for free in self.frees])
         self.dimension = int(self._ends[-1]) // units
@@ -50,6 +51,9 @@ class Conditional:
         self.setup_calls = sum(len(p.computed) for p in (self._fixed, self._forward, self._values))
         self.width = max(self.program.width, self._fixed.width)
 
+    def _map(self, factor: Factor) -> Unconstrained:
+        return factor.unconstrained
+
     def coordinates(self, state: Point) -> Array:
         """With axes (chain, unit, coordinate)."""
         frees = [x.reshape(len(x), -1) for x in self._forward.unspread(state)]
@@ -69,3 +73,18 @@ class Conditional:
 
     def values(self, given: Point, x: Array) -> Point:
         return dict(zip(self.variables, self._values.unspread(self._at(given, x))))
+
+
+class Unordered(Conditional):
+    """For an `ordered` variable, whose elements are independent but for that. They move as if they
+    were free, and the whole step is refused if it leaves them out of order. That is valid for any
+    reversible step."""
+
+    def _map(self, factor: Factor) -> Unconstrained:
+        free = core.variable(factor.name, factor.value.value)
+        return Unconstrained(free, free, as_expr(0.0), factor.value)
+
+    def values(self, given: Point, x: Array) -> Point:
+        [(variable, new)] = super().values(given, x).items()
+        is_ordered = (np.diff(new) > 0).reshape(len(new), -1).all(axis=1)
+        return {variable: np.where(is_ordered, new.T, given[variable].T).T}

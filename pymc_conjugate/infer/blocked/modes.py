@@ -11,6 +11,7 @@ from pymc_conjugate.infer.blocked.moves import chains_of
 
 _NEGLIGIBLE = 8.0  # a difference in log mass, beyond twice the spread of the log density
 _LIGHT = 4.0  # the same for a family, beyond twice the error
+_FEWEST_FINDERS = 7
 _LEAST_WIDTH = 0.1  # of a discrete coordinate
 
 
@@ -72,6 +73,15 @@ class Ends(NamedTuple):
         is_kept = (x > x[order[0]] - margin for x in (self.height, self.mass))
         return order[np.logical_or(*is_kept)[order]]
 
+    @property
+    def mostly_agree(self) -> bool:
+        return len(self.that_matter()) >= 0.6 * len(self.height)
+
+    @property
+    def are_convincing(self) -> bool:
+        """Whether so many reached the best modes that they would hardly have missed an equal one."""
+        return self.mostly_agree or len(self.that_matter()) >= _FEWEST_FINDERS
+
     def light_families(self, strands: int) -> Array:
         """For each family, whether it is surely lower and lighter than the highest."""
         both = np.array([self.height, self.mass]).reshape(2, -1, strands)
@@ -81,8 +91,9 @@ class Ends(NamedTuple):
 
     def far_apart(self, count: int) -> Array:
         """`count` chains. Each is as far as can be from those before, so that several modes show."""
-        if len(chains := self.that_matter()) == 1:
-            chains = np.argsort(-self.height)[:2]
+        chains = self.that_matter()
+        if not self.are_convincing:  # the next best mode is kept too, so that R-hat says so
+            chains = np.append(chains, next(k for k in np.argsort(-self.height) if k not in chains))
         centres = self.centre[chains] / self._usual_widths
         chosen, distances = [0], np.full(len(chains), np.inf)
         while len(chosen) < min(count, len(chains)):

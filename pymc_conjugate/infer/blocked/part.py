@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from pymc_conjugate.eliminate import Part
 from pymc_conjugate.graph import Expr
@@ -29,9 +30,9 @@ class BlockedPart(Part):
     def exact_parts(self) -> list[Part]:
         return [move.part for move in self.moves if isinstance(move, ConditionalMove)]
 
-    @property
-    def has_labels(self) -> bool:
-        return any(part.labels for part in self.exact_parts)
+    @cached_property
+    def label_variables(self) -> set[Expr]:
+        return {x for part in self.exact_parts if part.labels for x in part.eliminated}
 
     @property
     def block_hyperparameters(self) -> set[Expr]:

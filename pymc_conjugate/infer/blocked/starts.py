@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 import numpy as np
+import pymc as pm
 
-from pymc_conjugate.eliminate.labels import states_of
-from pymc_conjugate.graph import Array, Point, Rng, as_expr
+from pymc_conjugate.eliminate.labels import LabelTerm, states_of
+from pymc_conjugate.graph import Array, Point, Rng, as_expr, core, ops
 from pymc_conjugate.infer.blocked.modes import Survey
 from pymc_conjugate.infer.blocked.part import BlockedPart
 from pymc_conjugate.infer.method import Unreliable
@@ -34,11 +35,30 @@ def _loosened(part: BlockedPart, target: Target, x: Array, rng: Rng) -> Array:
     return x
 
 
+def _clustered_data(term: LabelTerm) -> Array | None:
+    """One observation for each label, if that picks its component."""
+    (x,), child = term.variables, term.factors[-1]
+    is_picked = any(node.op is ops.SELECT for node in core.nodes(child.dist.params))
+    is_aligned = not child.free and not child.is_potential and child.value.shape == x.shape
+    is_number = child.dist.key not in (pm.Categorical, pm.Bernoulli) and not child.value.deps
+    return 1.0 * child.value.value.ravel() if is_picked and is_aligned and is_number else None
+
+
+def _partition(y: Array, states: range, rng: Rng) -> Array:
+    """By the nearest of some observations, chosen apart as in k-means++, in their order."""
+    centres, squares = [rng.choice(y)], np.full(len(y), np.inf)
+    for _ in states[1:]:
+        squares = np.minimum(squares, (y - centres[-1]) ** 2)
+        centres.append(rng.choice(y, p=squares / squares.sum() if squares.any() else None))
+    ordered = np.sort(centres)
+    return states.start + np.searchsorted((ordered[1:] + ordered[:-1]) / 2, y)
+
+
 def starts(
     part: BlockedPart, survey: Survey, initvals: Mapping[str, object], count: int, rng: Rng
 ) -> Point:
     """A quarter are jittered as in PyMC. The others also go some or all of the way to draws from
-    the priors, which may be far wider than the data."""
+    the priors, which may be far wider than the data. Labels follow these, or else the data."""
     target = Target(part.augmented, as_expr(0.0))
     start, far = target.start(initvals), np.arange(count) % 4 > 0
     is_real = np.repeat([v.dtype.kind == "f" for v in target.variables], np.diff(target.ends))
@@ -56,4 +76,10 @@ def starts(
     for own in part.exact_parts:
         if any(block.variables for block in own.blocks):
             own.recover(state, rng, count)
+    for own in (own for own in part.exact_parts if own.labels):
+        own.recover(state, rng, count)
+        [term] = own.labels
+        if (y := _clustered_data(term)) is not None:
+            for chain in range(1, count, 2):
+                state[term.variables[0]][chain].flat = _partition(y, term.states, rng)
     return state

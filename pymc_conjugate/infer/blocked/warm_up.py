@@ -9,6 +9,7 @@ import scipy
 from pymc_conjugate import costs
 from pymc_conjugate.graph import Array, Point, take
 from pymc_conjugate.infer.blocked.halves import InHalves
+from pymc_conjugate.infer.blocked.metropolis import MetropolisMove
 from pymc_conjugate.infer.blocked.modes import Ends, Survey, is_at_rest
 from pymc_conjugate.infer.blocked.moves import BlockMove
 from pymc_conjugate.infer.blocked.part import BlockedPart
@@ -21,7 +22,7 @@ _MOST_PILOTS, _WITH_RESERVES = 7, 8.0  # and the autocorrelation time that is ho
 _USUAL_WARM_UP, _USUAL_THINNING, _USUAL_COUNT = 120, 3, 48
 _SHORTEST_CHAIN, _MEMORY = 60, 4.0  # draws, and the autocorrelation time that is allowed in them
 _MOST_ELEMENTS, _FEWEST_STARTS, _KEPT = 2**20, 8, 40
-_MORE_SEARCHES, _FEWEST_FINDERS, _FEWEST_MEASURING = 3, 3, 3
+_MORE_SEARCHES, _FEWEST_MEASURING = 4, 3
 
 
 def sweep_costs(moves: Iterable[BlockMove]) -> tuple[float, float]:
@@ -57,21 +58,22 @@ class WarmUp:
         overhead, each = sweep_costs(moves)
         return overhead + self.count * each
 
-    def _window(self, state: Point, length: int) -> tuple[Point, list[Point], int]:
-        """Also the states at every so many sweeps, and how many. These have no labels."""
+    def _window(
+        self, state: Point, length: int, holds_labels: bool = False
+    ) -> tuple[Point, list[Point]]:
+        """Also the states at every so many sweeps, without their labels."""
         history, every, moves = [], math.ceil(length / _KEPT), list(self.moves)
-        cost = length * self.cost(moves)
-        kept = [
-            factor.value for factor in self.part.augmented.sampled if factor.value.dtype.kind == "f"
-        ]
+        kept = [f.value for f in self.part.augmented.sampled if f.value.dtype.kind == "f"]
         kept += [factor.value for factor in self.part.sampled]
+        cost = length * self.cost(moves)
         for number in self.job.workers.tracked(iter(range(length)), length, cost, "Tuning"):
             for k, move in enumerate(moves):
-                state, moves[k] = move.learning(state, self.job.rng)
+                if not (holds_labels and move.variables[0] in self.part.label_variables):
+                    state, moves[k] = move.learning(state, self.job.rng)
             if number % every == 0:
                 history.append({x: state[x] for x in kept})
         self.moves, self.sweeps_made = moves, self.sweeps_made + length
-        return state, history, every
+        return state, history
 
     def _heights(self, history: Sequence[Point]) -> Array:
         heights = self.survey.heights(history[:: math.ceil(len(history) / 10)])
@@ -84,22 +86,22 @@ class WarmUp:
         self.moves = [move for move in self._every_move if not move.is_reserve]
         self.sweeps_made, length, count = 0, _WINDOW, max(self.count, _FEWEST_STARTS)
         state = starts(self.part, self.survey, self.job.initvals, count, self.job.rng)
-        state, _, _ = self._window(state, _WINDOW // 2)
+        # The other variables first come to the labels, unless exact draws take them there at once.
+        is_slow = self.part.label_variables and any(
+            isinstance(m, MetropolisMove) for m in self.part.usual_moves
+        )
+        state, _ = self._window(state, 2 * _WINDOW if is_slow else _WINDOW // 2, holds_labels=True)
         while self.sweeps_made < _LONGEST_CLIMB:
-            state, history, _ = self._window(state, length)
+            state, history = self._window(state, length)
             if is_at_rest(heights := self._heights(history)):
                 return self.survey.ends(state, history, heights)
             length += length // 2
         raise Unreliable("its chains did not settle")
 
     def _searched(self) -> Ends:
-        """One chain that is higher than all others would hide any other modes as good as its own.
-        So more are started, and failing that, the next best is kept for R-hat to show."""
         ends = self._explored()
         for number in range(_MORE_SEARCHES):
-            finders = len(ends.that_matter())
-            is_rugged = not number and finders < len(ends.height) / 2
-            if is_rugged or finders < min(self.job.chains, _FEWEST_FINDERS):
+            if not ends.are_convincing or (not number and not ends.mostly_agree):
                 ends = ends.joined(self._explored())
         self.moves = [move.restarted() for move in self.moves]
         return ends
@@ -110,17 +112,19 @@ class WarmUp:
         ends, strands = self._searched(), self.strands
         ancestors = ends.far_apart(self.job.chains)
         spare = [k for k in ends.that_matter() if k not in ancestors]
-        for _ in range(_MORE_SEARCHES):
-            state, history, _ = self._window(take(ends.state, ancestors.repeat(strands)), _WINDOW)
-            if strands < _FEWEST_MEASURING or len(ends.that_matter()) == 1:
+        for number in range(_MORE_SEARCHES):
+            state, history = self._window(take(ends.state, ancestors.repeat(strands)), _WINDOW)
+            if strands < _FEWEST_MEASURING or not ends.are_convincing:
                 break
             own = self.survey.ends(state, history, self._heights(history))
             if not (is_light := own.light_families(strands)).any():
                 break
-            others, spare = spare[: is_light.sum()], spare[is_light.sum() :]
-            if len({*others, *ancestors[~is_light]}) < 2:
-                break
-            ancestors[is_light] = np.resize([*others, *ancestors[~is_light]], is_light.sum())
+            good = ancestors[~is_light]
+            others = spare[: is_light.sum()] if not number or len(set(good)) < 2 else []
+            ancestors[is_light], spare = (
+                np.resize([*others, *good], is_light.sum()),
+                spare[len(others) :],
+            )
         return state, history
 
     def _time(self, history: Sequence[Point], every: int) -> float:
@@ -172,8 +176,8 @@ class WarmUp:
         (state, history), length = self._families(), 2 * _WINDOW
         for _ in range(_MOST_PILOTS):
             self.moves = [move.fitted(history, self.strands) for move in self.moves]
-            state, history, every = self._window(state, length)
-            time = min(self._time(history, every), 3 * length)
+            state, history = self._window(state, length)
+            time = min(self._time(history, math.ceil(length / _KEPT)), 3 * length)
             if not self._changes_reserves(time):
                 self._require_worthwhile(time)
                 # A lone chain cannot tell from a short stretch how much it has yet to see.
