@@ -60,7 +60,7 @@ EFFECTIVE_SHARE = 0.73  # of the draws of our samplers
 # Chosen: the transported sampler.
 LINKED_SWEEPS = 8e3  # of all chains together
 LINKED_CALLS = 100  # of a batch of chains
-WORTH_TEAMS = 6  # how many times Python's share a sweep must take, for threads to help
+WORTH_TEAMS = 5  # how many times Python's share a sweep must take, for threads to help
 CALL = 1.5e3  # of a NumPy function, from Python
 
 # Chosen: blocked Gibbs sampling.

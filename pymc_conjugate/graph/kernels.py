@@ -34,6 +34,23 @@ def expit(x: Array) -> Array:
         return 1 / (1 + np.exp(-1.0 * x))
 
 
+def single_expit(x: Array) -> Array:
+    """To seven digits. Most processors take eight such exponentials in the time of one double."""
+    y = np.negative(x, dtype=np.float32)
+    np.exp(y, out=y)
+    y += 1
+    return np.reciprocal(y, out=y).astype(float)
+
+
+def added_softplus(x: Array) -> Array:
+    """With an error of 1e-16 however small it is, which in a sum is as good, and is quicker."""
+    if not x.max(initial=0) < 700:
+        return softplus(x)
+    y = np.exp(x)
+    y += 1
+    return np.log(y, out=y)
+
+
 def log_add_exp(a: Array, b: Array) -> Array:
     with np.errstate(invalid="ignore"):  # the gap between equal infinities is taken as zero
         return np.maximum(a, b) + np.log1p(np.exp(np.fmin(-abs(np.subtract(a, b, dtype=float)), 0)))

@@ -36,11 +36,12 @@ class Mixture:
         self.components = components
         weights, self._centres, self._roots, self._df = map(np.array, zip(*components))
         self._weights = weights / weights.sum()
+        self._inverses = solve_lower(self._roots, np.eye(self._roots.shape[-1]))
         self._log_det = 2 * np.log(abs(np.diagonal(self._roots, axis1=1, axis2=2))).sum(axis=1)
 
     def log_terms(self, x: Array) -> Array:
         """Each component's weighted log density, with points along the last axis."""
-        z = solve_lower(self._roots, x.T - self._centres[:, :, None])
+        z = self._inverses @ (x.T - self._centres[:, :, None])
         squares, log_det = np.einsum("kin,kin->kn", z, z), self._log_det[:, None]
         densities = log_student(squares, log_det, self._df[:, None], x.shape[1])
         return np.log(self._weights)[:, None] + densities
@@ -66,7 +67,7 @@ class Mixture:
         keeps = (self._df[own] > TAIL) & (self._df[other] > TAIL)
         which, correlation = np.where(keeps, own, other), (keeps * correlation)[:, None]
         centres, roots, df = self._centres[which], self._roots[which], self._df[which]
-        squares = (np.linalg.solve(roots, (x - centres)[..., None]) ** 2).sum(axis=(1, 2))
+        squares = (np.matvec(self._inverses[which], x - centres) ** 2).sum(axis=1)
         variance = (df + keeps * squares) / rng.chisquare(df + keeps * x.shape[1])
         noise = (roots @ rng.standard_normal((*x.shape, 1)))[..., 0]
         noise *= np.sqrt(variance[:, None] * (1 - correlation**2))

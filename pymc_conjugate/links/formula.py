@@ -3,13 +3,14 @@
 Every array has rows along its first axis and chains along its second, or broadcasts to that.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from pymc_conjugate.graph import Array, Expr, Point, Program, as_expr, core, ops
+from pymc_conjugate.graph import Array, Expr, Point, Program, as_expr, core, kernels, ops
 from pymc_conjugate.graph.derivatives import gradient
 from pymc_conjugate.graph.simplify import substituted
 from pymc_conjugate.match.rowwise import RowFunction
@@ -18,6 +19,29 @@ from pymc_conjugate.match.rowwise import RowFunction
 class _Programs(NamedTuple):
     value: Program
     slopes: Program
+    forces: Program
+    """The slopes, roughly. That costs a trajectory a little accuracy, and its acceptance none."""
+
+
+_SINGLE_EXPIT = replace(ops.EXPIT, run=lambda node, x: kernels.single_expit(x))
+_ADDED_SOFTPLUS = replace(ops.SOFTPLUS, run=lambda node, x: kernels.added_softplus(x))
+
+
+def _only_multiplies(x: Expr, some: Collection[Expr]) -> bool:
+    """Whether an error in `some` nodes is not magnified on its way to `x`, as by a division."""
+    changed = set(some)
+    for node in core.nodes([x], skip=lambda node: node in some):
+        if positions := [i for i, arg in enumerate(node.args) if arg in changed]:
+            if not all(i in node.op.linear_in for i in positions):
+                return False
+            changed.add(node)
+    return True
+
+
+def _quicker(x: Expr, usual: ops.Op, quick: ops.Op) -> Expr:
+    own = (node for node in core.nodes([x], skip=lambda node: not node.deps) if node.op is usual)
+    new = {node: core.apply(quick, node.args, node.shape, float) for node in own}
+    return core.replaced(x, new) if _only_multiplies(x, new) else x
 
 
 def _bottleneck(value: Expr, predictors: Sequence[Expr]) -> Expr | None:
@@ -40,19 +64,20 @@ class Formula:
         self._usual = {x: c.node.value.item() for x, c in switches.items() if c.node.size == 1}
         """Tests of the parameters alone, such as PyMC's for a dispersion over 1e10."""
         self._quick = self._programs({x: as_expr(value) for x, value in self._usual.items()})
-        self.value_cost, self.slopes_cost = (program.cost for program in self._quick)
+        self.value_cost, self.slopes_cost, _ = (program.cost for program in self._quick)
         self._inner = (
             _bottleneck(self._value, self.predictors[: self.width]) if self.width > 1 else None
         )
         self.has_product = self._inner is not None
-        self.steps = sum(len(program.computed) for program in self._quick) / 2
+        self.steps = sum(len(program.computed) for program in self._quick[:2]) / 2
 
     def _programs(self, known: dict[Expr, Expr]) -> _Programs:
         value, checked = substituted([self._value, self._checked], known, self._ranges)
-        slopes = gradient(value, self.predictors[: self.width])
+        slopes = substituted(gradient(value, self.predictors[: self.width]), {}, self._ranges)
         return _Programs(
-            Program([core.where(checked, value, np.nan)]),
-            Program(substituted(slopes, {}, self._ranges)),
+            Program([core.where(checked, _quicker(value, ops.SOFTPLUS, _ADDED_SOFTPLUS), np.nan)]),
+            Program(slopes),
+            Program([_quicker(slope, ops.EXPIT, _SINGLE_EXPIT) for slope in slopes]),
         )
 
     @cached_property
@@ -85,6 +110,9 @@ class Formula:
 
     def slopes(self, inputs: Point, shape: tuple[int, int]) -> list[Array]:
         return [_filled(x, shape) for x in self._for(inputs).slopes.unspread(inputs)]
+
+    def forces(self, inputs: Point, shape: tuple[int, int]) -> list[Array]:
+        return [_filled(x, shape) for x in self._for(inputs).forces.unspread(inputs)]
 
 
 def _filled(x: Array, shape: tuple[int, int]) -> Array:

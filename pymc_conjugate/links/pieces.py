@@ -81,7 +81,7 @@ class Piece:
         return self.formula.value(inputs, (len(self), features.shape[1]))
 
     def add_gradient(self, features: Array, parameters: Array, into: Array) -> None:
-        slopes = self.formula.slopes(self.inputs(features, parameters), (len(self), into.shape[1]))
+        slopes = self.formula.forces(self.inputs(features, parameters), (len(self), into.shape[1]))
         for design, own in zip(self.designs, slopes):
             design.add_transposed(own * self.counts[:, None] if self.is_merged else own, into)
 

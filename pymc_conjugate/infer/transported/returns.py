@@ -8,6 +8,7 @@ also visit as often as they should.
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -50,9 +51,11 @@ class Tail(NamedTuple):
     back: float
     """The line that they must pass to have returned."""
 
-    def sweep(self, sweeps: Sequence[Sweep]) -> Sweep:
-        usual = sweeps[self.subset]
-        return Sweep(self.walkers.chart, usual.jumps, usual.kicks + 1)
+    def added_to(self, sweeps: Sequence[Sweep]) -> list[Sweep]:
+        usual, sweeps = sweeps[self.subset], list(sweeps)
+        own = Sweep(self.walkers.chart, usual.jumps, usual.kicks + 1)
+        sweeps[self.subset] = replace(usual, for_tails=(*usual.for_tails, own))
+        return sweeps
 
     def time_to_return(self, sweeps: Sequence[Sweep], rng: Rng) -> int:
         """In rounds of all the `sweeps`."""

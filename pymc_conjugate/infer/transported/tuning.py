@@ -17,6 +17,7 @@ from pymc_conjugate.infer.transported.moves import JumpMove, TurnMove
 _MOST_KICKS, _MOST_JUMPS = 40, 4
 _ENERGY_ERROR = 0.35  # the standard deviation at which 86% of turns are accepted
 _STAYING = 0.2  # the share of sweeps in which θ may stay as it is
+_TAIL_SHARE = 0.4
 _HEAVIEST = 6.0  # weight of a proposal
 
 
@@ -71,6 +72,8 @@ class Sweep(Move[Walkers]):
     chart: Chart
     jumps: Jumps | None
     kicks: int = 2
+    for_tails: tuple[Sweep, ...] = ()
+    """In the coordinates of other surrogates. Now and then, one is made in place of this."""
 
     @property
     def _jump_moves(self) -> list[JumpMove]:
@@ -78,6 +81,8 @@ class Sweep(Move[Walkers]):
         return [JumpMove(self.chart, jumps.warp, jumps.mixture)] * jumps.tries if jumps else []
 
     def step(self, state: Walkers, rng: Rng) -> tuple[Walkers, Array]:
+        if self.for_tails and rng.random() < _TAIL_SHARE:
+            return self.for_tails[rng.integers(len(self.for_tails))].step(state, rng)
         chances = []
         for jump in self._jump_moves:
             state, chance = jump.step(state, rng)

@@ -175,10 +175,12 @@ class WarmUp:
     def _reaching_tails(self, move: TeamMove, teams: Teams) -> tuple[TeamMove, Teams, float]:
         """With a sweep for each rough tail, and time to fill it. Also how long they are remembered."""
         tails = list(rough_tails(self.fitting, move.sweeps))
-        move = replace(move, sweeps=[*move.sweeps, *(tail.sweep(move.sweeps) for tail in tails)])
+        for tail in tails:
+            move = replace(move, sweeps=tail.added_to(move.sweeps))
         time = max((tail.time_to_return(move.sweeps, self.job.rng) for tail in tails), default=0)
         self._require_worthwhile(move, time / _RARITY)
-        teams, _ = self._window(move, teams, 2 * time, with_forces=False)
+        for _ in range(2 * time):
+            teams, _ = move.step(teams, self.job.rng)
         return move, teams, time / _RARITY
 
     def piloted(self, move: TeamMove, teams: Teams) -> tuple[TeamMove, Teams, int]:

@@ -19,8 +19,8 @@ def log_weights(part: LinkedPart, draws: int, workers: Workers, rng: Rng) -> Arr
         raise Declined("its design is too large to factorise whole")
     warm_up = WarmUp(part, Job(4, 1000, None, {}, workers, rng, costs.LONGEST_SEARCH))
     move, _, thinning = warm_up.piloted(*warm_up.tuned(*warm_up.started()))
-    sweep, *for_tails = move.sweeps
-    if thinning > 1 or for_tails:  # then the weights have a tail that no sample would show
+    [sweep] = move.sweeps
+    if thinning > 1 or sweep.for_tails:  # then the weights have a tail that no sample would show
         raise Unreliable("its surrogate fits too poorly")
     chart, size, found = sweep.chart, part.joint.size, []
     df = 10.0 + 2 * size
