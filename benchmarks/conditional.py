@@ -80,6 +80,10 @@ def _measured(sample, model):
     return seconds, smallest_ess(idata, model)
 
 
+def _warm_the_disk_cache(case):
+    pm.sample(2, tune=2, **settings(_model(case)))
+
+
 def _in_python(case, ours):
     return _measured(pmc.sample if ours else pm.sample, _model(case))
 
@@ -115,25 +119,32 @@ def _by_jags(case):
 
 
 def _public(case):
-    in_new_process(_in_python, case, False)  # which warms the disk cache
+    in_new_process(_warm_the_disk_cache, case)
     sides = [in_new_process(_in_python, case, False), _by_jags(case)]
     seconds, ess = ours = in_new_process(_in_python, case, True)
     ratios = [f"{ess / seconds / (n / t):.0f}" for t, n in sides]
     return [case, *(f"{t:.2f} / {n:.0f}" for t, n in [*sides, ours]), *ratios]
 
 
-def _large(build, size):
+def _large(build, size, ours):
     """The labels are drawn, but ArviZ would take far longer than the fit to judge them all."""
     model = build(size)
-    idata, seconds = timed(pmc.sample, DRAWS, **settings(model))
+    idata, seconds = timed(pmc.sample if ours else pm.sample, DRAWS, **settings(model))
     names = [rv.name for rv in model.free_RVs if "int" not in rv.dtype]
     ess = min(float(x.min()) for x in az.ess(idata, var_names=names).to_dataset().values())
-    return f"{seconds:.0f}", f"{ess:.0f}"
+    return f"{seconds:.0f} / {ess:.0f}"
+
+
+def _sizes(label, build, size):
+    """PyMC updates one label at a time, and would take many hours."""
+    is_feasible = build is not models.labelled_mixture
+    theirs = in_new_process(_large, build, size, False) if is_feasible else "not run"
+    print(row := [label, theirs, in_new_process(_large, build, size, True)], flush=True)
+    return row
 
 
 def run(folder):
     sides = [f"{side} s / ESS" for side in ("`pm.sample`", "JAGS", "`pmc.sample`")]
     public = table(["Model", *sides, "× PyMC", "× JAGS"], [_public(case) for case in PUBLIC])
     print(public, flush=True)
-    rows = [[label, *in_new_process(_large, build, size)] for label, build, size in SIZES]
-    return public + "\n" + table(["Model", "Seconds", "ESS"], rows)
+    return public + "\n" + table(["Model", *sides[::2]], [_sizes(*size) for size in SIZES])

@@ -122,7 +122,7 @@ def test_ranks_are_uniform_under_a_link(case, rng, monkeypatch):
 CONDITIONAL = {
     "mixture": conditional_models.mixture,
     "shrinkage": partial(
-        conditional_models.horseshoe, x=np.random.default_rng(0).normal(size=(20, 16))
+        conditional_models.horseshoe, x=np.random.default_rng(0).normal(size=(12, 9))
     ),
     "factor": conditional_models.one_factor,
 }

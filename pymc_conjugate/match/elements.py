@@ -42,7 +42,7 @@ def _without_checks(density: Expr) -> tuple[Expr, list[Expr]]:
 
 
 def _added(x: Expr, sign: float = 1.0) -> Iterator[tuple[float, Expr]]:
-    """Terms, with their constant multipliers."""
+    """Terms, with their signs."""
     if x.op in (ops.ADD, ops.SUBTRACT) and x.dtype.kind == "f":
         yield from _added(x.args[0], sign)
         yield from _added(x.args[1], sign if x.op is ops.ADD else -sign)
@@ -103,7 +103,7 @@ class Elements:
             rows = dict.fromkeys(alike, core.positions_in([pick])[0])
             rows |= {x: np.full(x.shape, SEVERAL) for x in self._variables}
             row = origins([values], {**known, **rows})[values].ravel()
-            if SEVERAL not in menu and (row >= 0).all():
+            if (menu >= 0).all() and (row >= 0).all():
                 return as_expr(np.array(menu)).take(gathered(pick.ravel(), row))
         raise Declined("its elements are not independent given the other variables")
 
@@ -193,11 +193,8 @@ class Elements:
 def summed(x: Expr, size: int) -> Expr:
     """The total of `size` elements, from one of an `Economy`'s results."""
     if is_gathered(x):
-        return (
-            x.args[0]
-            .mapped_by(1.0 * np.bincount(x.positions, minlength=x.args[0].size)[None])
-            .reshape()
-        )
+        counts = np.bincount(x.positions, minlength=x.args[0].size)
+        return x.args[0].mapped_by(1.0 * counts[None]).reshape()
     return x.sum() if x.size == size else size * x.reshape()
 
 

@@ -45,7 +45,7 @@ class Choice(NamedTuple):
     part: Part
     method: Method | None = None
     obstacle: str | None = None
-    """What keeps Gaussian effects under a link from the sampler for them."""
+    """What keeps it from the sampler for links, or from blocked Gibbs sampling."""
     budget: float = np.inf
     """The time for NUTS, which the method's pilot has to beat."""
 
@@ -94,9 +94,8 @@ def _by_blocks(part: Part, nuts: Nuts, rival: float, kept: Collection[Expr]) -> 
         if (blocked := blocked_part(part, kept, costs.FIELD_MIXING * nuts.plain)) is None:
             return None
         budget = nuts.by_blocks(blocked)
-        if BLOCKED.cost(blocked, np.inf) > (
-            budget if blocked.label_variables else min(rival, budget)
-        ):
+        limit = budget if blocked.label_variables else min(rival, budget)
+        if BLOCKED.cost(blocked, np.inf) > limit:
             raise Declined(f"{BLOCKED.description} would be slower than NUTS")
         require_right_moves(blocked)
     except Declined as refusal:

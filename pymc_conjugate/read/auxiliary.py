@@ -87,30 +87,29 @@ class Augmented:
 
     def __init__(self, network: Network) -> None:
         self._network: Network = copy.copy(network)
-        self._network.factors = {}
+        self._factors: list[Factor] = []
         vars(self._network).pop("ranges", None)
 
     def hide(self, name: str, start: Array, law: Law, *params: Expr) -> Expr:
         """A new variable. It must be added before the factors that use it."""
         network = self._network
-        while name in network.factors or name in network.model.named_vars:
+        while name in network.model.named_vars:
             name += "_"
         value = core.variable(name, np.asarray(start))
-        rv = _rv(self._network, law, params, value)
-        network.factors[name] = Hidden(name, rv, read_dist(rv, network.scope), value, network, True)
+        rv = _rv(network, law, params, value)
+        self._factors.append(Hidden(name, rv, read_dist(rv, network.scope), value, network, True))
         return value
 
     def restate(self, factor: Factor, law: Law, *params: Expr) -> None:
         """Give a factor's value another distribution."""
         rv, network = _rv(self._network, law, params, factor.value), self._network
-        new = replace(factor, rv=rv, dist=read_dist(rv, network.scope), network=network)
-        network.factors[factor.name] = new
+        dist = read_dist(rv, network.scope)
+        self._factors.append(replace(factor, rv=rv, dist=dist, network=network))
 
     def keep(self, factor: Factor) -> None:
-        self._network.factors[factor.name] = own = copy.copy(factor)
+        self._factors.append(own := copy.copy(factor))
         own.network = self._network
 
     def finished(self) -> list[Factor]:
-        factors = list(self._network.factors.values())
-        self._network.owner = {factor.value: factor for factor in factors if factor.free}
-        return factors
+        self._network.owner = {factor.value: factor for factor in self._factors if factor.free}
+        return self._factors

@@ -405,5 +405,5 @@ def test_many_local_scales_have_the_right_gradient(rng):
     exact = scales**2 * ((x.T @ inverse @ y) ** 2 - np.diag(x.T @ inverse @ x)) + (
         1 - scales**2
     ) / (1 + scales**2)
-    found = pmc.collapse(model).compile_dlogp()({"local_log__": np.log(scales)})
+    found = pmc.collapse(model).compile_dlogp(mode="FAST_COMPILE")({"local_log__": np.log(scales)})
     np.testing.assert_allclose(found, exact, rtol=1e-8)

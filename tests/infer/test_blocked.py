@@ -13,7 +13,7 @@ import pymc_conjugate as pmc
 from pymc_conjugate import costs
 from pymc_conjugate.infer.blocked import warm_up
 from pymc_conjugate.infer.blocked.modes import Ends
-from pymc_conjugate.plan import local_scales, methods
+from pymc_conjugate.plan import local_scales, make_plan, methods
 from pymc_conjugate.rules import mixtures
 from tests import conditional_models as zoo
 from tests.references import assert_follows, grid_marginals
@@ -219,9 +219,27 @@ def test_draws_do_not_depend_on_the_cores(monkeypatch):
 
 
 def test_a_slow_pilot_leaves_summed_labels_to_nuts(monkeypatch):
+    def handed_over(draws, model, **_):
+        raise SystemExit([rv.name for rv in model.free_RVs])
+
     monkeypatch.setattr(warm_up, "_USUAL_COUNT", 1e-6)
-    idata = sample(zoo.with_data(zoo.raters, items=30), 100, chains=2, tune=100)
-    assert "energy" in idata["sample_stats"] and idata["posterior"]["truth"].shape == (2, 100, 30)
+    monkeypatch.setattr("pymc.sample", handed_over)
+    with pytest.raises(SystemExit) as left:
+        sample(zoo.with_data(zoo.raters, items=30))
+    assert left.value.code == ["share", "confusion"]
+
+
+def test_both_halves_of_a_hurdle_stay_beside_hidden_variables(no_rival):
+    with pm.Model() as model:
+        z = pm.Laplace("z", 0, pm.HalfNormal("s"), shape=10)
+        share = pm.Kumaraswamy("share", 1, 1)
+        pm.Normal("y", z, share, observed=MEANS)
+        pm.HurdleGamma("spent", share, 2, 1 / share, observed=[0, 0, 0, 1.0, 2.0])
+    [part] = make_plan(model).parts
+    assert [f.dist.name for f in part.augmented.factors if f.name == "spent"] == [
+        "Bernoulli",
+        "Gamma",
+    ]
 
 
 def test_the_check_catches_a_wrong_scale_mixture(monkeypatch, no_rival):
