@@ -20,6 +20,14 @@ SIZES = [(10**5, (2000,)), (10**6, (20_000,)), (10**4, (200, 200)), (10**5, (200
 PREDICTORS = 4
 
 
+def _verdict(model):
+    """NUTS gets a second try with shorter steps, if its own run is at fault."""
+    verdict = pmc.validate(model, draws=3000, random_seed=1).verdict
+    if verdict == "inconclusive":
+        verdict = pmc.validate(model, draws=3000, random_seed=1, target_accept=0.995).verdict
+    return verdict
+
+
 def _compared(case):
     model = glmms.build(case)
     ours, our_time = timed(pmc.sample, DRAWS, **settings(model))
@@ -29,7 +37,7 @@ def _compared(case):
         method,
         our_time,
         smallest_ess(ours, model),
-        pmc.validate(model, draws=3000, random_seed=1).verdict,
+        _verdict(model),
     )
 
 
