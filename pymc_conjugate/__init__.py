@@ -2,6 +2,7 @@
 
 from pymc_conjugate import rules, testing
 from pymc_conjugate._version import __version__
+from pymc_conjugate.acceleration import accelerate
 from pymc_conjugate.closed.distribution import ClosedForm
 from pymc_conjugate.closed.posterior import Posterior, posterior
 from pymc_conjugate.collapsing import collapse, recover
@@ -14,9 +15,10 @@ from pymc_conjugate.errors import (
     UnreliableEstimateError,
 )
 from pymc_conjugate.evidence import Evidence, log_evidence
+from pymc_conjugate.likelihood import compute_log_likelihood
 from pymc_conjugate.plan.explanation import Plan, explain
-from pymc_conjugate.prediction import sample_posterior_predictive
-from pymc_conjugate.sampling import accelerate, sample
+from pymc_conjugate.prediction import sample_posterior_predictive, sample_prior_predictive
+from pymc_conjugate.sampling import sample
 from pymc_conjugate.validation.report import Validation
 from pymc_conjugate.validation.run import validate
 
@@ -34,6 +36,7 @@ __all__ = [
     "__version__",
     "accelerate",
     "collapse",
+    "compute_log_likelihood",
     "explain",
     "log_evidence",
     "loo",
@@ -42,6 +45,7 @@ __all__ = [
     "rules",
     "sample",
     "sample_posterior_predictive",
+    "sample_prior_predictive",
     "testing",
     "validate",
 ]

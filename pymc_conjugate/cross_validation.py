@@ -4,11 +4,11 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import pymc as pm
 import scipy
 import xarray as xr
 from scipy.special import logsumexp
 
+from pymc_conjugate import costs
 from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import InvalidModelError, NotConjugateError, warn_caller
 from pymc_conjugate.graph import Array, Expr, Program, Value, add_all
@@ -16,10 +16,13 @@ from pymc_conjugate.infer import Enumeration, Method, States
 from pymc_conjugate.plan import Request, make_plan
 from pymc_conjugate.read import Factor, Network
 from pymc_conjugate.read.auxiliary import Half
+from pymc_conjugate.read.bambi import AnyModel, pymc_model
+from pymc_conjugate.results import smoothing
+from pymc_conjugate.results.bambi import as_sampled
 from pymc_conjugate.results.belonging import as_fitted, require_same_model, require_same_posterior
 from pymc_conjugate.results.densities import at_each_draw
 from pymc_conjugate.results.tree import Labels
-from pymc_conjugate.workers import Workers
+from pymc_conjugate.workers import Workers, batches, default_cores
 
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDData
@@ -54,18 +57,6 @@ def _pointwise(part: Part, method: Method | None, factor: Factor) -> tuple[Expr,
     return (factor.spread(found[0]), factor.spread(found[1])) if isinstance(factor, Half) else found
 
 
-def _smoothed(logs: Array) -> tuple[float, float]:
-    """One point's elpd and Pareto k, from its log density at each draw. Weights with few distinct
-    values have no tail to fit, and then k is NaN."""
-    from arviz_stats.base import array_stats
-
-    weights, k = -logs, np.nan
-    tail = np.sort(logs)[: int(min(len(logs) / 5, 3 * len(logs) ** 0.5))]
-    if len(np.unique(tail)) > min(20, max(len(tail) // 2, 4)):
-        weights, k = array_stats.psislw(logs)
-    return logsumexp(weights + logs) - logsumexp(weights), float(k)
-
-
 def _by_enumeration(part: Part, left_out: Expr, replicate: Expr) -> Scores | None:
     """Exactly, since 1 / p(y_i | the rest) is the posterior mean of its reciprocal given a state."""
     states = States(part.sampled)
@@ -85,23 +76,37 @@ def _by_enumeration(part: Part, left_out: Expr, replicate: Expr) -> Scores | Non
     return Scores(elpd, np.zeros(len(elpd)), logsumexp(log_weights + within, axis=0))
 
 
-def _by_draws(network: Network, posterior: xr.DataTree, left_out: Expr, replicate: Expr) -> Scores:
+def _by_draws(
+    network: Network, posterior: xr.DataTree, left_out: Expr, replicate: Expr, progressbar: bool
+) -> Scores:
     count = posterior.sizes["chain"] * posterior.sizes["draw"]
-    logs = at_each_draw({"left out": left_out, "replicate": replicate}, posterior, network)
-    columns = logs["left out"].reshape(count, -1).T
-    elpd, k = np.array([_smoothed(column) for column in columns]).reshape(-1, 2).T
+    logs = at_each_draw(
+        {"left out": left_out, "replicate": replicate}, posterior, network, progressbar
+    )
+    without, within = (x.reshape(count, -1) for x in logs.values())
+
+    def scored(points: slice) -> tuple[Array, ...]:
+        own, most = without[:, points].T.copy(), within[:, points].max(axis=0)
+        lppd = most + np.log(np.exp(within[:, points] - most).mean(axis=0))
+        return *smoothing.left_out(own), lppd, np.ptp(own, axis=1) > 0
+
+    with Workers(default_cores(), progressbar) as workers:
+        cost = costs.DRAW * count
+        tasks = batches(left_out.size, count, cost)
+        found = workers.map(scored, tasks, cost * left_out.size, "Smoothing")
+        elpd, k, lppd, varies = map(np.concatenate, zip(*found))
     if all(v.dtype.kind == "f" for v in left_out.deps):  # a point that they do not affect is exact
-        varies = np.ptp(columns, axis=1) > 0
         k[~varies & varies.any()] = 0
-    return Scores(elpd, k, logsumexp(logs["replicate"].reshape(count, -1), axis=0) - np.log(count))
+    return Scores(elpd, k, lppd)
 
 
 def loo(
     idata: xr.DataTree,
-    model: pm.Model | None = None,
+    model: AnyModel | None = None,
     *,
     var_name: str | None = None,
     pointwise: bool = True,
+    progressbar: bool = True,
 ) -> ELPDData:
     """The expected log predictive density by leave-one-out cross-validation.
 
@@ -113,12 +118,14 @@ def loo(
     ----------
     idata : xarray.DataTree
         A fit of the model, by any sampler. It needs no ``log_likelihood`` group.
-    model : pymc.Model, optional
+    model : pymc.Model or bambi.Model, optional
         By default, the model on the context stack.
     var_name : str, optional
         The observed variable, if there are several.
     pointwise : bool
         Whether to keep each point's value and Pareto k, which ``az.compare`` needs.
+    progressbar : bool
+        Whether to show one, if the work is long.
 
     Returns
     -------
@@ -127,7 +134,8 @@ def loo(
     """
     from arviz_stats.utils import ELPDDataLOO
 
-    model, data, lengths = as_fitted(idata, pm.modelcontext(model))
+    idata = as_sampled(idata, model)
+    model, data, lengths = as_fitted(idata, pymc_model(model))
     require_same_model(idata, model, data)
     plan = make_plan(model, Request(read=partial(Network, data=data, fixed=lengths)))
     labels = Labels(model)
@@ -142,7 +150,9 @@ def loo(
     count = posterior.sizes["chain"] * posterior.sizes["draw"]
     if left_out.deps:
         scores = isinstance(method, Enumeration) and _by_enumeration(part, left_out, replicate)
-        elpd, k, lppd = scores or _by_draws(plan.network, posterior, left_out, replicate)
+        elpd, k, lppd = scores or _by_draws(
+            plan.network, posterior, left_out, replicate, progressbar
+        )
     else:
         elpd, k, lppd = left_out.value.ravel(), np.zeros(left_out.size), replicate.value.ravel()
     if not np.isfinite(elpd).all():

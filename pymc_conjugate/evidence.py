@@ -4,7 +4,6 @@ from contextlib import suppress
 from typing import Self
 
 import numpy as np
-import pymc as pm
 import scipy
 from pymc.util import RandomGenerator
 
@@ -21,6 +20,7 @@ from pymc_conjugate.plan.links import linked_part
 from pymc_conjugate.plan.normalising import log_normaliser
 from pymc_conjugate.plan.verify import require_same_density
 from pymc_conjugate.read import quoted
+from pymc_conjugate.read.bambi import AnyModel, pymc_model
 from pymc_conjugate.workers import Workers, default_cores, stream
 
 _LEAST_EFFICIENCY = 0.05
@@ -86,7 +86,7 @@ def _of_part(part: Part, draws: int, workers: Workers, rng: Rng) -> Evidence:
 
 
 def log_evidence(
-    model: pm.Model | None = None, *, draws: int = 20_000, random_seed: RandomGenerator = None
+    model: AnyModel | None = None, *, draws: int = 20_000, random_seed: RandomGenerator = None
 ) -> Evidence:
     """The log marginal likelihood of the data.
 
@@ -96,7 +96,7 @@ def log_evidence(
 
     Parameters
     ----------
-    model : pymc.Model, optional
+    model : pymc.Model or bambi.Model, optional
         By default, the model on the context stack.
     draws : int
         The size of the importance sample.
@@ -115,7 +115,7 @@ def log_evidence(
     """
     if draws < 1000:
         raise ValueError(f"`draws` must be at least 1000 for the error to be known, not {draws}.")
-    plan, rng = collapsing_plan(model), stream(random_seed, "evidence")
+    plan, rng = collapsing_plan(pymc_model(model)), stream(random_seed, "evidence")
     found = [Evidence(log_normaliser(f for part in plan.parts for f in part.factors))]
     plan.require_possible_data()
     with Workers(default_cores()) as workers:

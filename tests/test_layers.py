@@ -9,8 +9,8 @@ TESTS = Path(__file__).parent
 PACKAGE = TESTS.parent / "pymc_conjugate"
 LAYERS = """
     _version costs errors graph workers read match rules gaussian eliminate links infer plan
-    results fit predict closed collapsing evidence cross_validation prediction sampling testing validation
-    __init__
+    results fit predict closed collapsing evidence cross_validation likelihood prediction
+    sampling acceleration testing validation __init__
 """.split()  # noqa: SIM905
 
 

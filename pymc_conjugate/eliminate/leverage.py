@@ -6,12 +6,16 @@ V = I + H. Without it in the data, its density has the same squares eᵀV⁻¹e 
 determinant the other way up. If a scale latent multiplies the rows, those squares are its statistic.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from pymc_conjugate import costs
 from pymc_conjugate.eliminate.update import Sign, Updates
 from pymc_conjugate.gaussian.latent import LatentGaussian
+from pymc_conjugate.gaussian.least_squares import Solution
 from pymc_conjugate.gaussian.rows import Span, log_weights, tag_table, without_scales
+from pymc_conjugate.gaussian.spreads import Spreads
 from pymc_conjugate.graph import Array, Expr, Routine, as_expr, core
 from pymc_conjugate.graph.special import log_det
 from pymc_conjugate.match import Products
@@ -35,11 +39,20 @@ class Leverages:
         self.residual = both[:count].reshape(-1, width, 1)
         self.unexplained = both[count:].reshape(-1, width, width)
 
+    @cached_property
+    def _spreads(self) -> Spreads:
+        return Spreads(self.gaussian.plan(), self._form, self.width)
+
+    def _covariances(self, solution: Solution) -> Array:
+        if self.gaussian.varies:
+            return self._spreads(solution)
+        return solution.covariances(self._form, self.width)
+
     def _run(self, monomials: Array) -> Array:
         distinct, inverse = np.unique(monomials, axis=0, return_inverse=True)
         solution, width = self.gaussian.at(distinct), self.width
         residuals = solution.residuals[self._rows].T.reshape(len(distinct), -1, width, 1)
-        spreads = np.eye(width) - solution.covariances(self._form, width)
+        spreads = np.eye(width) - self._covariances(solution)
         cancelled = np.diagonal(spreads, axis1=-2, axis2=-1).min(axis=-1) < _LEAST_SPREAD
         for i in np.flatnonzero(cancelled.any(axis=1)):
             at, slow = cancelled[i], solution.source.slow(keep_rows=True)

@@ -29,10 +29,8 @@ def _count(name: str, value: SupportsIndex, least: int) -> int:
 
 
 class Options:
-    """`soft_sampler` means that a library, not the user, named PyMC's own NUTS."""
-
-    def __init__(self, draws: int, given: Mapping[str, Any], soft_sampler: bool = False) -> None:
-        self.draws, self.given, self.soft_sampler = draws, dict(given), soft_sampler
+    def __init__(self, draws: int, given: Mapping[str, Any]) -> None:
+        self.draws, self.given = draws, dict(given)
 
     def __getitem__(self, name: str) -> Any:  # noqa: ANN401
         return self.given.get(name, _DEFAULTS[name])
@@ -46,11 +44,6 @@ class Options:
         if set(self.idata_kwargs) - _IDATA_KEYWORDS:
             return "idata_kwargs"
         return None if self["return_inferencedata"] else "return_inferencedata"
-
-    @property
-    def needs_pymc_sampler(self) -> bool:
-        named = self["nuts_sampler"] is not None and not self.soft_sampler
-        return named or self.keeps_warmup
 
     @property
     def keeps_warmup(self) -> bool:

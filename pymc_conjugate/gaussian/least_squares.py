@@ -95,25 +95,18 @@ class Solution:
         return self.source.problem.form.evaluate(self.monomials, self.mean)
 
     @np.errstate(all="ignore")
+    def write_covariances(self, result: Array, some: list[Piece], form: AffineForm) -> None:
+        size, width = self.source.problem.size, result.shape[-1]
+        for at, solver, parts in some if size else ():
+            for place, setting in enumerate(np.arange(len(result))[at]):
+                rows = form.at_setting(self.monomials[:, setting], size)[:, :-1]
+                result[setting] = solver.covariances(parts, place, rows, width)
+
     def covariances(self, form: AffineForm, width: int) -> Array:
         """With settings first: the covariance within each `width` consecutive rows of `form`."""
-        size = self.source.problem.size
-        length = self.source.solver.noise_size
-        settings = len(self.log_det)
-        result = np.zeros((len(form) // width, width, width, settings))
-        if not size or (settings > 1 and length * form.matrix.nnz < 2e6):
-            for source in range(length if size else 0):  # what each element of the noise adds
-                unit = np.zeros((length, settings))
-                unit[source] = 1
-                rows = form.evaluate(self.monomials, self.unknowns(unit, 0.0))
-                rows = rows.reshape(-1, width, 1, settings)
-                result += rows * rows.swapaxes(1, 2)
-        else:
-            for at, solver, parts in self.pieces:
-                for place, setting in enumerate(np.arange(settings)[at]):
-                    rows = form.at_setting(self.monomials[:, setting], size)[:, :-1]
-                    result[..., setting] = solver.covariances(parts, place, rows, width)
-        return np.moveaxis(result, -1, 0)
+        result = np.zeros((len(self.log_det), len(form) // width, width, width))
+        self.write_covariances(result, self.pieces, form)
+        return result
 
 
 class InGraph:

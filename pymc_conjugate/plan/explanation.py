@@ -16,6 +16,7 @@ from pymc_conjugate.plan.fit_plan import FitPlan
 from pymc_conjugate.plan.methods import description
 from pymc_conjugate.plan.planner import Request, make_plan, named_to_keep
 from pymc_conjugate.read import listed, quoted
+from pymc_conjugate.read.bambi import AnyModel, pymc_model
 
 if TYPE_CHECKING:
     from graphviz import Digraph
@@ -164,12 +165,12 @@ def describe(plan: FitPlan) -> Plan:
     return Plan(exact, collapsed, sampled, ordered, {n: methods[n] for n in sampled}, plan.model)
 
 
-def explain(model: pm.Model | None = None, *, keep: str | Iterable[str] = ()) -> Plan:
+def explain(model: AnyModel | None = None, *, keep: str | Iterable[str] = ()) -> Plan:
     """Say what :func:`sample` will do with each free variable, and why.
 
     Parameters
     ----------
-    model : pymc.Model, optional
+    model : pymc.Model or bambi.Model, optional
         By default, the model on the context stack.
     keep : sequence of str
         Variables that must be left to MCMC.
@@ -178,7 +179,7 @@ def explain(model: pm.Model | None = None, *, keep: str | Iterable[str] = ()) ->
     -------
     Plan
     """
-    model = pm.modelcontext(model)
+    model = pymc_model(model)
     kept = named_to_keep(model, keep)
     plan = make_plan(model, Request(kept, draws_barren=True))
     advice = verified_advice(plan, kept)

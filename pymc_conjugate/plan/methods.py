@@ -126,7 +126,7 @@ def choose_method(part: Part, purpose: Purpose, kept: Collection[Expr] = ()) -> 
     """Raises `Declined` if the part is better left as it was."""
     if not part.sampled or purpose is Purpose.COLLAPSE:
         return Choice(part)
-    nuts, choice, why = Nuts(part), Choice(part), "PyMC's sampler is asked for"
+    nuts, choice, why = Nuts(part), Choice(part), "only PyMC's samplers keep a warm-up"
     if purpose is Purpose.SAMPLE:
         choice, why = _fastest(part, nuts, kept)
     if choice.method is None and part.eliminated and not nuts.gains_by_collapsing():

@@ -1,5 +1,5 @@
 """Give a posterior the groups that the model now has: fitted ones keep their draws, and new ones
-are drawn from their prior.
+are drawn from their prior. A series with more times is continued.
 
 That is the posterior of the larger model only if the groups are independent given their parents,
 and if the fitted data would have had the same likelihood in it.
@@ -17,10 +17,12 @@ from pytensor.graph.traversal import ancestors
 from pymc_conjugate.errors import InvalidModelError
 from pymc_conjugate.graph import RANDOMNESS, Array, Expr, Program, Rng, core
 from pymc_conjugate.plan.barren import is_drawable
+from pymc_conjugate.predict import series
 from pymc_conjugate.predict.matching import Places, matched, refusal
 from pymc_conjugate.predict.sums import require_no_sums
 from pymc_conjugate.predict.unchanged import BeforeAndAfter
 from pymc_conjugate.read import Factor, Network, without_xtensors
+from pymc_conjugate.read.trace import trace
 from pymc_conjugate.results.filling import Arrays, Derived, fill
 from pymc_conjugate.workers import Workers
 
@@ -35,21 +37,54 @@ class Wanted(NamedTuple):
     data: xr.Dataset
 
 
+def _require_later_times(name: str, at: Array, length: int) -> None:
+    times = np.arange(len(at))
+    if not np.array_equal(at, np.where(times < length, times, -1)):
+        raise refusal(name, "a series must begin with the times that were fitted, in their order")
+
+
 def _require_independent(factor: Factor, places: Places, lengths: tuple[int, ...]) -> None:
-    batch = factor.value.ndim - factor.dist.event_ndim
-    moved = (i for i, at in enumerate(places) if not np.array_equal(at, np.arange(lengths[i])))
-    registered = factor.network.registered
-    shared = any(RANDOMNESS in param.deps for param in factor.dist.params)  # an unnamed draw
-    if max(moved) >= batch or shared or not is_drawable(factor):
+    """Apart from a series' times, which follow each other."""
+    moved = [i for i, at in enumerate(places) if not np.array_equal(at, np.arange(lengths[i]))]
+    if (time := series.time_axis(factor.rv)) in moved:
+        _require_later_times(factor.name, places[time], lengths[time])
+        moved.remove(time)
+    if not (has_independent_elements(factor, moved) if moved else factor.keeps_support):
         raise refusal(factor.name, "its elements are not known to be independent draws")
-    potentials = ancestors(factor.network.model.potentials, blockers=registered)
-    if any((at < 0).any() for at in places) and factor.rv in set(potentials):
+    if any((at < 0).any() for at in places) and is_in_a_potential(factor):
         raise refusal(factor.name, "a Potential is part of its prior")
+
+
+def has_independent_elements(factor: Factor, axes: Collection[int]) -> bool:
+    """Along `axes`, and given its parents."""
+    shared = any(RANDOMNESS in param.deps for param in factor.dist.params)  # an unnamed draw
+    batch = factor.value.ndim - factor.dist.event_ndim
+    return max(axes) < batch and not shared and is_drawable(factor)
+
+
+def is_in_a_potential(factor: Factor) -> bool:
+    network = factor.network
+    return factor.rv in set(ancestors(network.model.potentials, blockers=network.registered))
 
 
 def _stored_positions(places: Places, lengths: tuple[int, ...]) -> Array:
     grid = np.meshgrid(*places, indexing="ij")
     return np.where(np.min(grid, axis=0) < 0, -1, np.ravel_multi_index(grid, lengths, mode="clip"))
+
+
+def _regrouped(factor: Factor, old: Expr, places: Places) -> Expr:
+    """A draw of the variable as it is now, given the elements that were fitted."""
+    time = series.time_axis(factor.rv)
+    own = [at[at >= 0] if axis == time else at for axis, at in enumerate(places)]
+    at = _stored_positions(own, old.shape)
+    fresh = [factor.forward_draw] if (at < 0).any() else []
+    in_fresh = core.positions_in([old, factor.value])[1][tuple(map(slice, at.shape))]
+    known = core.move([old, *fresh], np.where(at < 0, in_fresh, at))
+    return (
+        known
+        if time is None or at.shape == factor.value.shape
+        else series.continued(factor, known, time)
+    )
 
 
 class Regrouping:
@@ -85,6 +120,8 @@ class Regrouping:
             reused = var in model.free_RVs and var.name in self.posterior
             if var in model.deterministics and var in feeding:
                 found.append(network.expression(var.name))
+            elif var in model.basic_RVs and series.time_axis(var) is not None:
+                found += trace(series.parameters_of(var), network.scope)
             elif var in model.basic_RVs and (not reused or var.name in drawn):
                 random = core.nodes([network.factors[var.name].forward_draw])
                 args = (x for node in random if RANDOMNESS in node.deps for x in node.args)
@@ -110,10 +147,8 @@ class Regrouping:
         for name, places in self.places.items():
             factor, stored = network.factors[name], self._draws(name)
             old = core.variable(name, np.zeros(stored.shape[2:], factor.value.dtype))
-            at, given[old] = _stored_positions(places, old.shape), stored.astype(old.dtype)
-            fresh = [factor.forward_draw] if (at < 0).any() else []
-            at = np.where(at < 0, core.positions_in([old, factor.value])[1], at)
-            define[factor.value] = core.move([old, *fresh], at)
+            given[old] = stored.astype(old.dtype)
+            define[factor.value] = _regrouped(factor, old, places)
         program = Program(list(define), define)
         for parent in set(program.inputs) - {RANDOMNESS, *given}:
             name = parent.name

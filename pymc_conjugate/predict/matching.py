@@ -9,6 +9,7 @@ import xarray as xr
 
 from pymc_conjugate.errors import InvalidModelError, warn_caller
 from pymc_conjugate.graph import Array
+from pymc_conjugate.predict import series
 from pymc_conjugate.read import Scope
 from pymc_conjugate.read.trace import trace
 from pymc_conjugate.results.label_matching import are_numbers_only, are_same, positions
@@ -37,6 +38,10 @@ def _had_labels(posterior: xr.Dataset, stored: str, dim: str) -> bool | None:
     return dim in json.loads(posterior.attrs[NUMBERED])
 
 
+def _by_position(length: int, stored: int) -> Array:
+    return np.where(np.arange(length) < stored, np.arange(length), -1)
+
+
 def _along(name: str, posterior: xr.Dataset, stored: str, model: pm.Model, dim: str) -> Array:
     """For each place along the model's `dim`, that along the `stored` one, or -1 if it is new."""
     labels, old = model.coords[dim], posterior.get_index(stored)
@@ -62,7 +67,7 @@ def _along(name: str, posterior: xr.Dataset, stored: str, model: pm.Model, dim: 
     length = int(size.value) if labels is None else len(labels)
     if length < len(old) or (length > len(old) and had_labels):
         raise refusal(name, f"'{dim}' has another length, and only one side has labels for it")
-    return np.where(np.arange(length) < len(old), np.arange(length), -1)
+    return _by_position(length, len(old))
 
 
 def matched(
@@ -70,7 +75,7 @@ def matched(
 ) -> Places | None:
     """The stored places along each of a variable's axes, or None if all is as it was stored."""
     stored = [str(dim) for dim in posterior[name].dims if dim not in sample_dims]
-    dims = model.named_vars_to_dims.get(name, ())
+    dims = model.named_vars_to_dims.get(name, [None] * model[name].ndim)
     if len(dims) != len(stored):
         return None
     whole = [np.arange(posterior.sizes[dim]) for dim in stored]
@@ -78,4 +83,18 @@ def matched(
         at if dim is None else _along(name, posterior, own, model, dim)
         for own, dim, at in zip(stored, dims, whole)
     ]
+    if (time := series.time_axis(model[name])) is not None and dims[time] is None:
+        found[time] = _by_position(series.length_of(model[name]), len(whole[time]))
     return None if all(map(np.array_equal, found, whole)) else found
+
+
+def extended_series(observed: xr.Dataset, model: pm.Model) -> list[str]:
+    """The observed series whose time dim has the labels that were fitted, and then more."""
+    found = []
+    for rv in (rv for rv in model.observed_RVs if rv.name in observed):
+        time, dims = series.time_axis(rv), model.named_vars_to_dims.get(rv.name)
+        if time is not None and dims and (old := observed.indexes.get(dims[time])) is not None:
+            labels = model.coords[dims[time]] or ()
+            if len(old) < len(labels) == series.length_of(rv) and are_same(labels[: len(old)], old):
+                found.append(rv.name)
+    return found

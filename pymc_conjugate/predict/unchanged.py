@@ -18,6 +18,7 @@ from pytensor.tensor import TensorType
 
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph import Array, Point, core
+from pymc_conjugate.predict import series
 from pymc_conjugate.predict.matching import Places, refusal
 from pymc_conjugate.read import Scope, as_array, is_random
 from pymc_conjugate.read.density import log_density
@@ -75,6 +76,9 @@ class BeforeAndAfter:
         scale = np.nan_to_num(abs(before * 1.0), posinf=0).max(initial=0)
         return "" if np.allclose(after, before, 0, 1e-5 * scale, equal_nan=True) else verdict
 
+    def _is_same(self, before: Array, after: Array) -> bool:
+        return np.array_equal(before, after) or self._moved(before, after) == ""
+
     @cached_property
     def _changed(self) -> set[Variable]:
         """The containers that the user has changed, other than by adding and dropping groups."""
@@ -82,9 +86,7 @@ class BeforeAndAfter:
         for var in self.model.data_vars:
             now = trace([var], self.after)[0].value
             before = self._stored(var) if var.name in self.old else None
-            if before is None or (
-                not np.array_equal(before, now) and self._moved(before, now) != ""
-            ):
+            if before is None or not self._is_same(before, now):
                 found.add(var)
         return found
 
@@ -139,6 +141,10 @@ class BeforeAndAfter:
         if any(var.name not in self.old for var in inputs & {*registered, *self.model.data_vars}):
             return False
         with suppress(*_UNREADABLE):
+            if series.time_axis(rv) is not None:  # whose density is a sum over its times
+                own = series.parameters_of(rv)
+                pairs = zip(trace(own, self.before), trace(own, self.after))
+                return all(self._is_same(before.value, after.value) for before, after in pairs)
             before = log_density(rv, self.before[rv], self.before, registered)
             after = log_density(rv, self.after[rv], self.after, registered)
             return self._moved(before.value, after.value) == ""

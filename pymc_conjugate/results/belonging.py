@@ -28,15 +28,20 @@ _LABELLED = ("constant_data", "observed_data", "posterior")
 _LOOKED_AT = 5  # draws
 
 
-def _foreign(why: str) -> InvalidModelError:
+def foreign(why: str) -> InvalidModelError:
     return InvalidModelError(f"The result is not a fit of this model: {why}.")
 
 
+def is_by_bambi(posterior: xr.Dataset | xr.DataTree | xr.DataArray) -> bool:
+    return posterior.attrs.get("modeling_interface") == "bambi"
+
+
 def require_not_bambis(posterior: xr.Dataset | xr.DataTree | xr.DataArray) -> None:
-    if posterior.attrs.get("modeling_interface") == "bambi":
-        raise _foreign(
-            "Bambi drops the offsets and moves the intercept after sampling. Pass its result to "
-            "Bambi and ArviZ, or fit `model.backend.model` itself"
+    if is_by_bambi(posterior):
+        raise foreign(
+            "Bambi drops the offsets and moves the intercept after sampling. Pass Bambi's own "
+            "model with it to `loo`, `validate` or `compute_log_likelihood`, and predict by "
+            "`model.predict`"
         )
 
 
@@ -57,7 +62,7 @@ def _changed_data(idata: xr.DataTree, arrays: Mapping[str, Array]) -> Arrays:
 
 
 def _other_data(name: str) -> InvalidModelError:
-    return _foreign(f"'{name}' had other values. If pm.set_data changed them, restore them with it")
+    return foreign(f"'{name}' had other values. If pm.set_data changed them, restore them with it")
 
 
 class Fitted(NamedTuple):
@@ -112,18 +117,18 @@ def require_same_model(
         raise _other_data(name)
     for name, stored in json.loads(posterior.attrs.get(CHECKSUMS, "{}")).items():
         if name in arrays and stored != checksum(arrays[name]):
-            raise _foreign(f"its draws were fitted to other values of '{name}'")
+            raise foreign(f"its draws were fitted to other values of '{name}'")
     stored = None if CHECKSUM in model.named_vars else _stored_data(idata).get(CHECKSUM)
     if stored is not None and stored.item() != data_checksum(model):
-        raise _foreign("it was collapsed with other data. Restore them with pm.set_data")
+        raise foreign("it was collapsed with other data. Restore them with pm.set_data")
     for rv in (rv for rv in model.free_RVs if rv.name in posterior):
         for dim in set(model.named_vars_to_dims.get(rv.name, ())) & set(posterior[rv.name].indexes):
             index, labels = posterior.indexes[dim], model.coords[dim]
             if labels is not None and not are_numbers_only(index) and not are_same(index, labels):
-                raise _foreign(f"'{rv.name}' had other labels along '{dim}'")
+                raise foreign(f"'{rv.name}' had other labels along '{dim}'")
     shown = json.loads(posterior.attrs.get("conjugate_plan", "{}"))
     if extra := [name for name in shown.get("reasons", ()) if name not in model.named_vars]:
-        raise _foreign(f"its model had the variables {extra}, which this one lacks")
+        raise foreign(f"its model had the variables {extra}, which this one lacks")
 
 
 def _some_draws(group: xr.DataTree) -> xr.Dataset:
@@ -144,7 +149,7 @@ def _require_same_deterministics(draws: xr.Dataset, network: Network) -> None:
             scale = abs(stored[known]).max(initial=0) + 1e-3
             if np.allclose(ours[known], stored[known], rtol=0, atol=1e-3 * scale):
                 continue
-        raise _foreign(f"its '{name}' is not what this model computes from the same draws")
+        raise foreign(f"its '{name}' is not what this model computes from the same draws")
 
 
 def _require_same_density(idata: xr.DataTree, plan: FitPlan) -> None:
@@ -171,7 +176,7 @@ def _require_same_density(idata: xr.DataTree, plan: FitPlan) -> None:
     gaps = (ours - stored)[np.isfinite(ours)]
     rounding = 0.1 if any(factor.rv.dtype == "float32" for factor in sampled) else 1e-3
     if len(gaps) and np.median(abs(gaps)) > rounding + 1e-9 * abs(stored).max():
-        raise _foreign("its draws had another log density, so a prior or a likelihood differs")
+        raise foreign("its draws had another log density, so a prior or a likelihood differs")
 
 
 def require_same_posterior(idata: xr.DataTree, plan: FitPlan) -> None:

@@ -7,7 +7,7 @@ import xarray as xr
 
 from pymc_conjugate.graph import Expr, Point, Program, Value
 from pymc_conjugate.read import Factor, Network
-from pymc_conjugate.results.filling import Arrays, Derived, fill
+from pymc_conjugate.results.filling import Arrays, Derived, all_finished, fill
 from pymc_conjugate.results.tree import SAMPLE_DIMS, Datasets, Labels, shape_of
 from pymc_conjugate.workers import Workers, default_cores
 
@@ -30,7 +30,10 @@ def stored_draws(posterior: xr.Dataset | xr.DataTree, factors: Iterable[Factor])
 
 
 def at_each_draw(
-    exprs: Mapping[str, Expr], posterior: xr.Dataset | xr.DataTree, network: Network
+    exprs: Mapping[str, Expr],
+    posterior: xr.Dataset | xr.DataTree,
+    network: Network,
+    progressbar: bool = False,
 ) -> Arrays:
     """Functions of the free variables, for every stored draw."""
     program = Program(list(exprs.values()))
@@ -41,8 +44,9 @@ def at_each_draw(
 
     given = stored_draws(posterior, (network.owner[v] for v in program.inputs))
     outputs, rng = {name: (x, "float64") for name, x in exprs.items()}, np.random.default_rng(0)
-    with Workers(default_cores()) as workers:
-        return fill(outputs, Derived(program, stable), given, shape_of(posterior), workers, rng)
+    with Workers(default_cores(), progressbar) as workers:
+        arrays = fill(outputs, Derived(program, stable), given, shape_of(posterior), workers, rng)
+    return all_finished(arrays, posterior.sizes["draw"])
 
 
 def add_densities(

@@ -86,3 +86,10 @@ def fill(
             raise
         note_interruption(done, draws)
     return {name: array[:, :done] for name, array in arrays.items()}
+
+
+def all_finished(arrays: Arrays, draws: int) -> Arrays:
+    """For what `fill` gave, where a part of the draws would be of no use."""
+    if any(x.shape[1] < draws for x in arrays.values()):
+        raise KeyboardInterrupt
+    return arrays

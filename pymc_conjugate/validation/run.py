@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
+from pymc.sampling import forward
 from pymc.util import RandomGenerator
 
 from pymc_conjugate.closed.posterior import Posterior, posterior
@@ -16,6 +17,8 @@ from pymc_conjugate.errors import NotConjugateError
 from pymc_conjugate.fit.run import pymc_sample
 from pymc_conjugate.graph import Array, Rng, Value
 from pymc_conjugate.prediction import sample_posterior_predictive
+from pymc_conjugate.read.bambi import AnyModel, pymc_model
+from pymc_conjugate.results.bambi import as_sampled, names_to_store
 from pymc_conjugate.results.belonging import require_same_model
 from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels
 from pymc_conjugate.sampling import sample
@@ -49,7 +52,9 @@ def _predictives(
     """Some elements of each observed variable, drawn by each side's own routine."""
     rows = sum(x.size for x in labels.data_groups().get("observed_data", {}).values())
     names, groups = [rv.name for rv in model.observed_RVs], []
-    for run, predict in zip(runs, (sample_posterior_predictive, pm.sample_posterior_predictive)):
+    for run, predict in zip(
+        runs, (sample_posterior_predictive, forward.sample_posterior_predictive)
+    ):
         sizes = run["posterior"].sizes
         step = 1 + int(rows * sizes["chain"] * sizes["draw"] // _PREDICTED_NUMBERS)
         thinned = run["posterior"].to_dataset().isel(draw=slice(None, None, step))
@@ -85,7 +90,7 @@ def _divergences(run: xr.DataTree) -> int:
 
 
 def validate(
-    model: pm.Model | None = None,
+    model: AnyModel | None = None,
     idata: xr.DataTree | None = None,
     *,
     reference: xr.DataTree | None = None,
@@ -102,7 +107,7 @@ def validate(
 
     Parameters
     ----------
-    model : pymc.Model, optional
+    model : pymc.Model or bambi.Model, optional
         By default, the model on the context stack.
     idata : xarray.DataTree, optional
         A run that you already have, from :func:`sample` or from another sampler. The other
@@ -120,7 +125,10 @@ def validate(
     -------
     Validation
     """
-    model, rng = pm.modelcontext(model), stream(random_seed, "validate")
+    idata, reference = (
+        run if run is None else as_sampled(run, model) for run in (idata, reference)
+    )
+    names, model, rng = names_to_store(model), pymc_model(model), stream(random_seed, "validate")
     for run in (idata, reference):
         if run is not None:
             require_same_model(run, model)
@@ -128,7 +136,7 @@ def validate(
         idata, reference = None, idata
     if not model.discrete_value_vars and not {"nuts", "step"} & set(nuts_kwargs):
         nuts_kwargs.setdefault("target_accept", 0.95)
-    shared = {"chains": chains, "model": model, "quiet": True}
+    shared = {"chains": chains, "model": model, "quiet": True, "var_names": names}
     ours, theirs = rng.integers(2**30, size=2).tolist()
     idata, our_time = _timed(idata, lambda: sample(draws, random_seed=ours, **shared))
     by_nuts = partial(pymc_sample, draws, random_seed=theirs, **shared | nuts_kwargs)

@@ -48,12 +48,12 @@ def test_explain_warns_too(monkeypatch):
         assert "p" in pmc.explain(beta_binomial()).sampled
 
 
-@pytest.mark.parametrize("sampler", [None, "pymc"])
-def test_after_a_run_its_draws_are_kept(sampler, monkeypatch, calls):
+@pytest.mark.parametrize("by_pymc", [False, True])
+def test_after_a_run_its_draws_are_kept(by_pymc, monkeypatch, calls):
     monkeypatch.setattr(assembly, "complete", broken)
     with pytest.warns(pmc.InternalErrorWarning, match=r"lacks \['p', 'odds', 'log_size'\]"):
-        found = sample(beta_binomial(), nuts_sampler=sampler)
-    assert set(found) == {"mean", "size"} and len(calls) == (sampler is not None)
+        found = sample(beta_binomial(), discard_tuned_samples=not by_pymc)
+    assert set(found) == {"mean", "size"} and len(calls) == by_pymc
 
 
 def test_a_deterministic_that_fails_costs_only_the_deterministics(monkeypatch, calls):

@@ -86,7 +86,6 @@ def smoothed():
         lambda: pm.CustomDist(
             "z", dist=lambda size: pm.Normal.dist(size=size).cumsum(), dims="group"
         ),
-        lambda: pm.GaussianRandomWalk("z", init_dist=pm.Normal.dist(), dims="group"),
         lambda: pm.Normal("z", dims="group", transform=pm.distributions.transforms.ordered),
         smoothed,
     ],
