@@ -4,7 +4,7 @@ from pymc_conjugate import rules, testing
 from pymc_conjugate._version import __version__
 from pymc_conjugate.acceleration import accelerate
 from pymc_conjugate.closed.distribution import ClosedForm
-from pymc_conjugate.closed.posterior import Posterior, posterior
+from pymc_conjugate.closed.posterior import Posterior, load_posterior, posterior
 from pymc_conjugate.collapsing import collapse, recover
 from pymc_conjugate.cross_validation import loo
 from pymc_conjugate.errors import (
@@ -38,6 +38,7 @@ __all__ = [
     "collapse",
     "compute_log_likelihood",
     "explain",
+    "load_posterior",
     "log_evidence",
     "loo",
     "posterior",

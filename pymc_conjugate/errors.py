@@ -76,12 +76,12 @@ class Declined(Exception):
 
 
 @contextmanager
-def explained(what: str) -> Iterator[None]:
+def explained(what: str, instead: str = "") -> Iterator[None]:
     """Tell the user of a refusal, where there is nothing to fall back on."""
     try:
         yield
     except Declined as refusal:
-        raise NotConjugateError(f"{what}: {refusal}.") from None
+        raise NotConjugateError(f"{what}: {refusal}. {instead}".strip()) from None
 
 
 def require(module: str, extra: str) -> ModuleType:

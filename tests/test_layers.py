@@ -8,8 +8,8 @@ import pytest
 TESTS = Path(__file__).parent
 PACKAGE = TESTS.parent / "pymc_conjugate"
 LAYERS = """
-    _version costs errors graph workers read match rules gaussian eliminate links infer plan
-    results fit predict closed collapsing evidence cross_validation likelihood prediction
+    _version costs errors pickling graph workers read match rules gaussian eliminate links infer plan
+    results fit predict reduce closed collapsing evidence cross_validation likelihood prediction
     sampling acceleration testing validation __init__
 """.split()  # noqa: SIM905
 

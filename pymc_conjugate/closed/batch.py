@@ -1,8 +1,7 @@
 """Read a model again with a new batch of data, checking the batch as people really pass it."""
 
 import difflib
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Hashable, Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -12,14 +11,14 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_conjugate.closed import separate
 from pymc_conjugate.closed.alignment import Alignment, Values
-from pymc_conjugate.errors import InvalidModelError, NotConjugateError
+from pymc_conjugate.closed.indexes import Indexes
+from pymc_conjugate.errors import InvalidModelError
 from pymc_conjugate.graph import Array, Value, core
 from pymc_conjugate.read import Factor, Network, as_array
-from pymc_conjugate.read.checks import check_inputs, first_position
+from pymc_conjugate.read.checks import first_position
 from pymc_conjugate.read.clone import shared_values
 from pymc_conjugate.results.filling import Arrays
 from pymc_conjugate.results.tree import Labels
-from pymc_conjugate.rules.mixtures import halves
 
 
 def _numeric(name: str, values: Value) -> Array:
@@ -51,22 +50,6 @@ def containers(model: pm.Model, var: Variable) -> set[str]:
     return {data.name for data in model.data_vars if data in above}
 
 
-def _without_rows(factor: Factor, missing: Array) -> Factor:
-    op = factor.dist.op
-    event = getattr(op, "ndim_supp", 0)
-    rows = missing.all(tuple(range(-event, 0)))
-    if factor.dist.inner or rows.sum() * np.prod(missing.shape[rows.ndim :]) != missing.sum():
-        raise InvalidModelError(
-            f"The new values of '{factor.name}' are missing{first_position(missing)}, within a vector."
-        )
-    params = []
-    for param, ndim in zip(factor.dist.params, factor.dist.parameter_ndims):
-        shape = (*rows.shape, *param.shape[param.ndim - ndim :])
-        params.append(core.broadcast(param, shape)[~rows])
-    dist = replace(factor.dist, params=tuple(params))
-    return replace(factor, dist=dist, value=factor.value[~rows])
-
-
 def _check_shape(factor: Factor) -> None:
     event, shape = factor.dist.event_ndim, factor.value.shape
     for i, (param, ndim) in enumerate(zip(factor.dist.params, factor.dist.parameter_ndims)):
@@ -89,6 +72,7 @@ class Reader:
         model = self.model = network.model
         self.names, self.variables = set(names), {f.rv: f.value for f in network.free}
         self.fixed = {var: as_array(x) for var, x in shared_values(model).items()}
+        self.fixed |= {var: x.value for var, x in network.given.items()}
         for var, values in self.fixed.items():  # for whatever the first network has yet to read
             network.scope.setdefault(var, core.constant(values, var.name or ""))
         self.defaults = {data.name: network.expression(data.name).value for data in model.data_vars}
@@ -96,6 +80,30 @@ class Reader:
         values = {rv.name: model.rvs_to_values[rv] for rv in model.observed_RVs}
         self._holders = {name: containers(model, var) for name, var in values.items()}
         self.alignment = Alignment(labels.coords, labels.dims, sorted(labels.latent_dims))
+        self.indexes = Indexes(network, labels)
+
+    def used_columns(self, columns: Collection[Hashable]) -> list[str]:
+        """Those of a frame that the model names. The others are left out, unless one of them may
+        have been meant for something that would silently keep its first value."""
+        known = [*self._holders, *self.defaults]
+        used = [name for name in known if name in columns]
+        extra = [str(column) for column in columns if column not in known]
+        if not used:
+            self.check_names(extra)
+        observed, lower = self.observed_in(used), [name.lower() for name in extra]
+        by_row = {
+            name
+            for rv in (self.model[name] for name in observed)
+            for name in containers(self.model, rv) - self._holders[rv.name]
+            if self.defaults[name].shape[:1] == self.first[rv].shape[:1] != ()
+        }
+        for name in (name for name in known if extra and name not in {*used, *observed}):
+            if name in by_row or difflib.get_close_matches(name.lower(), lower, cutoff=0.8):
+                raise InvalidModelError(
+                    f"The frame lacks '{name}', and has the columns {extra[:10]}, which the model "
+                    f"does not name. Give it a column '{name}', or drop the others."
+                )
+        return used
 
     def check_names(self, names: Iterable[str]) -> None:
         known = [*(rv.name for rv in self.model.observed_RVs), *self.defaults]
@@ -115,7 +123,7 @@ class Reader:
         holders = {name: model[own] for own, names in self._holders.items() for name in names}
         given, missing = {}, {}
         self.check_names(data)
-        for name, raw in self.alignment.applied(data).items():
+        for name, raw in self.alignment.applied(self.indexes.as_positions(data)).items():
             values, rv = _numeric(name, raw), observed.get(name, holders.get(name))
             if name in self.defaults and values.ndim != self.defaults[name].ndim:
                 raise InvalidModelError(
@@ -150,14 +158,12 @@ class Reader:
             why = f"The shapes of the batch ({shapes}) do not fit the model: {error}"
             raise InvalidModelError(why) from None
 
-    def _observed_in(self, data: Mapping[str, Values]) -> list[str]:
-        return [name for name, holders in self._holders.items() if set(data) & {name, *holders}]
+    def observed_in(self, names: Collection[str]) -> list[str]:
+        return [name for name, holders in self._holders.items() if set(names) & {name, *holders}]
 
-    def factors(self, data: Mapping[str, Values]) -> tuple[Network, list[Factor]]:
-        """The network for a batch, and the observed factors that the batch holds."""
-        names = self._observed_in(data)
-        for name in set(names) - self.names:
-            raise NotConjugateError(f"'{name}' is in a part of the model that has no closed form.")
+    def factors(self, data: Mapping[str, Values]) -> tuple[Network, list[Factor], Arrays]:
+        """The network for a batch, the observed factors that it holds, and where they are missing."""
+        names = self.observed_in(data)
         variables = [name for name in data if name in self.model.named_vars]
         separate.require_no_potentials(self.model, variables)
         network, missing = self.read(data, names)
@@ -165,14 +171,8 @@ class Reader:
             why = f"The batch has values for {list(data)}, but for no observed variable."
             raise InvalidModelError(why)
         separate.require_complete(self.model, names, data, missing)
-        factors = []
-        for name in names:
-            factor = network.factors[name]
+        factors = [network.factors[name] for name in names]
+        for factor in factors:
             _check_shape(factor)
             separate.require_separate_rows(factor, self.first, data)
-            own = halves(factor, missing.get(name))
-            if own == [factor]:
-                own = [_without_rows(factor, missing[name]) if name in missing else factor]
-                check_inputs(own[0])
-            factors += own
-        return network, factors
+        return network, factors, missing

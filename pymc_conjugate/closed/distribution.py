@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 import pymc as pm
@@ -13,6 +14,7 @@ from pytensor.graph.basic import Variable
 from pymc_conjugate.closed.laws import Law, law_of
 from pymc_conjugate.errors import NotConjugateError
 from pymc_conjugate.graph import Array, Rng, Shape, Value, as_expr, core, to_pytensor
+from pymc_conjugate.pickling import Recipe
 from pymc_conjugate.results.tree import Labels
 from pymc_conjugate.rules.base import Named
 from pymc_conjugate.workers import stream
@@ -49,6 +51,14 @@ class ClosedForm:
         self._dims, self._coords = labels.of(name, self.shape)
         self._arrays = {key: self._full(key, np.asarray(value)) for key, value in named[1].items()}
         self.params = {key: self._labelled(value, key) for key, value in self._arrays.items()}
+
+    def made_by(self, call: Callable[..., ClosedForm], *args: object) -> Self:
+        """Its formulas cannot be pickled, so a copy makes this call again."""
+        self._recipe = call, args
+        return self
+
+    def __reduce__(self) -> Recipe:
+        return self._recipe
 
     def _full(self, key: str, value: Array) -> Array:
         ndim = _PARAMETER_NDIMS.get(key, self._event_ndim)
@@ -104,6 +114,21 @@ class ClosedForm:
             each = [self.quantile(level) for level in levels]
             return xr.concat(each, "quantile").assign_coords(quantile=levels)
         return self._elementwise("ppf", "quantile", levels)
+
+    def cdf(self, x: ArrayLike) -> xr.DataArray:
+        """The probability that each element is at most `x`.
+
+        A list of values gives a first dim, ``x``. A DataArray gives each element a value of its
+        own, by its labels.
+        """
+        if isinstance(x, xr.DataArray):
+            _, x = xr.align(template := self._labelled(np.zeros(self.shape)), x, join="left")
+            values = x.broadcast_like(template).transpose(*template.dims).values * 1.0
+        elif (values := np.asarray(x, float)).ndim:
+            return xr.concat([self.cdf(one) for one in values], "x").assign_coords(x=values)
+        if np.isnan(values).any():
+            raise ValueError(f"`cdf` needs a number for each element of '{self.name}', not NaN.")
+        return self._elementwise("cdf", "distribution function", values)
 
     def logp(self, x: ArrayLike) -> Array:
         """The log density or log probability at `x`, which broadcasts against `shape`."""

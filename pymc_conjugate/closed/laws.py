@@ -10,9 +10,11 @@ import pymc as pm
 import pytensor.tensor as pt
 import scipy
 from pytensor.graph.basic import Variable
+from scipy.special import betaln
 
+from pymc_conjugate.gaussian.dense import pieces
 from pymc_conjugate.graph import Array, Rng, Shape, Value, solve_lower
-from pymc_conjugate.graph.special import LOG_2PI, log_det, log_student
+from pymc_conjugate.graph.special import LOG_2PI, gammaln, log_det, log_rising, log_student
 from pymc_conjugate.rules import beta, dirichlet, gamma, truncation, wishart
 
 type Frozen = Any  # one of SciPy's distributions, with its parameters
@@ -20,7 +22,7 @@ type Frozen = Any  # one of SciPy's distributions, with its parameters
 
 @dataclass(frozen=True)
 class Law:
-    """Whatever is known in closed form. Means, spreads and quantiles are elementwise."""
+    """Whatever is known in closed form. Means, spreads, quantiles and `cdf` are elementwise."""
 
     logp: Callable[[Value], Value] | None = None
     draw: Callable[[Rng, Shape], Array] | None = None
@@ -28,6 +30,7 @@ class Law:
     std: Callable[[], Array] | None = None
     ppf: Callable[[Array], Array] | None = None
     dist: Callable[..., Variable] | None = None
+    cdf: Callable[[Array], Array] | None = None
 
     def completed_by(self, other: Self) -> Self:
         return replace(other, **{name: f for name, f in vars(self).items() if f is not None})
@@ -39,7 +42,7 @@ def _of(frozen: Frozen) -> Law:
 
 
 def _marginals(frozen: Frozen) -> Law:
-    return Law(mean=frozen.mean, std=frozen.std, ppf=frozen.ppf)
+    return Law(mean=frozen.mean, std=frozen.std, ppf=frozen.ppf, cdf=frozen.cdf)
 
 
 def _dirichlet(a: Array) -> Law:
@@ -65,8 +68,13 @@ def _categorical(p: Array) -> Law:
     def logp(y: Array) -> Array:
         return np.log((p * (y[..., None] == k)).sum(-1))
 
+    def cdf(x: Array) -> Array:
+        return (p * (k <= x[..., None])).sum(-1)
+
     mean, sd = p @ k, np.sqrt(p @ k**2 - (p @ k) ** 2)
-    return Law(logp, lambda rng, size: ppf(rng.random(size)), lambda: mean, lambda: sd, ppf)
+    return Law(
+        logp, lambda rng, size: ppf(rng.random(size)), lambda: mean, lambda: sd, ppf, cdf=cdf
+    )
 
 
 def _dirichlet_multinomial(n: Array, a: Array) -> Law:
@@ -127,6 +135,16 @@ def _by_moments(
     return Law(mean=lambda: np.exp(log_moment(1)), std=std, ppf=ppf, dist=dist)
 
 
+def _between(log_integral: Callable[[Array, Array], Array], lower: Array, upper: Array) -> Law:
+    """The distribution function, from the integral of a kernel between two bounds."""
+
+    def cdf(x: Array) -> Array:
+        share = np.exp(log_integral(lower, np.clip(x, lower, upper)) - log_integral(lower, upper))
+        return np.where(x > lower, share, 0.0)
+
+    return Law(cdf=cdf)
+
+
 def _truncated_beta(alpha: Array, beta_: Array, lower: Array, upper: Array) -> Law:
     log_integral = beta.TruncatedBeta().log_normalizer
     whole = log_integral(alpha, beta_, lower, upper)
@@ -134,7 +152,7 @@ def _truncated_beta(alpha: Array, beta_: Array, lower: Array, upper: Array) -> L
         lambda k: log_integral(alpha + k, beta_, lower, upper) - whole,
         lambda level: truncation.quantile(truncation.BETA, level, lower, upper, alpha, beta_),
         lambda **kw: pm.Truncated.dist(pm.Beta.dist(alpha, beta_), lower, upper, **kw),
-    )
+    ).completed_by(_between(partial(log_integral, alpha, beta_), lower, upper))
 
 
 def _truncated_gamma(power: float, alpha: Array, rate: Array, lower: Array, upper: Array) -> Law:
@@ -155,13 +173,24 @@ def _truncated_gamma(power: float, alpha: Array, rate: Array, lower: Array, uppe
         return np.where(shape > 0, exact, np.where(np.isfinite(upper), np.log(found), np.inf))
 
     dist = base and (lambda **kw: pm.Truncated.dist(base.dist(alpha, rate), lower, upper, **kw))
-    return _by_moments(log_moment, ppf, dist)
+    below = _between(partial(family.log_normalizer, alpha, rate), lower, upper)
+    return _by_moments(log_moment, ppf, dist).completed_by(below)
 
 
 def _beta_negative_binomial(a: Array, b: Array, r: Value, shift: int) -> Law:
     variance = r * b * (r + a - 1) * (a + b - 1) / ((a - 2) * (a - 1) ** 2)
     mean = shift + np.where(a > 1, r * b / (a - 1), np.inf)
-    return Law(mean=lambda: mean, std=lambda: np.sqrt(np.where(a > 2, variance, np.inf)))
+
+    def cdf(x: Array) -> Array:
+        """The sum of the probabilities up to x, a block of counts at a time."""
+        total, last = np.zeros(np.broadcast(x, mean).shape), x[np.isfinite(x)].max(initial=0)
+        for counts in pieces(np.arange(last + 1), total.size):
+            k = counts.reshape(-1, *(1,) * total.ndim)
+            logs = log_rising(r, k) - gammaln(k + 1) + betaln(a + r, b + k) - betaln(a, b)
+            total += (np.exp(logs) * (k + shift <= x)).sum(axis=0)
+        return np.where(x == np.inf, 1.0, total)
+
+    return Law(mean=lambda: mean, std=lambda: np.sqrt(np.where(a > 2, variance, np.inf)), cdf=cdf)
 
 
 def _shifted(shift: Array, frozen: Frozen, base: type[pm.Discrete], *params: Array) -> Law:
@@ -175,7 +204,7 @@ def _shifted(shift: Array, frozen: Frozen, base: type[pm.Discrete], *params: Arr
         )
 
     shift = shift.astype(int)
-    law = Law(std=frozen.std, dist=dist)
+    law = Law(std=frozen.std, dist=dist, cdf=lambda x: frozen.cdf(x - shift))
     return replace(law, mean=lambda: shift + frozen.mean(), ppf=lambda q: shift + frozen.ppf(q))
 
 
@@ -188,13 +217,19 @@ def _log_student(nu: Array, mu: Array, sigma: Array) -> Law:
         lambda: np.inf * sigma,
         lambda level: np.exp(t.ppf(level)),
         lambda **kw: pt.exp(pm.StudentT.dist(nu, mu=mu, sigma=sigma, **kw)),
+        lambda x: t.cdf(np.log(np.maximum(x, 0))),
     )
 
 
 def _von_mises(mu: Array, kappa: Array) -> Law:
     """The circular mean and standard deviation."""
     length = scipy.special.i1e(kappa) / scipy.special.i0e(kappa)
-    return Law(mean=lambda: mu, std=lambda: np.sqrt(-2 * np.log(length)))
+    turns = scipy.stats.vonmises(kappa, mu).cdf
+
+    def cdf(x: Array) -> Array:
+        return turns(np.clip(x, -np.pi, np.pi)) - turns(-np.pi)
+
+    return Law(mean=lambda: mu, std=lambda: np.sqrt(-2 * np.log(length)), cdf=cdf)
 
 
 def _table() -> dict[str, Callable[..., Law]]:

@@ -18,12 +18,14 @@ from pymc_conjugate import costs
 from pymc_conjugate.eliminate.leverage import Leverages
 from pymc_conjugate.eliminate.term import Families, Summary, Term
 from pymc_conjugate.eliminate.update import Sign, Updates
+from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.fixed import FixedRows
 from pymc_conjugate.gaussian.latent import LatentGaussian, log_integral
 from pymc_conjugate.gaussian.least_squares import InGraph
-from pymc_conjugate.gaussian.rows import Rows, build_rows, readings
+from pymc_conjugate.gaussian.rows import Rows, build_rows, readings, unknowns_shape
 from pymc_conjugate.gaussian.scales import rescaled
 from pymc_conjugate.graph import Array, Expr, Point, Rng, Routine, Sparse, Value, as_expr, core
+from pymc_conjugate.graph.classes import corners
 from pymc_conjugate.match import OFFSET, Products
 from pymc_conjugate.read import Factor, Network
 from pymc_conjugate.rules.base import Family, Params
@@ -191,3 +193,13 @@ class BlockTerm(Term):
         priors = {factor: own for factor, own in self.gaussians.items() if factor.free}
         rows = summary.after(self.layout.rows(priors, self.network))
         return BlockTerm(self.gaussians, rows, self.products)
+
+    def taken_over(self, summary: Summary, earlier: Term, families: Families) -> FixedRows:
+        assert isinstance(summary, FixedRows) and isinstance(earlier, BlockTerm)
+        if any(t.rows.basis.nnz > t.rows.size for t in (self, earlier)):
+            raise Declined("its effects are summed over the groups")
+        columns = corners(
+            *([unknowns_shape(t.network.owner[x]) for x in t.variables] for t in (earlier, self))
+        )
+        tags = corners(*([z.shape for z in t.conjugates] for t in (earlier, self)))
+        return summary.renumbered(columns, tags, len(self.rows.scale_powers))

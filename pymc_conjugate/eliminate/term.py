@@ -7,9 +7,10 @@ A *term* stands for some factors. With its own `variables` integrated out, their
 An `Update` then integrates out each conjugate latent, given all the terms that it is in.
 """
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
 import numpy as np
@@ -49,7 +50,7 @@ class Statistics:
         return Statistics(log_base, self.kernels, [values for values, _ in merged])
 
     def emptied(self) -> Statistics:
-        zeros = [tuple(map(np.zeros_like, own)) for own in self.values]
+        zeros = [tuple(np.zeros(np.shape(x)) for x in own) for own in self.values]
         return Statistics(0.0, self.kernels, zeros)
 
 
@@ -84,6 +85,14 @@ class Term(ABC):
         """This term, with the data of `summary` in place of its own."""
         assert isinstance(summary, Statistics)
         return _Summed(self, summary)
+
+    def taken_over(self, summary: Summary, earlier: Term, families: Families) -> Summary:
+        """The summary of the `earlier` term, whose latents were the first elements of these."""
+        own = self.summary(families).emptied()
+        assert isinstance(summary, Statistics) and isinstance(own, Statistics)
+        for old, new in zip(itertools.chain(*summary.values), itertools.chain(*own.values)):
+            new[tuple(map(slice, old.shape))] = old
+        return replace(own, log_base=summary.log_base)
 
     def release(self) -> None:  # noqa: B027
         """Drop what holds a number for each row of data and can be rebuilt."""

@@ -20,13 +20,17 @@ from pymc_conjugate.results.collapsed_model import collapsed_model
 from pymc_conjugate.results.complete import needed_for, stored_names
 from pymc_conjugate.results.densities import stored_draws
 from pymc_conjugate.results.filling import outputs_of, require_memory
-from pymc_conjugate.results.tree import Labels, groups_of, shape_of
+from pymc_conjugate.results.tree import Datasets, Labels, groups_of, shape_of
 from pymc_conjugate.workers import collector_paused, log, spawn
 
 
 def pymc_sample(*args: object, **kwargs: object) -> xr.DataTree:
     """PyMC's own `sample`, also inside `accelerate`."""
     return getattr(pm.sample, "unaccelerated", pm.sample)(*args, **kwargs)
+
+
+def sampler_groups(groups: Datasets) -> Datasets:
+    return {g: x for g, x in groups.items() if g == "sample_stats" or g.startswith("warmup")}
 
 
 class Fit(ExitStack):
@@ -85,8 +89,9 @@ class Fit(ExitStack):
         posterior = groups["posterior"]  # which may be short, after an interruption
         chains, draws = shape_of(posterior)
         point = take(run.draws, np.s_[:chains, :draws]) | stored_draws(posterior, sampled)
-        groups = {g: d for g, d in groups.items() if g == "sample_stats" or g.startswith("warmup")}
-        return Run((chains, draws), point, groups, posterior.attrs.get("tuning_steps", 0))
+        return Run(
+            (chains, draws), point, sampler_groups(groups), posterior.attrs.get("tuning_steps", 0)
+        )
 
     def of(self, plan: FitPlan, labels: Labels) -> xr.DataTree:
         """Raises `Declined` if the run shows that the plan does not hold."""

@@ -106,3 +106,13 @@ class FixedRows:
     def emptied(self) -> Self:
         powers = 0 * self.scale_powers
         return type(self)(self.matrix[:0, :0], self.features[:, :0], 0.0, powers, self.width)
+
+    def renumbered(self, columns: Array, tags: Array, scales: int) -> Self:
+        """With the unknowns, and the elements of the scales, at these places among more."""
+        column, tag = self.features[:2].astype(int)  # in which -1 stands for none
+        features = np.array(
+            [np.append(columns, -1)[column], np.append(tags, -1)[tag], self.features[2]]
+        )
+        return replace(
+            self, features=features, scale_powers=np.bincount(tags, self.scale_powers, scales)
+        )

@@ -123,6 +123,11 @@ def _differences(length: int) -> Sparse:
     return scipy.sparse.diags_array([1.0, -1.0], offsets=[0, -1], shape=(length, length - 1))
 
 
+def unknowns_shape(latent: Factor) -> Shape:
+    shape, free = latent.value.shape, latent.value.ndim - zero_sum_axes(latent.dist)
+    return *shape[:free], *(n - 1 for n in shape[free:])
+
+
 def _embedding(latent: Factor) -> tuple[Sparse, float]:
     """The latent's elements in terms of its unknowns, and the log volume of that map."""
     shape, axes = latent.value.shape, zero_sum_axes(latent.dist)

@@ -1,10 +1,13 @@
 """Find the rows that are alike, so that each kind is computed once."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 import scipy
 
-from pymc_conjugate.graph.kernels import Array, Sparse
+from pymc_conjugate.graph.kernels import Array, Shape, Sparse
 
 
 def classify(*keys: Array) -> tuple[Array, Array]:
@@ -43,3 +46,13 @@ def row_hashes(matrix: Sparse, data: Array) -> Array:
     entries = pd.util.hash_array(columns ^ np.ascontiguousarray(data, float).view(np.uint64))
     running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(entries)])
     return np.diff(running[matrix.indptr])
+
+
+def corners(old: Sequence[Shape], new: Sequence[Shape]) -> Array:
+    """Where the elements of some arrays, laid end to end, are once their axes have grown."""
+    found, start = [np.zeros(0, int)], 0
+    for before, after in zip(old, new, strict=True):
+        positions = start + np.arange(math.prod(after)).reshape(after)
+        found.append(np.ravel(positions[tuple(map(slice, before))]))
+        start += positions.size
+    return np.concatenate(found)

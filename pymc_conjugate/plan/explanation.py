@@ -11,6 +11,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_conjugate.eliminate import Part
 from pymc_conjugate.errors import require
+from pymc_conjugate.pickling import Recipe, remade_by
 from pymc_conjugate.plan.advice import verified_advice
 from pymc_conjugate.plan.fit_plan import FitPlan
 from pymc_conjugate.plan.methods import description
@@ -50,6 +51,9 @@ class Plan:
     reasons: Mapping[str, str]
     methods: Mapping[str, str]
     model: pm.Model = field(default=None, compare=False, repr=False)
+
+    def __reduce__(self) -> Recipe:
+        return remade_by(Plan, *vars(self).values())
 
     def _rows(self) -> list[tuple[str, str, str]]:
         return [(n, fate, self.reasons[n]) for fate in _COLOURS for n in getattr(self, fate)]

@@ -47,17 +47,26 @@ def variant(model: pm.Model, name: str, replacement: Replacement) -> pm.Model:
     copies: dict[Variable, Variable] = {}
     with empty_copy(model) as new:
         for var in model.named_vars.values():
-            if var in model.potentials:
-                pm.Potential(var.name, substitute(var, copies).copy())
-            elif var.name == name:
+            if var.name == name:
                 copies[var] = var.type.filter_variable(replacement(substitute(var, dict(copies))))
-            elif var in model.rvs_to_values:
-                rv = copies[var] = substitute(var, copies)
-                if var in model.observed_RVs:
-                    new.register_rv(rv, var.name, observed=model.rvs_to_values[var])
-                else:
-                    new.register_rv(rv, var.name, default_transform=model.rvs_to_transforms[var])
+            elif var in model.potentials or var in model.rvs_to_values:
+                add_copy(model, var, copies)
     return new
+
+
+def add_copy(
+    model: pm.Model, var: Variable, copies: dict[Variable, Variable], data: Variable = None
+) -> None:
+    """Add a random variable or a Potential of `model` to the one in context, on top of `copies`."""
+    own = substitute(var, copies)
+    if var in model.potentials:
+        pm.Potential(var.name, own.copy())
+    elif var in model.observed_RVs:
+        observed = model.rvs_to_values[var] if data is None else data
+        pm.modelcontext(None).register_rv(own, var.name, observed=observed)
+    else:
+        transform = model.rvs_to_transforms[var]
+        pm.modelcontext(None).register_rv(own, var.name, default_transform=transform)
 
 
 def substitute(

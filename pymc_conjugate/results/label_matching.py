@@ -32,6 +32,11 @@ def _keys(labels: Iterable[object]) -> list[Hashable]:
     return list(map(_key, np.asarray(labels) if narrow else labels))
 
 
+def as_text(labels: Iterable[object]) -> Array:
+    """The same for labels that count as the same."""
+    return np.array(list(map(str, _keys(labels))), str)
+
+
 def positions(labels: Iterable[object], among: Iterable[object]) -> Array | None:
     """Where each of `labels` is `among` the others, or -1. None if repeats leave that unclear."""
     new, old = _keys(labels), _keys(among)

@@ -39,6 +39,8 @@ class Labels:
 
     def __init__(self, model: pm.Model) -> None:
         self.coords, self.dims = converter.coords_and_dims_for_inferencedata(model)
+        self.first_coords, self.lengths = self.coords, dict(model.dim_lengths)
+        """These two stay as they are when the coords are `updated`."""
         self.latent_dims = {d for rv in model.free_RVs for d in self.dims.get(rv.name, ()) if d}
         observed, constant = converter.find_observations(model), converter.find_constants(model)
         self._data = {"observed_data": observed, "constant_data": constant}

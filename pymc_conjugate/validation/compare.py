@@ -68,8 +68,8 @@ def _marginal(both: Columns) -> Iterator[tuple[str, Columns]]:
 def _representatives(name: str, labels: list[str], both: Columns) -> Iterator[tuple[str, Columns]]:
     """A few columns that stand for a variable. A vector's level and spread show its parents best."""
     if len(labels) > 2:
-        yield f"mean of {name}", (both[0].mean(-1), both[1].mean(-1))
-        yield f"spread of {name}", (both[0].std(-1), both[1].std(-1))
+        yield f"mean({name})", (both[0].mean(-1), both[1].mean(-1))
+        yield f"sd({name})", (both[0].std(-1), both[1].std(-1))
     for i in np.unique(np.linspace(0, len(labels) - 1, 4).astype(int)):
         yield labels[i], (both[0][..., i], both[1][..., i])
 
@@ -89,6 +89,16 @@ def _dependence(columns: list[tuple[str, Columns]]) -> Iterator[pd.DataFrame]:
         names = [f"{labels[p]} | {labels[q]}" for p, q in zip(i, j)]
         products = shape(a[..., i]) * a[..., j], shape(b[..., i]) * b[..., j]
         yield _rows("(dependence)", names, statistic, products)
+
+
+def in_words(statistic: str, element: str) -> str:
+    """What a row of the table compares."""
+    first, _, second = element.partition(" | ")
+    phrases = {
+        "correlation": f"the correlation of {first} with {second}",
+        "spread given": f"how the spread of {first} depends on {second}",
+    }
+    return phrases.get(statistic, f"the {statistic} of {element}")
 
 
 def compare(

@@ -58,16 +58,20 @@ class Validation:
         if self.verdict == "disagree" or (inconclusive and self.verdict != "agree"):
             raise AssertionError(repr(self))
 
-    def plot(self, max_elements: int = 4) -> Figure:
-        """For the worst elements, the exact density over the NUTS draws, and the ECDF difference.
+    def plot(self, max_elements: int = 6) -> Figure:
+        """The parameters, worst first: each density over the NUTS draws, and the ECDF difference.
+
+        Every parameter's worst element is chosen before any parameter's second worst.
 
         Returns
         -------
         matplotlib.figure.Figure
         """
-        drawn = self.table[self.table["variable"].isin(list(self._draws))]
-        worst = drawn.drop_duplicates("element").head(max_elements)
+        own = self.table[self.table["variable"].isin(list(self._draws))].drop_duplicates("element")
+        turn = own.groupby("variable").cumcount().sort_values(kind="stable")
+        worst = own.loc[turn.index[:max_elements].sort_values()]
         figure, axes = grid(len(worst), 2)
+        figure.suptitle(f"{len(worst)} of the parameters' {len(own):,} elements, worst first")
         for (left, right), row in zip(axes, worst.itertuples()):
             labels, both = self._draws[row.variable]
             element = labels.index(row.element)

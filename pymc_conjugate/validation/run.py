@@ -22,7 +22,13 @@ from pymc_conjugate.results.bambi import as_sampled, names_to_store
 from pymc_conjugate.results.belonging import require_same_model
 from pymc_conjugate.results.tree import SAMPLE_DIMS, Labels
 from pymc_conjugate.sampling import sample
-from pymc_conjugate.validation.compare import Columns, compare, effective_sizes, unreliability
+from pymc_conjugate.validation.compare import (
+    Columns,
+    compare,
+    effective_sizes,
+    in_words,
+    unreliability,
+)
 from pymc_conjugate.validation.report import Validation, Verdict
 from pymc_conjugate.workers import stream
 
@@ -164,11 +170,13 @@ def validate(
         reason = (
             f"{len(failed) or 'none'} of {len(table)} comparisons differ "
             f"by over {threshold:.1f} Monte Carlo errors. "
-            f"The worst is the {worst['statistic']} of {worst['element']}, at {abs(worst['z']):.1f}."
+            f"The worst is {in_words(worst['statistic'], worst['element'])}, at {abs(worst['z']):.1f}."
         )
     try:
         closed: Posterior | dict = posterior(model)
     except NotConjugateError:
         closed = {}
-    speedup = _speedup(seconds, sides)
-    return Validation(verdict, reason, table, threshold, speedup, idata, reference, found, closed)
+    speedup, parameters = _speedup(seconds, sides), {name: found[name] for name in joint}
+    return Validation(
+        verdict, reason, table, threshold, speedup, idata, reference, parameters, closed
+    )

@@ -89,7 +89,7 @@ def test_a_new_series_and_new_times_at_once(rng):
 def test_a_series_with_no_dims(rng):
     posterior = fitted(rng, ["t"])
     with pm.Model():
-        pm.AR("x", [0.5], pm.HalfNormal("s"), shape=(pm.Data("u", np.zeros(7)).shape[0],), **WIDE)
+        pm.AR("x", [0.5], pm.HalfNormal("s"), steps=6, **WIDE)
         x = predicted(posterior)
     assert_standard((x[:, 5:] - 0.5 * x[:, 4:-1]) / posterior["s"].values.T)
 

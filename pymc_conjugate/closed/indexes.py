@@ -1,0 +1,150 @@
+"""Take labels for the containers that index a dim, such as each row's shop."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pandas.api.types import is_numeric_dtype
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors, applys_between
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+
+from pymc_conjugate.closed.alignment import Values
+from pymc_conjugate.errors import InvalidModelError, warn_caller
+from pymc_conjugate.graph import Array, core, ops
+from pymc_conjugate.read import Network, Scope
+from pymc_conjugate.read.trace import trace
+from pymc_conjugate.results.label_matching import positions
+from pymc_conjugate.results.tree import Labels
+
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty")
+
+
+def _container_behind(index: Variable, network: Network) -> Variable | None:
+    """The container that an index is, but for its type and shape."""
+    above = set(ancestors([index], blockers=network.registered))
+    data = [var for var in network.model.data_vars if var in above]
+    if len(data) != 1 or not above.isdisjoint(network.registered) or index.dtype == "bool":
+        return None
+    given = core.variable("index", trace(data, network.scope)[0].value)
+    [x] = trace([index], Scope(network.given | {data[0]: given}))
+    steps = (node.op for node in core.nodes([x]) if node is not given)
+    return data[0] if all(op in (ops.MOVE, ops.CAST, ops.WIDEN) for op in steps) else None
+
+
+def _indexed_dims(network: Network, labels: Labels) -> Iterator[tuple[str, str]]:
+    """Pairs of a container, and a dim that has the length of an axis that it indexes."""
+    model = network.model
+    for node in applys_between(model.free_RVs, model.observed_RVs):
+        if type(node.op) not in (Subtensor, AdvancedSubtensor):
+            continue
+        base, *indices = node.inputs
+        for axis, entry in enumerate(node.op.idx_list):
+            if (
+                isinstance(entry, int)
+                and (data := _container_behind(indices[entry], network)) is not None
+            ):
+                length = trace([base], network.scope)[0].shape[axis]
+                dims = [dim for dim, own in labels.coords.items() if len(own) == length]
+                above = (var.name for var in ancestors([base], blockers=model.free_RVs))
+                named = {dim for name in above for dim in labels.dims.get(name, ())}
+                others = [dim for dim in dims if dim not in labels.dims.get(data.name, ())]
+                yield from ((data.name, d) for d in [d for d in dims if d in named] or others)
+
+
+def _flat(values: Values) -> pd.Index:
+    is_one_column = isinstance(values, pd.Series | pd.Index | pd.Categorical)
+    return pd.Index(values if is_one_column else np.asarray(values).ravel())
+
+
+class Indexes:
+    """Numbers are positions, as for `pm.set_data`, unless they are categorical or cannot be."""
+
+    def __init__(self, network: Network, labels: Labels) -> None:
+        self._coords, self._first = labels.coords, labels.first_coords
+        self.dims: dict[str, dict[str, None]] = {}
+        for name, dim in _indexed_dims(network, labels):
+            self.dims.setdefault(name, {})[dim] = None
+
+    def _places(self, distinct: pd.Index, dim: str) -> Array:
+        if (at := positions(distinct, self._coords[dim])) is None:
+            raise InvalidModelError(f"A label of '{dim}' is repeated, so give positions along it.")
+        return at
+
+    def _dim(self, name: str, distinct: pd.Index) -> str:
+        """The one that has the most of these labels."""
+        found = {dim: self._places(distinct, dim) for dim in self.dims[name]}
+        best, *rest = sorted(found, key=lambda dim: -(found[dim] >= 0).sum())
+        for other in rest:
+            ties = (found[other] >= 0).sum() == (found[best] >= 0).sum()
+            if ties and ((found[other] != found[best]) | (found[best] < 0)).any():
+                raise InvalidModelError(
+                    f"The labels of '{name}' may be those of '{best}' or '{other}'."
+                )
+        return best
+
+    def _least_label(self, name: str) -> float:
+        """If no label is a position, the size from which a number counts as a label."""
+        first = np.asarray(self._first[next(iter(self.dims[name]))])
+        are_apart = first.dtype.kind in "iuf" and (abs(first) > len(first)).all()
+        return len(first) + 1 if are_apart else np.inf
+
+    def may_have_labels(self, name: str, dtype: np.dtype) -> bool:
+        return name in self.dims and (
+            not is_numeric_dtype(dtype) or self._least_label(name) < np.inf
+        )
+
+    def _labels_among(self, name: str, distinct: pd.Index) -> pd.Index | None:
+        """None if the values are positions."""
+        if distinct.hasnans:
+            raise InvalidModelError(f"Some rows have no value of '{name}'. Drop those rows.")
+        are_numbers = distinct.inferred_type in _NUMBERS
+        if not len(distinct) or (
+            are_numbers and abs(distinct.astype(float)).min() < self._least_label(name)
+        ):
+            return None
+        return pd.Index(distinct.tolist())
+
+    def new_labels(self, data: Mapping[str, Values]) -> dict[str, pd.Index]:
+        """By dim, and sorted."""
+        found: dict[str, pd.Index] = {}
+        for name in (name for name in self.dims if name in data):
+            if (labels := self._labels_among(name, _flat(data[name]).unique())) is not None:
+                dim = self._dim(name, labels)
+                if len(new := labels[self._places(labels, dim) < 0]):
+                    found[dim] = found.get(dim, new).union(new).sort_values()
+        return found
+
+    def _warn_if_unclear(self, name: str, distinct: pd.Index) -> None:
+        dim = next(iter(self.dims[name]))
+        at = positions(distinct, self._coords[dim])
+        if at is not None and (at >= 0).all() and (at != distinct).any():
+            warn_caller(
+                f"The numbers in '{name}' are taken as positions along '{dim}', though they are also "
+                "its labels. Make the column categorical for labels, or pass an array for positions."
+            )
+
+    def as_positions(self, data: Mapping[str, Values]) -> dict[str, Values]:
+        data = dict(data)
+        for name, values in ((name, data[name]) for name in self.dims if name in data):
+            codes, distinct = _flat(values).factorize(use_na_sentinel=False)
+            if (labels := self._labels_among(name, distinct)) is None:
+                if isinstance(values, pd.Series):
+                    self._warn_if_unclear(name, distinct)
+                continue
+            at = self._places(labels, dim := self._dim(name, labels))
+            if (at < 0).any():
+                raise InvalidModelError(
+                    f"'{name}' has {labels[at < 0][0]!r}, which is no label of '{dim}'."
+                )
+            data[name] = _shaped_like(values, at[codes].reshape(np.shape(values)))
+        return data
+
+
+def _shaped_like(values: Values, array: Array) -> Values:
+    if isinstance(values, xr.DataArray):
+        return values.copy(data=array)
+    return (
+        type(values)(array, *values.axes) if isinstance(values, pd.Series | pd.DataFrame) else array
+    )

@@ -1,0 +1,24 @@
+"""The *pieces* of a model: the largest parts of its likelihoods that involve no data.
+
+In `(mu + tau * z)[shop] + slope * price`, they are `mu + tau * z` and `slope`. They are the same
+for every batch, so a summary can refer to their elements, which are numbered end to end.
+"""
+
+import pymc as pm
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import toposort
+from pytensor.tensor import TensorType
+
+from pymc_conjugate.read import is_random
+
+
+def pieces_of(model: pm.Model) -> list[Variable]:
+    of_variables, of_data = set(model.free_RVs), set(model.data_vars)
+    found: dict[Variable, None] = {}
+    for node in toposort(model.observed_RVs, blockers=model.free_RVs):
+        if is_random(node.outputs[0]) or not of_data.isdisjoint(node.inputs):
+            of_data.update(node.outputs)
+            found |= dict.fromkeys(x for x in node.inputs if x in of_variables)
+        elif not of_variables.isdisjoint(node.inputs):
+            of_variables.update(node.outputs)
+    return [piece for piece in found if isinstance(piece.type, TensorType)]

@@ -1,0 +1,121 @@
+"""The model of the summaries has the density that PyMC gives the model of all the rows."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+
+import pymc_conjugate as pmc
+from pymc_conjugate.closed.joint import reduced_model
+from pymc_conjugate.reduce import Cells
+from tests.references import joint_logp
+
+ROWS, GROUPS = 120, 5
+
+
+def table(rng, rows=ROWS, groups=GROUPS):
+    frame = pd.DataFrame({"g": rng.integers(groups, size=rows), "h": rng.integers(2, size=rows)})
+    frame[["x", "real", "other"]] = rng.normal(size=(rows, 3))
+    frame[["w", "positive"]] = rng.gamma(3, size=(rows, 2))
+    return frame.assign(count=rng.integers(3, size=rows), n=rng.integers(3, 9, size=rows))
+
+
+TABLE = table(np.random.default_rng(0))
+
+
+def effects(name="a", size=GROUPS):
+    return pm.Normal(name, 0, pm.HalfNormal(f"{name}_sd"), shape=size)
+
+
+def noise():
+    return pm.HalfNormal("sigma")
+
+
+def correlated(d):
+    chol = pm.LKJCholeskyCov("chol", n=2, eta=2, sd_dist=pm.HalfNormal.dist(), store_in_trace=False)[0]
+    both = chol @ pm.Normal("z", shape=(2, GROUPS))
+    return (both[:, d("g")] * pt.stack([pt.ones_like(d("x")), d("x")])).sum(0), noise()
+
+
+def vectors(d):
+    chol = pm.LKJCholeskyCov("chol", n=2, eta=2, sd_dist=pm.HalfNormal.dist(), store_in_trace=False)[0]
+    return effects(size=(GROUPS, 2))[d("g")] * d("x")[:, None], chol @ chol.T
+
+
+def beta():
+    return pm.Beta("p", pm.HalfNormal("alpha"), 2, shape=GROUPS)
+
+
+def rate():
+    return pm.Gamma("rate", pm.HalfNormal("alpha"), 2, shape=GROUPS)
+
+
+# The likelihood, its outcome, and its parameters for a function that makes containers.
+CASES = {
+    "slopes": (pm.Normal, "real", lambda d: (effects()[d("g")] + effects("b")[d("g")] * d("x"), noise())),
+    "crossed": (pm.Normal, "real", lambda d: (effects()[d("g")] - effects("b", 2)[d("h")] + d("x"), 2)),
+    "products": (
+        pm.Normal, "real",
+        lambda d: (d("x") ** 2 * pm.Normal("z", shape=GROUPS)[d("g")] * noise() / pm.HalfNormal("k"), 1),
+    ),
+    "correlated": (pm.Normal, "real", correlated),
+    "noise by group": (
+        pm.LogNormal, "positive",
+        lambda d: (pm.Laplace("b", 0, 1) * d("x"), pt.exp(effects()[d("g")]) / pt.sqrt(d("w"))),
+    ),
+    "variances": (
+        pm.Normal, "real",
+        lambda d: (effects()[d("g")], pt.sqrt(rate()[d("g")] + noise() * d("h"))),
+    ),
+    "vectors": (pm.MvNormal, ["real", "other"], vectors),
+    "binomial": (pm.Binomial, "count", lambda d: (d("n"), beta()[d("g")])),
+    "complement": (pm.Bernoulli, "h", lambda d: (1 - beta()[d("g")] / 2,)),
+    "logit": (
+        pm.Binomial, "count",
+        lambda d: (d("n"), pt.sigmoid(effects()[d("g")] + pm.Normal("b") * (d("h") - 0.5))),
+    ),
+    "exposure": (pm.Poisson, "count", lambda d: (rate()[d("g")] * d("w"),)),
+    "offset": (
+        pm.Poisson, "count",
+        lambda d: (pt.exp(effects()[d("g")] + effects("b", 2)[d("h")] + pt.log(d("w"))),),
+    ),
+    "times": (pm.Exponential, "positive", lambda d: (rate()[d("g")],)),
+    "categories": (
+        pm.Categorical, "count",
+        lambda d: (pm.Dirichlet("p", pm.HalfNormal("alpha", shape=3), shape=(GROUPS, 3))[d("g")],),
+    ),
+}  # fmt: skip
+
+
+def build(case, frame):
+    likelihood, outcome, parameters = CASES[case] if isinstance(case, str) else case
+    with pm.Model() as model:
+
+        def container(name):
+            return model[name] if name in model else pm.Data(name, frame[name].to_numpy())
+
+        likelihood("y", *parameters(container), observed=frame[outcome].to_numpy())
+    return model
+
+
+def batch(case, model, frame):
+    data = {var.name: frame[var.name].to_numpy() for var in model.data_vars}
+    return data | {"y": frame[CASES[case][1]].to_numpy(float)}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_density_is_that_of_all_rows(case, rng):
+    model = build(case, TABLE[:7])
+    batches = [batch(case, model, rows) for rows in (TABLE[7:8], TABLE[8:50], TABLE[50:], TABLE[:3])]
+    batches[-1]["y"] = batches[-1]["y"] * np.nan
+    batches[-2] = {name: np.concatenate([x, batches[-1][name]]) for name, x in batches[-2].items()}
+    reduced, whole = reduced_model(pmc.posterior(model).update(batches)._known), build(case, TABLE)
+    ours, theirs = joint_logp(reduced), joint_logp(whole)
+    for _ in range(2):
+        point = {rv.name: rng.uniform(0.1, 0.9, rv.type.shape) for rv in whole.free_RVs}
+        if case == "categories":
+            point["p"] /= point["p"].sum(-1, keepdims=True)
+        assert ours(point) == pytest.approx(theirs(point), rel=1e-11)
+
+
