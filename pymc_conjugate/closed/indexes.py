@@ -1,6 +1,6 @@
 """Take labels for the containers that index a dim, such as each row's shop."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from pymc_conjugate.results.tree import Labels
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty")
 
 
-def _container_behind(index: Variable, network: Network) -> Variable | None:
+def _container_behind(index: Variable, network: Network) -> str | None:
     """The container that an index is, but for its type and shape."""
     above = set(ancestors([index], blockers=network.registered))
     data = [var for var in network.model.data_vars if var in above]
@@ -30,27 +30,34 @@ def _container_behind(index: Variable, network: Network) -> Variable | None:
     given = core.variable("index", trace(data, network.scope)[0].value)
     [x] = trace([index], Scope(network.given | {data[0]: given}))
     steps = (node.op for node in core.nodes([x]) if node is not given)
-    return data[0] if all(op in (ops.MOVE, ops.CAST, ops.WIDEN) for op in steps) else None
+    return data[0].name if all(op in (ops.MOVE, ops.CAST, ops.WIDEN) for op in steps) else None
 
 
-def _indexed_dims(network: Network, labels: Labels) -> Iterator[tuple[str, str]]:
-    """Pairs of a container, and a dim that has the length of an axis that it indexes."""
-    model = network.model
+def _possible_dims(base: Variable, axis: int, network: Network, labels: Labels) -> list[str]:
+    """For an axis of an array: those of its length, and of the variables in it if they have any."""
+    length = trace([base], network.scope)[0].shape[axis]
+    dims = [dim for dim, own in labels.coords.items() if len(own) == length]
+    if base.name in labels.dims:
+        return [dim for dim in dims if dim == labels.dims[base.name][axis]]
+    above = (var.name for var in ancestors([base], blockers=network.model.free_RVs))
+    named = {dim for name in above for dim in labels.dims.get(name, ())}
+    return [dim for dim in dims if dim in named] or dims
+
+
+def _indexed_dims(network: Network, labels: Labels) -> dict[str, list[str]]:
+    """By container, the dims that it may index."""
+    model, found = network.model, dict[str, list[str]]()
     for node in applys_between(model.free_RVs, model.observed_RVs):
-        if type(node.op) not in (Subtensor, AdvancedSubtensor):
-            continue
-        base, *indices = node.inputs
-        for axis, entry in enumerate(node.op.idx_list):
-            if (
-                isinstance(entry, int)
-                and (data := _container_behind(indices[entry], network)) is not None
+        is_indexing = type(node.op) in (Subtensor, AdvancedSubtensor)
+        for axis, entry in enumerate(node.op.idx_list if is_indexing else ()):
+            if isinstance(entry, int) and (
+                name := _container_behind(node.inputs[1 + entry], network)
             ):
-                length = trace([base], network.scope)[0].shape[axis]
-                dims = [dim for dim, own in labels.coords.items() if len(own) == length]
-                above = (var.name for var in ancestors([base], blockers=model.free_RVs))
-                named = {dim for name in above for dim in labels.dims.get(name, ())}
-                others = [dim for dim in dims if dim not in labels.dims.get(data.name, ())]
-                yield from ((data.name, d) for d in [d for d in dims if d in named] or others)
+                dims = _possible_dims(node.inputs[0], axis, network, labels)
+                dims = [dim for dim in dims if dim not in labels.dims.get(name, ())]
+                earlier = found.get(name, [])
+                found[name] = [dim for dim in dims if dim in earlier] or earlier + dims
+    return {name: dims for name, dims in found.items() if dims}
 
 
 def _flat(values: Values) -> pd.Index:
@@ -63,9 +70,7 @@ class Indexes:
 
     def __init__(self, network: Network, labels: Labels) -> None:
         self._coords, self._first = labels.coords, labels.first_coords
-        self.dims: dict[str, dict[str, None]] = {}
-        for name, dim in _indexed_dims(network, labels):
-            self.dims.setdefault(name, {})[dim] = None
+        self.dims = _indexed_dims(network, labels)
 
     def _places(self, distinct: pd.Index, dim: str) -> Array:
         if (at := positions(distinct, self._coords[dim])) is None:
@@ -86,7 +91,7 @@ class Indexes:
 
     def _least_label(self, name: str) -> float:
         """If no label is a position, the size from which a number counts as a label."""
-        first = np.asarray(self._first[next(iter(self.dims[name]))])
+        first = np.asarray(self._first[self.dims[name][0]])
         are_apart = first.dtype.kind in "iuf" and (abs(first) > len(first)).all()
         return len(first) + 1 if are_apart else np.inf
 
@@ -117,7 +122,7 @@ class Indexes:
         return found
 
     def _warn_if_unclear(self, name: str, distinct: pd.Index) -> None:
-        dim = next(iter(self.dims[name]))
+        dim = self.dims[name][0]
         at = positions(distinct, self._coords[dim])
         if at is not None and (at >= 0).all() and (at != distinct).any():
             warn_caller(

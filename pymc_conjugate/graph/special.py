@@ -1,6 +1,7 @@
 """Special functions that stay accurate where the textbook forms cancel."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import scipy
@@ -14,15 +15,17 @@ LOG_2PI = float(np.log(2 * np.pi))
 TINY = float(np.finfo(float).tiny)
 
 
+def _applied(function: Callable[..., Value], *args: Value) -> Value:
+    op = ops.BY_FUNCTION[function]
+    if any(isinstance(arg, Expr) for arg in args):
+        return elementwise(op, *args)
+    return op.run(None, *args)
+
+
 def as_function(op: Op) -> Callable[..., Value]:
-    """An elementwise operation as a function of arrays or of expressions."""
-
-    def function(*args: Value) -> Value:
-        if any(isinstance(arg, Expr) for arg in args):
-            return elementwise(op, *args)
-        return op.run(None, *args)
-
-    return function
+    """An elementwise operation as a function of arrays or of expressions, which can be pickled."""
+    assert op.function is not None
+    return partial(_applied, op.function)
 
 
 gammaln: Callable[..., Value] = scipy.special.gammaln

@@ -18,7 +18,7 @@ from pymc_conjugate.plan.structure import Structure
 from pymc_conjugate.read import Factor
 from pymc_conjugate.read.clone import Replacement, variant
 
-_MOST_TRIALS = 6
+_MOST_TRIALS = 10
 
 
 class Advice(NamedTuple):
@@ -54,6 +54,17 @@ def _on_the_precision(factor: Factor, structure: Structure) -> Iterator[Advice]:
     yield Advice(factor.name, text, factor.name, replacement)
 
 
+def _on_the_reciprocal(factor: Factor, structure: Structure) -> Iterator[Advice]:
+    if factor.dist.key in (pm.Gamma, pm.Exponential, pm.InverseGamma):
+        is_inverse = factor.dist.key is pm.InverseGamma
+        prior, words = (pm.Gamma, "a Gamma") if is_inverse else (pm.InverseGamma, "an InverseGamma")
+
+        def replacement(rv: Variable) -> Variable:
+            return prior(factor.name, 2, 1, shape=factor.value.shape)
+
+        yield Advice(factor.name, f"use {words} to make it conjugate", factor.name, replacement)
+
+
 def _as_a_precision(factor: Factor, structure: Structure) -> Iterator[Advice]:
     if factor.dist.key is pm.Wishart and factor.value.ndim == 2:
         size = factor.value.shape[-1]
@@ -78,6 +89,7 @@ def _with_normal_noise(factor: Factor, structure: Structure) -> Iterator[Advice]
 
 _IDEAS: list[Callable[[Factor, Structure], Iterator[Advice]]] = [
     _on_the_precision,
+    _on_the_reciprocal,
     _as_a_precision,
     _with_normal_noise,
 ]

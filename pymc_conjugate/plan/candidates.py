@@ -50,7 +50,10 @@ def _wrong_power(factor: Factor, family: Family, q: float, child: Factor) -> str
         role: dict[float, str] = {-2: "`sigma`", -1: "the variance", 1: "`tau`"}
         if q in role:
             return f"{what} on {role[q]} of '{child.name}'"
-    return f"{what} conjugate to '{child.name}' with the power {family.q:g} of it as the rate, not {q:g}"
+    role = {1: "the rate", -1: "the scale"}
+    if q in role and family.q in role:
+        return f"{what} on {role[q]} of '{child.name}', and suits only {role[family.q]}"
+    return f"{what} not on the rate of '{child.name}', which goes with its power {q:g}"
 
 
 class Candidates:

@@ -22,6 +22,7 @@ from pymc_conjugate.read.bambi import AnyModel, pymc_model
 if TYPE_CHECKING:
     from graphviz import Digraph
 
+_WIDEST = 40  # characters, to which the column of names is padded
 _COLOURS = {"exact": "#a6dba0", "collapsed": "#92c5de", "sampled": "#fdb863"}
 
 
@@ -56,11 +57,17 @@ class Plan:
         return remade_by(Plan, *vars(self).values())
 
     def _rows(self) -> list[tuple[str, str, str]]:
-        return [(n, fate, self.reasons[n]) for fate in _COLOURS for n in getattr(self, fate)]
+        """Variables share a row if they have one reason, as those of a Gaussian block do."""
+        names: dict[tuple[str, str], list[str]] = {}
+        for fate in _COLOURS:
+            for name in getattr(self, fate):
+                names.setdefault((fate, self.reasons[name]), []).append(name)
+        return [(", ".join(own), fate, why) for (fate, why), own in names.items()]
 
     def __repr__(self) -> str:
-        width = max([0, *map(len, self.reasons)])
-        return "\n".join(f"{name:{width}}  {fate:9}  {why}" for name, fate, why in self._rows())
+        rows = self._rows()
+        width = min(max([0, *(len(names) for names, _, _ in rows)]), _WIDEST)
+        return "\n".join(f"{names:{width}}  {fate:9}  {why}" for names, fate, why in rows)
 
     def _repr_html_(self) -> str:
         left = 'style="text-align:left"'
@@ -105,7 +112,7 @@ class Plan:
         graphviz.Digraph
         """
         graphviz = require("graphviz", "plot")
-        fates = {name: fate for name, fate, _ in self._rows()}
+        fates = {name: fate for fate in _COLOURS for name in getattr(self, fate)}
 
         def free_variable(var: Variable) -> dict[str, str]:
             fate, colour = fates[var.name], _COLOURS[fates[var.name]]
@@ -127,10 +134,8 @@ def _eliminated_reasons(part: Part) -> dict[str, str]:
         children = listed([factor for factor in part.factors if z in factor.parents])
         reasons[z.name] = f"Its {prior} prior is conjugate to {children}{given}."
     for variables in (block.variables for block in part.blocks):
-        for x in variables:
-            others = quoted(set(variables) - {x}) if len(variables) < 8 else "others"
-            jointly = f", jointly with {others}" if others else ""
-            reasons[x.name] = f"It is linear and Gaussian{jointly}{given}."
+        jointly = f", in a block of {len(variables)} variables" if variables[1:] else ""
+        reasons |= {x.name: f"It is linear and Gaussian{jointly}{given}." for x in variables}
     for term in part.labels:
         why = f"Its elements are independent{given}, so each is summed over its {len(term.states)} states."
         reasons[term.factors[0].name] = why
@@ -142,7 +147,12 @@ def _why_sampled(plan: FitPlan, name: str) -> str:
         return plan.reasons[name]
     if (factor := plan.network.factors[name]) in plan.barren:
         return "nothing else in the model is conjugate"
-    return f"no rule takes its {factor.dist.name} prior"
+    part = next(part for part in plan.parts if factor in part.factors)
+    children = [child for child in part.factors if factor.value in child.parents]
+    if not set(children).isdisjoint(part.consumed):
+        return "it is a hyperparameter of what is integrated out"
+    to = f" to {listed(children)}" if children else ""
+    return f"its {factor.dist.name} prior is not conjugate{to}"
 
 
 def describe(plan: FitPlan) -> Plan:

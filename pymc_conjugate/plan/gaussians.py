@@ -31,7 +31,7 @@ class Affinity:
             for variable, how in found.nonlinear.items():
                 self._note([variable], f"it passes through {how} on its way to '{factor.name}'")
             for scale in (as_expr(gaussian.extra), *(r.scale for r in gaussian.residuals)):
-                self._note(scale.deps, f"it is in the scale of '{factor.name}', not in its mean")
+                self._note(scale.deps, f"it sets the spread of '{factor.name}'")
             self.products += [(a, b, factor) for a, b in found.products]
             for a, b in found.products:
                 self._note(a & b, f"it multiplies itself in '{factor.name}'")

@@ -67,16 +67,22 @@ def _move(node: Apply, args: list[Expr]) -> Expr | list[Expr] | None:
 
 
 def _variable_index(node: Apply, x: Expr, indices: list[Expr]) -> Expr | None:
-    """Indexing of the leading axes by integers that depend on variables."""
-    if list(node.op.idx_list) != list(range(len(indices))):
+    """Indexing by integers that depend on variables, with the other axes taken whole."""
+    entries = list(node.op.idx_list)
+    axes = [axis for axis, entry in enumerate(entries) if entry != slice(None)]
+    if [entries[axis] for axis in axes] != list(range(len(indices))):
         return None
     if any(index.dtype.kind == "b" for index in indices):
         return None
     picked = np.broadcast_shapes(*(index.shape for index in indices))
     indices = [i.reshape(*(1,) * (len(picked) - i.ndim), *i.shape) for i in indices]
-    [positions] = core.positions_in([x])
-    picked += x.shape[len(indices) :]
-    return x.ravel().take(core.apply(ops.PICK, indices, picked, int, positions=positions))
+    positions = np.moveaxis(core.positions_in([x])[0], axes, range(len(axes)))
+    shape = picked + positions.shape[len(indices) :]
+    found = x.ravel().take(core.apply(ops.PICK, indices, shape, int, positions=positions))
+    if not axes[0] or axes[-1] - axes[0] >= len(axes):  # as in NumPy, those that are apart go first
+        return found
+    own = np.arange(len(picked))
+    return core.rearrange(found, lambda a: np.moveaxis(a, own, own + axes[0]))
 
 
 def _update(node: Apply, args: list[Expr]) -> Expr | None:

@@ -24,6 +24,10 @@ from pymc_conjugate.read.sizes import require_small_matrices
 from pymc_conjugate.read.trace import trace
 
 POTENTIAL = "Potential"
+_NEW_GROUPS = (
+    "If that is a new group, give its dim the new labels with `model.set_dim`, which `pm.set_data` "
+    "does only for the data's own dims. `update` takes it by its label, in a categorical column."
+)
 
 
 @dataclass(eq=False)
@@ -138,7 +142,7 @@ def blaming(name: str) -> Iterator[None]:
     try:
         yield
     except IndexOutOfRange as error:
-        raise InvalidIndexError(f"In '{name}': {error}.") from None
+        raise InvalidIndexError(f"In '{name}': {error}. {_NEW_GROUPS}") from None
 
 
 class Network:

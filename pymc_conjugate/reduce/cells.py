@@ -63,7 +63,7 @@ class Cells:
     def compressed(self) -> Self:
         matrix = self.settings.matrix
         if len(np.unique(matrix.data)) > _MOST_VALUES:
-            why = f"over {_MOST_VALUES:,} values of covariates are under the link or in the noise of '{self.name}'"
+            why = f"covariates take over {_MOST_VALUES:,} values in the link or the noise of '{self.name}'"
             raise Declined(why)
         merged, members = classify(row_hashes(matrix, matrix.data))
         residuals, cell = _fewer(self.residuals, merged[self.cell])

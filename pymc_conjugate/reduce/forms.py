@@ -59,6 +59,10 @@ class Forms:
     def take(self, rows: Array) -> Self:
         return replace(self, matrix=self.matrix[rows])
 
+    def scaled(self, weights: Array) -> Self:
+        """Each row times its weight."""
+        return replace(self, matrix=scipy.sparse.diags_array(weights, format="csr") @ self.matrix)
+
     def only(self, features: Array) -> Self:
         return type(self)(self.matrix[:, features], self.exponents[features], self.slot[features])
 

@@ -77,15 +77,14 @@ def _of_gaussian(factor: Factor, expander: Expander) -> Cells:
         entries = core.broadcast(scale, (*batch, size, size)).reshape(-1, size**2)
         rows, links = vectors.shape[0], (("identity", 1.0),) * size**2
         settings = expander.forms([entries[:, i] for i in range(size**2)], rows)
-        slots = [vectors[:, i] for i in range(size)]
+        residuals = expander.forms([vectors[:, i] for i in range(size)], rows)
     else:
         shape = np.broadcast_shapes(deviation.shape, scale.shape)
         multiplier, links, settings = _parameter(core.broadcast(scale, shape), expander, True)
         refuse(factor, "multiplier of the scale", "positive", multiplier, multiplier == 0)
         rows, constant = len(multiplier), constant - np.log(multiplier).sum()
-        slots = [core.broadcast(deviation, shape).ravel() / multiplier]
-    kind, residuals = VECTOR if joint else NORMAL, expander.forms(slots, rows)
-    counts = np.ones((rows, 1))
+        residuals = expander.forms([core.broadcast(deviation, shape)], rows).scaled(1 / multiplier)
+    kind, counts = VECTOR if joint else NORMAL, np.ones((rows, 1))
     return Cells(factor.name, kind, links, settings, counts, residuals, np.arange(rows), constant)
 
 

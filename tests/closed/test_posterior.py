@@ -1,13 +1,14 @@
 """Closed forms, and updating them."""
 
 import copy
+import pickle
 
-import cloudpickle
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+import xarray as xr
 from distributed import Client, LocalCluster
 from scipy import integrate, stats
 
@@ -59,12 +60,17 @@ def test_marginals_match_joint_draws(case):
         np.testing.assert_allclose(
             draws.std(0), form.std(), rtol=0.25 if case == "upper bound" else 0.1
         )
+        if case not in ("wishart", "normal wishart"):
+            middle = xr.DataArray(np.median(draws, 0), form.mean().coords)
+            np.testing.assert_allclose(form.cdf(middle), 0.5, atol=5 * 0.5 / np.sqrt(4000))
 
 
 @pytest.mark.parametrize("case", MODELS)
-def test_a_copy_goes_on_as_the_original(case):
+def test_a_copy_goes_on_as_the_original(case, tmp_path):
     post = pmc.posterior(build(case, slice(4))).update(batch(build(case), slice(4, 6)))
-    for twin in (cloudpickle.loads(cloudpickle.dumps(post)), copy.deepcopy(post)):
+    post.save(tmp_path / "post")
+    loaded = pmc.load_posterior(tmp_path / "post", build(case, slice(4)))
+    for twin in (pickle.loads(pickle.dumps(post)), copy.deepcopy(post), loaded):
         assert_same(twin.update(batch(build(case), slice(6, None))), pmc.posterior(build(case)))
 
 
@@ -132,18 +138,15 @@ def test_what_has_no_closed_form_says_why():
     with pm.Model() as model:
         pm.Poisson("y", pm.Gamma("rate", 2, 1), observed=3)
         pm.Normal("w", pm.Normal("mu"), pm.HalfCauchy("sigma", 1), observed=Y)
+        pm.Deterministic("odds", 1 / model["rate"])
     post = pmc.posterior(model)
     assert post["rate"].family == "Gamma"
-    for ask in (
-        lambda: post["mu"],
-        lambda: post.predictive("w"),
-        lambda: post.log_evidence,
-        post.sample,
-    ):
+    for ask in (lambda: post["mu"], lambda: post.predictive("w"), lambda: post.log_evidence):
         with pytest.raises(pmc.NotConjugateError, match="'sigma'"):
             ask()
-    with pytest.raises(pmc.NotConjugateError, match="'w'"):
-        post.update({"w": Y})
+    for name in ("sigma", "odds"):
+        with pytest.raises(pmc.NotConjugateError, match=r"`post.sample\(\)` gives its draws"):
+            post[name]
     with pytest.raises(KeyError, match="rtae"):
         post["rtae"]
 
@@ -209,7 +212,7 @@ def test_the_summary_of_many_groups_does_not_grow(rng):
     design = np.c_[np.ones(len(g)), np.eye(300)[g]]
     covariance = np.linalg.inv(design.T @ design + np.eye(301))[1:, 1:]
     np.testing.assert_allclose(post["z"].params["cov"], covariance, atol=1e-12)
-    assert post._seen[0].matrix.shape[0] <= 6 * 300
+    assert max(getattr(x, "matrix", g[:0]).shape[0] for x in post._known.seen.values()) <= 6 * 300
 
 
 def test_dask_on_a_cluster():
@@ -221,5 +224,40 @@ def test_dask_on_a_cluster():
             model = build(case, slice(0))
             frame = dd.from_pandas(pd.DataFrame(batch(model, slice(None))), npartitions=10)
             assert_same(pmc.posterior(model).update(frame), pmc.posterior(build(case)))
-        with pytest.raises(pmc.InvalidModelError, match="'extra'"):
-            pmc.posterior(model).update(frame.assign(extra=1))
+        assert_same(pmc.posterior(model).update(frame.assign(extra=1)), pmc.posterior(build(case)))
+
+
+@pytest.mark.parametrize(
+    "prior, observe",
+    [
+        (
+            lambda: pm.Beta("z", 2, 3),
+            lambda z: pm.NegativeBinomial("y", n=2.5, p=z, observed=[1, 0]),
+        ),
+        (lambda: pm.Beta("z", 2, 3), lambda z: pm.Geometric("y", z, observed=[1, 2])),
+        (lambda: pm.Dirichlet("z", [1, 2, 3]), lambda z: pm.Categorical("y", z, observed=[1, 2])),
+    ],
+)
+def test_a_cdf_sums_the_probabilities(prior, observe):
+    with pm.Model():
+        observe(prior())
+        form = pickle.loads(pickle.dumps(pmc.posterior().predictive("y")))
+    expected = np.cumsum(np.exp(form.logp(np.arange(-1, 5))))
+    np.testing.assert_allclose(form.cdf([*np.arange(-0.5, 5), np.inf]), [*expected, 1], atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "prior, observe",
+    [
+        (lambda: pm.Uniform("z", 0.2, 0.6), lambda z: pm.Binomial("y", 9, z, observed=8)),
+        (lambda: pm.Uniform("z", 0.5, 2), lambda z: pm.Normal("y", 0, z, observed=Y)),
+        (lambda: pm.VonMises("z", 3, 1), lambda z: pm.VonMises("y", z, 2, observed=[2.5])),
+    ],
+)
+def test_a_cdf_integrates_the_density(prior, observe):
+    with pm.Model():
+        observe(prior())
+        form = pmc.posterior()["z"]
+    start, x = (-np.pi, 1.0) if form.family == "VonMises" else form.quantile([0, 0.3]).values
+    expected = integrate.quad(lambda z: np.exp(form.logp(z)), start, x)[0]
+    np.testing.assert_allclose(form.cdf([-9, x, 9]), [0, expected, 1], atol=1e-9)

@@ -1,10 +1,12 @@
 """The model of the summaries has the density that PyMC gives the model of all the rows."""
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from scipy import stats
 
 import pymc_conjugate as pmc
 from pymc_conjugate.closed.joint import reduced_model
@@ -33,13 +35,17 @@ def noise():
 
 
 def correlated(d):
-    chol = pm.LKJCholeskyCov("chol", n=2, eta=2, sd_dist=pm.HalfNormal.dist(), store_in_trace=False)[0]
+    chol = pm.LKJCholeskyCov(
+        "chol", n=2, eta=2, sd_dist=pm.HalfNormal.dist(), store_in_trace=False
+    )[0]
     both = chol @ pm.Normal("z", shape=(2, GROUPS))
     return (both[:, d("g")] * pt.stack([pt.ones_like(d("x")), d("x")])).sum(0), noise()
 
 
 def vectors(d):
-    chol = pm.LKJCholeskyCov("chol", n=2, eta=2, sd_dist=pm.HalfNormal.dist(), store_in_trace=False)[0]
+    chol = pm.LKJCholeskyCov(
+        "chol", n=2, eta=2, sd_dist=pm.HalfNormal.dist(), store_in_trace=False
+    )[0]
     return effects(size=(GROUPS, 2))[d("g")] * d("x")[:, None], chol @ chol.T
 
 
@@ -107,7 +113,9 @@ def batch(case, model, frame):
 @pytest.mark.parametrize("case", CASES)
 def test_the_density_is_that_of_all_rows(case, rng):
     model = build(case, TABLE[:7])
-    batches = [batch(case, model, rows) for rows in (TABLE[7:8], TABLE[8:50], TABLE[50:], TABLE[:3])]
+    batches = [
+        batch(case, model, rows) for rows in (TABLE[7:8], TABLE[8:50], TABLE[50:], TABLE[:3])
+    ]
     batches[-1]["y"] = batches[-1]["y"] * np.nan
     batches[-2] = {name: np.concatenate([x, batches[-1][name]]) for name, x in batches[-2].items()}
     reduced, whole = reduced_model(pmc.posterior(model).update(batches)._known), build(case, TABLE)
@@ -119,3 +127,59 @@ def test_the_density_is_that_of_all_rows(case, rng):
         assert ours(point) == pytest.approx(theirs(point), rel=1e-11)
 
 
+def test_summaries_stop_growing(rng):
+    frame = table(rng, 30_000, 200)
+    case = (
+        pm.Normal,
+        "real",
+        lambda d: (effects(size=200)[d("g")] + pm.Normal("b") * d("x"), noise()),
+    )
+    rows = frame[["g", "x", "real"]].rename(columns={"real": "y"})
+    post = pmc.posterior(build(case, frame[:0])).update(rows[i::10] for i in range(10))
+    [cells] = (x for x in post._known.seen.values() if isinstance(x, Cells))
+    assert cells.totals.item() == 30_000 and len(cells.residuals) <= 3 * 200 + 2
+
+
+@pytest.mark.parametrize("case", ["slopes", "correlated", "exposure", "logit"])
+def test_a_fit_of_summaries_is_a_fit_of_the_rows(case, no_pymc_sampler):
+    with build(case, TABLE[:7]) as model:
+        pm.Poisson("visits", pm.Gamma("apart", 2, 1), observed=[3])
+        pm.Deterministic("both", model["apart"] + model.free_RVs[0].sum())
+    post = pmc.posterior(model).update([batch(case, model, TABLE[7:]), {"visits": [4, 5]}])
+    keywords = {"chains": 4, "random_seed": 1, "quiet": True}
+    ours = post.sample(**keywords)["posterior"]
+    whole = pmc.sample(model=build(case, TABLE), **keywords)["posterior"]
+    for name, theirs in whole.data_vars.items():
+        error = np.hypot(az.mcse(ours[name]), az.mcse(theirs))
+        assert (abs((ours[name] - theirs).mean(("chain", "draw"))) <= 5 * error).all(), name
+    assert (
+        stats.kstest(ours["apart"].values.ravel(), stats.gamma(14, scale=1 / 4).cdf).pvalue > 1e-3
+    )
+    first = ours[model.free_RVs[0].name].values.reshape(4, 1000, -1).sum(-1)
+    np.testing.assert_allclose(ours["both"], ours["apart"] + first)
+
+
+@pytest.mark.parametrize(
+    "likelihood, parameters, why",
+    [
+        (pm.Laplace, lambda d: (effects()[d("g")], 1), "no sufficient statistics"),
+        (pm.Normal, lambda d: (pt.tanh(effects()[d("g")] * d("x")), 1), "inside tanh"),
+        (pm.Normal, lambda d: (effects()[d("g")], pm.Normal("s", 1)), "may be invalid"),
+    ],
+)
+def test_data_that_do_not_reduce(likelihood, parameters, why):
+    with pytest.raises(pmc.NotConjugateError, match=why):
+        pmc.posterior(build((likelihood, "real", parameters), TABLE))
+
+
+def test_a_continuous_covariate_under_a_link_is_refused(rng):
+    case = pm.Bernoulli, "h", lambda d: (pt.sigmoid(effects()[0] + pm.Normal("b") * d("x")),)
+    post, more = pmc.posterior(build(case, TABLE)), table(rng, 900)
+    with pytest.raises(pmc.NotConjugateError, match=r"1,000 values.*'y'"):
+        post.update({"x": more["x"], "y": more["h"]})
+
+
+def test_impossible_rows_are_refused():
+    post = pmc.posterior(build("exposure", TABLE))
+    with pytest.raises(pmc.InvalidModelError, match="exposure or probability of 'y'"):
+        post.update({"g": [0], "w": [0.0], "y": [2]})

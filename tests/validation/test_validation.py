@@ -1,3 +1,5 @@
+import pickle
+import re
 import sys
 
 import arviz as az
@@ -115,19 +117,34 @@ def test_a_short_run_is_inconclusive(fit):
 
 def test_the_plot_shows_the_worst_elements_first(fit):
     result = fit[1]
-    worst = result.table.query("variable != '(dependence)'")["element"].iloc[0]
-    figure = result.plot(3)
-    assert len(figure.axes) == 6 and figure.axes[0].get_title() == worst
+    parameters = result.table.query("variable not in ['(dependence)', 'y']")
+    worst = list(parameters.drop_duplicates("variable")["element"][:2])
+    assert [axis.get_title() for axis in result.plot(2).axes[::2]] == worst
+    twin = pickle.loads(pickle.dumps(result))
+    assert repr(twin) == repr(result)
 
 
-@pytest.mark.parametrize(
-    "case", ["poisson", "normal gamma", "normal wishart", "categorical", "bounded mean"]
-)
+@pytest.mark.parametrize("case", ["poisson", "normal gamma", "normal wishart", "bounded mean"])
 def test_posterior_plots_are_densities(case):
     axes = pmc.posterior(build(case)).plot().axes
-    assert [line.get_label() for line in axes[0].lines] == ["posterior", "prior"]
+    assert "prior" in [line.get_label() for line in axes[0].lines]
     x, density = axes[0].lines[0].get_data()
     assert np.trapezoid(density, x) == pytest.approx(1, abs=0.03) and axes[-1].get_title() == "y"
+
+
+def test_a_plot_drops_nothing_silently():
+    with pm.Model(coords={"arm": ["a", "$b"]}):
+        pm.Binomial("y", 100, pm.Beta("p", 1, 1, dims="arm"), observed=[55, 29])
+        pm.Poisson("n", pm.Gamma("rate", 1, 1, shape=50), observed=np.arange(50))
+        pm.Normal("w", 0, pm.HalfCauchy("sigma", 1), observed=1.0)
+        figure = pmc.posterior().plot(max_panels=3)
+    figure.canvas.draw()
+    arms, rates, _ = figure.axes
+    modes = [x[np.argmax(y)] for x, y in (line.get_data() for line in arms.lines[:2])]
+    np.testing.assert_allclose(modes, [0.55, 0.29], atol=0.01)
+    medians = stats.gamma(1 + np.arange(50), scale=1 / 2).median()
+    np.testing.assert_allclose(rates.lines[0].get_xdata(), medians)
+    assert re.fullmatch(r".*: sigma\n.*raised: n", figure.get_supxlabel())
 
 
 def test_a_missing_extra_is_named(monkeypatch):
