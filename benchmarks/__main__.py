@@ -4,7 +4,7 @@ import argparse
 import importlib
 from pathlib import Path
 
-SUITES = ["fits", "links", "conditional", "calls", "scale", "solvers"]
+SUITES = ["fits", "links", "conditional", "analysis", "batches", "calls", "scale", "solvers"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

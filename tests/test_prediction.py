@@ -5,6 +5,7 @@ import xarray as xr
 from scipy import stats
 
 import pymc_conjugate as pmc
+from tests.references import PYTHON
 
 
 def fitted(centred=True):
@@ -106,3 +107,27 @@ def test_labels_that_were_lost_or_renamed():
     np.testing.assert_array_equal(effects(list("xyz"), freeze_vars=["effect"]), posterior["effect"])
     with pytest.warns(UserWarning, match="No label of 'group'"):
         effects(list("xyz"))
+
+
+def test_the_prior_predictive():
+    with pm.Model(coords={"row": list("abc")}):
+        rate = pm.Gamma("rate", 3, 2)
+        pm.Deterministic(
+            "twice", 2 * pm.Poisson("y", rate, observed=[1, 0, 2], dims="row"), dims="row"
+        )
+        ours, again = (pmc.sample_prior_predictive(4000, random_seed=1) for _ in range(2))
+        theirs = pm.sample_prior_predictive(4, compile_kwargs={"mode": PYTHON})
+        some = pmc.sample_prior_predictive(5, var_names=["y"], return_inferencedata=False)
+        pm.Potential("tilt", -rate)
+        with pytest.warns(UserWarning, match="Potentials"):
+            pmc.sample_prior_predictive(5)
+    assert set(ours.children) == set(theirs.children) and list(some) == ["y"]
+    for group in ("prior", "prior_predictive"):
+        xr.testing.assert_equal(ours[group], again[group])
+        for name, x in theirs[group].data_vars.items():
+            own = ours[group][name][:, :4]
+            assert own.dtype == x.dtype and own.coords.equals(x.coords)
+    y, rate = ours["prior_predictive"]["y"].values[0], ours["prior"]["rate"].values[0]
+    np.testing.assert_array_equal(ours["prior"]["twice"][0], 2 * y)
+    assert stats.kstest(rate, stats.gamma(3, scale=1 / 2).cdf).pvalue > 1e-3
+    assert np.var(y - rate[:, None]) == pytest.approx(1.5, abs=0.15)  # five standard errors

@@ -143,6 +143,8 @@ def _eliminated_reasons(part: Part) -> dict[str, str]:
 
 
 def _why_sampled(plan: FitPlan, name: str) -> str:
+    if not plan.gains and any(f.name == name for part in plan.methods for f in part.sampled):
+        return "the density has an Op that only PyTensor computes, one draw at a time"
     if name in plan.reasons:
         return plan.reasons[name]
     if (factor := plan.network.factors[name]) in plan.barren:

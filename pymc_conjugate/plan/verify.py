@@ -144,12 +144,7 @@ def _compare(
         if (np.isfinite(terms).all(axis=0) & ~finite_as_traced & ~np.isfinite(ours)).any():
             raise Declined("its closed form overflows where PyTensor's stabilised graph does not")
     gaps = np.abs(terms.sum(axis=0) - ours)
-    is_single = any(
-        factor.rv.dtype == "float32" for factor in factors
-    )  # as PyMC's constants are then
-    tolerance = 1e-6 + (1e-6 if is_single else 1e-10) * np.nan_to_num(
-        np.abs(terms).sum(axis=0), posinf=0
-    )
+    tolerance = 1e-6 + 1e-10 * np.nan_to_num(np.abs(terms).sum(axis=0), posinf=0)
     judged = np.isfinite(ours) | np.isfinite(terms.sum(axis=0))
     if (judged & ~(gaps <= tolerance)).any():
         tolerance += _rounding(part, logps, point, terms, rng)
@@ -165,8 +160,10 @@ def _each(logps: Sequence[Expr], point: Point) -> Array:
 
 def _rounding(part: Part, logps: Sequence[Expr], point: Point, terms: Array, rng: Rng) -> Array:
     """What PyMC's own formulas lose: to the last digits of the point and of large data, which
-    third differences show, and to large log-gammas."""
+    third differences show, to large log-gammas, and to constants in single precision."""
     noise = np.zeros(_POINTS)
+    if any(factor.rv.dtype == "float32" for factor in part.factors):
+        noise += 2 * np.finfo("float32").eps * np.nan_to_num(np.abs(terms).sum(axis=0), posinf=0)
     for step in (4e-16, 4e-16, 3e-6, 3e-6):
         real = {v: x for v, x in point.items() if x.dtype.kind == "f"}
         moves = {v: step * x * rng.choice([-1, 1], x.shape) for v, x in real.items()}

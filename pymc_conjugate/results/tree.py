@@ -92,13 +92,17 @@ class Labels:
         skip_event_dims: bool = False,
         attrs: Mapping[str, object] | None = None,
     ) -> xr.Dataset:
+        dims = self.dims
+        if skip_event_dims:  # which PyMC's check of the lengths does not allow for
+            dims = {
+                name: dims.get(name, [])[: x.ndim - len(sample_dims)] for name, x in arrays.items()
+            }
         return converter.dict_to_dataset_drop_incompatible_coords(
             arrays,
             coords=self.coords,
-            dims=self.dims,
+            dims=dims,
             sample_dims=list(sample_dims),
             attrs=_LIBRARY | dict(attrs or {}),
-            skip_event_dims=skip_event_dims,
             check_conventions=False,
         )
 

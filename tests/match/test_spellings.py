@@ -9,6 +9,8 @@ import pymc.dims as pmd
 import pytensor.tensor as pt
 import pytest
 from pymc.distributions import transforms
+from pymc.model.transform.optimization import freeze_dims_and_data
+from pytensor.xtensor.signal import convolve1d
 from scipy import stats
 
 import pymc_conjugate as pmc
@@ -264,3 +266,17 @@ def test_deep_graphs_and_many_variables():
             pm.Poisson(f"y{i}", pm.Gamma(f"z{i}", 1, 1), observed=i)
     np.testing.assert_allclose(params(model), [0.5, 0.5**0.5], rtol=1e-5)
     np.testing.assert_allclose(params(model, "z99"), [100, 2])
+
+
+def test_frozen_dims_change_no_plan():
+    """As in a marketing mix model, whose spending is carried over by a convolution."""
+    spend, y = np.random.default_rng(0).gamma(2, size=(2, 30))
+    with pm.Model(coords={"date": range(30), "lag": range(3), "padded": range(32)}) as model:
+        weights = pmd.Beta("decay", 1, 3) ** pmd.as_xtensor(np.arange(3), dims=("lag",))
+        padded = pmd.Data("spend", np.append([0, 0], spend), dims="padded")
+        carried = convolve1d(padded, weights, mode="valid", dims=("padded", "lag"))
+        mean = pmd.Normal("base") + pmd.Normal("gain") * carried.rename(padded="date")
+        pmd.Normal("y", mean, pmd.HalfNormal("sigma"), observed=pmd.Data("seen", y, dims="date"))
+    plans = [pmc.explain(own) for own in (model, freeze_dims_and_data(model))]
+    assert [set(plan.collapsed) for plan in plans] == [{"base", "gain"}] * 2
+    assert plans[0].methods == plans[1].methods

@@ -125,6 +125,8 @@ class WarmUp:
                 np.resize([*others, *good], is_light.sum()),
                 spare[len(others) :],
             )
+        else:
+            return self._window(take(ends.state, ancestors.repeat(strands)), _WINDOW)
         return state, history
 
     def _time(self, history: Sequence[Point], every: int) -> float:
