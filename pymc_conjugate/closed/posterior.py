@@ -205,8 +205,7 @@ class Posterior:
         -------
         matplotlib.figure.Figure
         """
-        exact = self._known.summariser.exact
-        data = {f.name: f.value.value for f in self._network.observed if f.name in exact}
+        data = {f.name: f.value.value for f in self._network.observed}
         names = (
             [var_names]
             if isinstance(var_names, str)

@@ -144,7 +144,7 @@ def test_a_plot_drops_nothing_silently():
     np.testing.assert_allclose(modes, [0.55, 0.29], atol=0.01)
     medians = stats.gamma(1 + np.arange(50), scale=1 / 2).median()
     np.testing.assert_allclose(rates.lines[0].get_xdata(), medians)
-    assert re.fullmatch(r".*: sigma\n.*raised: n", figure.get_supxlabel())
+    assert re.fullmatch(r".*: sigma, w\n.*raised: n", figure.get_supxlabel())
 
 
 def test_a_missing_extra_is_named(monkeypatch):
