@@ -25,8 +25,8 @@ def _in_batches(
     plain = remove_value_transforms(without_xtensors(model))
     observed = {rv.name: rv for rv in plain.observed_RVs}
     wanted = [observed[name] for name in (observed if var_names is None else var_names)]
-    if not wanted:
-        raise Declined("no observed variable is asked for")
+    if not wanted or not posterior.sizes["draw"]:
+        raise Declined("nothing is asked for")
     outputs = {rv.name: logp for rv, logp in zip(wanted, plain.logp(wanted, sum=False))}
     with Workers(default_cores(), progressbar) as workers:
         rng = np.random.default_rng()  # which only a Minibatch would use

@@ -76,7 +76,7 @@ def _arrays(groups: Datasets, model: pm.Model, options: Keywords) -> Arrays:
     seed = _seed(options)
     request = _request(groups, model, options)
     posterior, observed = groups["posterior"], groups.get("observed_data", xr.Dataset())
-    if names := [n for n in extended_series(observed, model) if n not in request.redrawn]:
+    if names := extended_series(observed.drop_vars(request.redrawn, errors="ignore"), model):
         posterior, model = _with_histories(posterior, observed[names], model, request.sample_dims)
     regrouping = Regrouping(posterior, model, request)
     if regrouping.places:

@@ -75,6 +75,9 @@ def test_a_model_and_its_result_are_arguments(formula, family, no_pymc_sampler):
         assert pmc.loo(idata, model).elpd == pytest.approx(az.loo(idata).elpd, abs=3)
     with pytest.raises(pmc.InvalidModelError, match="not a fit of this model"):
         pmc.loo(idata, bmb.Model(formula.replace("x + ", "", 1), TABLE, family=family))
+    renamed = bmb.Model(formula, TABLE.assign(g=TABLE["g"] + "!"), family=family)
+    with pytest.raises(pmc.InvalidModelError, match="other labels"):
+        pmc.compute_log_likelihood(idata, model=renamed)
 
 
 def test_the_evidence_of_a_model():

@@ -118,17 +118,22 @@ class ClosedForm:
     def cdf(self, x: ArrayLike) -> xr.DataArray:
         """The probability that each element is at most `x`.
 
-        A list of values gives a first dim, ``x``. A DataArray gives each element a value of its
-        own, by its labels.
+        A list of values gives a first dim, ``value``. A DataArray is matched to the elements by its
+        labels, and may have other dims too.
         """
-        if isinstance(x, xr.DataArray):
-            _, x = xr.align(template := self._labelled(np.zeros(self.shape)), x, join="left")
-            values = x.broadcast_like(template).transpose(*template.dims).values * 1.0
-        elif (values := np.asarray(x, float)).ndim:
-            return xr.concat([self.cdf(one) for one in values], "x").assign_coords(x=values)
-        if np.isnan(values).any():
+        if not isinstance(x, xr.DataArray):
+            if (values := np.asarray(x, float)).ndim > 1:
+                raise ValueError("`cdf` takes a number, a list of numbers or a DataArray.")
+            dim = "value" + "_" * ("value" in self._dims)
+            x = xr.DataArray(values, {dim: values} if values.ndim else {})
+        template = self._labelled(np.zeros(self.shape))
+        x = xr.align(template, x, join="left", exclude=set(x.dims) - set(self._dims))[1]
+        x = x.broadcast_like(template).transpose(..., *template.dims)
+        if x.isnull().any():
             raise ValueError(f"`cdf` needs a number for each element of '{self.name}', not NaN.")
-        return self._elementwise("cdf", "distribution function", values)
+        with np.errstate(all="ignore"):
+            found = self._known("cdf", "distribution function")(x.values * 1.0)
+        return x.copy(data=np.clip(np.broadcast_to(found, x.shape), 0, 1)).rename(self.name)
 
     def logp(self, x: ArrayLike) -> Array:
         """The log density or log probability at `x`, which broadcasts against `shape`."""

@@ -17,6 +17,8 @@ from pymc_conjugate.graph import Array, Rng, Shape, Value, solve_lower
 from pymc_conjugate.graph.special import LOG_2PI, gammaln, log_det, log_rising, log_student
 from pymc_conjugate.rules import beta, dirichlet, gamma, truncation, wishart
 
+_MOST_COUNTS = 10**7
+
 type Frozen = Any  # one of SciPy's distributions, with its parameters
 
 
@@ -184,6 +186,8 @@ def _beta_negative_binomial(a: Array, b: Array, r: Value, shift: int) -> Law:
     def cdf(x: Array) -> Array:
         """The sum of the probabilities up to x, a block of counts at a time."""
         total, last = np.zeros(np.broadcast(x, mean).shape), x[np.isfinite(x)].max(initial=0)
+        if last > _MOST_COUNTS:
+            raise ValueError(f"This `cdf` sums each count, and takes none above {_MOST_COUNTS:,}.")
         for counts in pieces(np.arange(last + 1), total.size):
             k = counts.reshape(-1, *(1,) * total.ndim)
             logs = log_rising(r, k) - gammaln(k + 1) + betaln(a + r, b + k) - betaln(a, b)

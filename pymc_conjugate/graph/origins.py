@@ -68,10 +68,23 @@ def _of_node(node: Expr, args: list[Array]) -> Array:
     return reduce(merged, [merged_along(rows, None).reshape(()) for rows in args])
 
 
-def origins(outputs: Sequence[Expr], rows: Mapping[Expr, Array]) -> dict[Expr, Array]:
-    """For each node that depends on the variables in `rows`, the row of each of its elements."""
+def runs_forwards(node: Expr, rows: Array) -> bool:
+    """Whether the node is a running sum or product that takes these rows in their order."""
+    if node.op not in (ops.CUMSUM, ops.CUMPROD):
+        return False
+    return bool((rows != SEVERAL).all() and (np.diff(rows, axis=node.axes[0]) >= 0).all())
+
+
+def origins(
+    outputs: Sequence[Expr], rows: Mapping[Expr, Array], in_time: bool = False
+) -> dict[Expr, Array]:
+    """For each node that depends on the variables in `rows`, the row of each of its elements.
+
+    If the rows are `in_time`, a running sum counts as coming from the latest row in it.
+    """
     found = dict(rows)
     for node in nodes(outputs, skip=lambda node: node in rows or node.deps.isdisjoint(rows)):
         args = [found.get(arg, np.broadcast_to(NONE, arg.shape)) for arg in node.args]
-        found[node] = np.broadcast_to(_of_node(node, args), node.shape)
+        own = args[0] if in_time and runs_forwards(node, args[0]) else _of_node(node, args)
+        found[node] = np.broadcast_to(own, node.shape)
     return found

@@ -88,13 +88,34 @@ def matched(
     return None if all(map(np.array_equal, found, whole)) else found
 
 
+def _is_placeholder(values: Array) -> bool:
+    return len(np.unique(values)) <= 1
+
+
+def _has_no_other_data(now: Array, fitted: Array, time: int) -> bool:
+    first, later = np.split(now, [fitted.shape[time]], time)
+    return _is_placeholder(now) or (np.array_equal(first, fitted) and _is_placeholder(later))
+
+
 def extended_series(observed: xr.Dataset, model: pm.Model) -> list[str]:
-    """The observed series whose time dim has the labels that were fitted, and then more."""
+    """The observed series that have the times that were fitted, and then more."""
     found = []
     for rv in (rv for rv in model.observed_RVs if rv.name in observed):
-        time, dims = series.time_axis(rv), model.named_vars_to_dims.get(rv.name)
-        if time is not None and dims and (old := observed.indexes.get(dims[time])) is not None:
-            labels = model.coords[dims[time]] or ()
-            if len(old) < len(labels) == series.length_of(rv) and are_same(labels[: len(old)], old):
-                found.append(rv.name)
+        fitted, time = observed[rv.name], series.time_axis(rv)
+        if time is None or fitted.ndim != rv.ndim or series.length_of(rv) <= fitted.shape[time]:
+            continue
+        dim = model.named_vars_to_dims.get(rv.name, [None] * rv.ndim)[time]
+        labels, old = model.coords.get(dim), fitted.get_index(fitted.dims[time])
+        if labels is not None and not are_same(labels[: len(old)], old):
+            continue
+        if _has_no_other_data(
+            trace([model.rvs_to_values[rv]], Scope())[0].value, fitted.values, time
+        ):
+            found.append(rv.name)
+        elif labels is not None:
+            raise InvalidModelError(
+                f"'{rv.name}' has values that were not fitted. To forecast it, fit those too, or put "
+                "one placeholder at the new times. To draw it anew, name it in `sample_vars`.",
+                rv.name,
+            )
     return found

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pymc_conjugate.graph import Array, Expr, Shape, core, ops
-from pymc_conjugate.graph.origins import NONE, SEVERAL, along, origins
+from pymc_conjugate.graph.origins import NONE, SEVERAL, along, origins, runs_forwards
 from pymc_conjugate.predict.matching import Places, refusal
 from pymc_conjugate.read import Factor
 
@@ -18,10 +18,10 @@ class _Sums:
 
     def __init__(self, x: Expr, axis: int, at: Array, length: int, outputs: list[Expr]) -> None:
         self.at, self.own = at, along(x.shape, axis)
-        self.rows = origins(outputs, {x: self.own})
-        self.from_new = origins(outputs, {x: np.where(at[self.own] < 0, 0, NONE)})
         common = min(len(at), length)
         self.in_order = np.array_equal(at[:common], np.arange(common))
+        self.rows = origins(outputs, {x: self.own}, self.in_order)
+        self.from_new = origins(outputs, {x: np.where(at[self.own] < 0, 0, NONE)}, self.in_order)
         self.drops = (at >= 0).sum() < length
 
     def _is_by_group(self, node: Expr) -> bool:
@@ -46,9 +46,7 @@ class _Sums:
     def is_safe(self, node: Expr, feeds_likelihood: bool) -> bool:
         """Whether a node that combines groups still means what it did."""
         if node.op in (ops.CUMSUM, ops.CUMPROD):
-            steps = self.rows[node.args[0]]
-            forwards = (steps != SEVERAL).all() and (np.diff(steps, axis=node.axes[0]) >= 0).all()
-            return self.in_order and bool(forwards)
+            return self.in_order and runs_forwards(node, self.rows[node.args[0]])
         if self.drops:
             return False
         if node.op is ops.MATMUL and core.unwrapped(node.args[0]).op is ops.CHOLESKY:

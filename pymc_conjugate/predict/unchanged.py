@@ -99,6 +99,24 @@ class BeforeAndAfter:
             return False
         return any(len(at) in var.data.shape for _, at, _ in self._axes) and var.data.size > 1
 
+    def _picked_anew(self, var: Variable, before: Array, after: Array) -> str | None:
+        """A variable of which a likelihood takes one group, such as the last, and now another."""
+        if before.shape != after.shape or np.allclose(before, after, equal_nan=True):
+            return None
+        for name, at, length in self._axes if var in self._in_likelihoods else ():
+            has_grown = np.array_equal(at[:length], np.arange(length))
+            if (
+                has_grown
+                and var.ndim < self.model[name].ndim
+                and self.model[name] in self._inputs(var)
+            ):
+                return name
+        return None
+
+    @cached_property
+    def _in_likelihoods(self) -> set[Variable]:
+        return set(ancestors(self.model.observed_RVs))
+
     def _verdict(self, var: Variable) -> str | None:
         inputs = self._inputs(var)
         if not isinstance(var.type, TensorType) or not var.dtype.startswith("float"):
@@ -114,7 +132,9 @@ class BeforeAndAfter:
             if var in self.model.deterministics and var.name in self.old:
                 return self._moved(self._stored(var), after)
             if not any(map(self._is_by_group, inputs)):
-                return self._moved(trace([var], self.before)[0].value, after)
+                before = trace([var], self.before)[0].value
+                verdict = self._moved(before, after)
+                return self._picked_anew(var, before, after) if verdict is None else verdict
         return None
 
     def require_same_effects(self, outputs: list[Variable]) -> None:
@@ -137,11 +157,12 @@ class BeforeAndAfter:
     def has_same_prior(self, name: str) -> bool:
         """Whether the fitted groups of a variable have the prior that they had, by its density."""
         rv, registered = self.model[name], set(self.model.basic_RVs)
-        inputs = set(ancestors(rv.owner.inputs))
+        is_series = series.time_axis(rv) is not None
+        inputs = set(ancestors(series.parameters_of(rv) if is_series else rv.owner.inputs))
         if any(var.name not in self.old for var in inputs & {*registered, *self.model.data_vars}):
             return False
         with suppress(*_UNREADABLE):
-            if series.time_axis(rv) is not None:  # whose density is a sum over its times
+            if is_series:  # whose density is a sum over its times
                 own = series.parameters_of(rv)
                 pairs = zip(trace(own, self.before), trace(own, self.after))
                 return all(self._is_same(before.value, after.value) for before, after in pairs)

@@ -13,9 +13,11 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.scalar import Second
+from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.subtensor import Subtensor
 
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph import RANDOMNESS, Expr, Shape, constant
@@ -46,12 +48,31 @@ def _entries(outputs: Sequence[Variable], scope: Scope) -> list[Entry]:
             scope[var] = RANDOMNESS
         elif var.owner is None:
             scope[var] = _leaf(var)
+        elif (chosen := _chosen(var)) is not None:
+            scope.add(var, _entries([chosen], scope)[0])
         elif missing := [x for x in var.owner.inputs if not scope.has(x)]:
             stack.extend(missing)
         else:
             for output, entry in zip(var.owner.outputs, trace_node(var.owner, scope)):
                 scope.add(output, entry)
     return [scope.entry(output) for output in outputs]
+
+
+def _chosen(var: Variable) -> Variable | None:
+    """The entry that `var` takes from a stack of scalars. As in PyTensor, the others are not run,
+    which matters since PyMC puts a failing assertion among the lengths of a walk of vectors."""
+    if type(var.owner.op) is not Subtensor or var.ndim:
+        return None
+    stack, index = var.owner.inputs[0], var.owner.inputs[-1]
+    is_plain = isinstance(index, Constant) and stack.owner and type(stack.owner.op) is MakeVector
+    entries = stack.owner.inputs if is_plain else []
+    if (
+        not entries
+        or abs(index.data + 0.5) > len(entries)
+        or entries[index.data].dtype != var.dtype
+    ):
+        return None
+    return entries[index.data]
 
 
 def _leaf(var: Variable) -> Expr:

@@ -3,7 +3,12 @@
 import xarray as xr
 
 from pymc_conjugate.read.bambi import AnyModel, built, is_bambis
-from pymc_conjugate.results.belonging import foreign, is_by_bambi, require_not_bambis
+from pymc_conjugate.results.belonging import (
+    foreign,
+    is_by_bambi,
+    require_not_bambis,
+    require_same_labels,
+)
 from pymc_conjugate.results.tree import SAMPLE_DIMS, as_tree, groups_of
 
 
@@ -29,6 +34,7 @@ def as_sampled(idata: xr.DataTree, model: AnyModel | None) -> xr.DataTree:
         raise foreign(f"it has no draws of {lacking}")
     groups = groups_of(model._re_center_intercept(idata))  # which Bambi has no public call for
     posterior, dims = groups["posterior"], inner.named_vars_to_dims
-    draws = {name: posterior[name].transpose(*SAMPLE_DIMS, *dims.get(name, [...])) for name in free}
+    own = {name: posterior[name].transpose(*SAMPLE_DIMS, *dims.get(name, [...])) for name in free}
+    require_same_labels(draws := xr.Dataset(own), inner)
     attrs = {key: x for key, x in posterior.attrs.items() if key != "modeling_interface"}
-    return as_tree(groups | {"posterior": xr.Dataset(draws, attrs=attrs)})
+    return as_tree(groups | {"posterior": draws.assign_attrs(attrs)})

@@ -107,6 +107,16 @@ def as_fitted(idata: xr.DataTree, model: pm.Model) -> Fitted:
     return fitted
 
 
+def require_same_labels(
+    posterior: xr.Dataset | xr.DataTree | xr.DataArray, model: pm.Model
+) -> None:
+    for rv in (rv for rv in model.free_RVs if rv.name in posterior):
+        for dim in set(model.named_vars_to_dims.get(rv.name, ())) & set(posterior[rv.name].indexes):
+            index, labels = posterior.indexes[dim], model.coords[dim]
+            if labels is not None and not are_numbers_only(index) and not are_same(index, labels):
+                raise foreign(f"'{rv.name}' had other labels along '{dim}'")
+
+
 def require_same_model(
     idata: xr.DataTree, model: pm.Model, restored: Mapping[str, Array] | None = None
 ) -> None:
@@ -121,11 +131,7 @@ def require_same_model(
     stored = None if CHECKSUM in model.named_vars else _stored_data(idata).get(CHECKSUM)
     if stored is not None and stored.item() != data_checksum(model):
         raise foreign("it was collapsed with other data. Restore them with pm.set_data")
-    for rv in (rv for rv in model.free_RVs if rv.name in posterior):
-        for dim in set(model.named_vars_to_dims.get(rv.name, ())) & set(posterior[rv.name].indexes):
-            index, labels = posterior.indexes[dim], model.coords[dim]
-            if labels is not None and not are_numbers_only(index) and not are_same(index, labels):
-                raise foreign(f"'{rv.name}' had other labels along '{dim}'")
+    require_same_labels(posterior, model)
     shown = json.loads(posterior.attrs.get("conjugate_plan", "{}"))
     if extra := [name for name in shown.get("reasons", ()) if name not in model.named_vars]:
         raise foreign(f"its model had the variables {extra}, which this one lacks")

@@ -62,7 +62,8 @@ def test_marginals_match_joint_draws(case):
         )
         if case not in ("wishart", "normal wishart"):
             middle = xr.DataArray(np.median(draws, 0), form.mean().coords)
-            np.testing.assert_allclose(form.cdf(middle), 0.5, atol=5 * 0.5 / np.sqrt(4000))
+            found = form.cdf(middle.expand_dims(twice=2))
+            np.testing.assert_allclose(found, 0.5, atol=5 * 0.5 / np.sqrt(4000))
 
 
 @pytest.mark.parametrize("case", MODELS)

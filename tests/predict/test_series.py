@@ -26,8 +26,8 @@ SERIES = {
     "vectors": (
         ["t", "site"],
         lambda s, **kw: pm.MvGaussianRandomWalk(
-            "x", np.zeros(2), cov=s**2 * COV, init_dist=pm.MvNormal.dist([0, 0], COV), steps=7
-        ),  # which PyMC cannot give dims
+            "x", np.zeros(2), cov=s**2 * COV, init_dist=pm.MvNormal.dist([0, 0], COV), **kw
+        ),
         lambda x: np.linalg.solve(np.linalg.cholesky(COV), np.diff(x, axis=1).mT),
     ),
     "ar": (
@@ -94,16 +94,35 @@ def test_a_series_with_no_dims(rng):
     assert_standard((x[:, 5:] - 0.5 * x[:, 4:-1]) / posterior["s"].values.T)
 
 
-def test_an_observed_series_goes_on_from_its_data(rng):
+@pytest.mark.parametrize("dims", ["t", None])
+def test_an_observed_series_goes_on_from_its_data(dims, rng):
     posterior = fitted(rng, ["t"])
     y = posterior["x"][0, 0].drop_vars(["chain", "draw"])
     groups = {"posterior": posterior[["s"]], "observed_data": y.to_dataset()}
-    with pm.Model(coords={"t": y["t"].values}) as model:
-        pm.AR("x", [0.5], pm.HalfNormal("s"), observed=y.values, dims="t", **WIDE)
-        model.set_dim("t", 7, range(2000, 2007))
-        x = predicted(xr.DataTree.from_dict(groups))
+    with pm.Model(coords={"t": range(2000, 2007)}):
+        data = pm.Data("data", np.append(y, [0, 0]), dims=dims)
+        pm.AR("x", [0.5], pm.HalfNormal("s"), observed=data, dims=dims, **WIDE)
+        x = predicted(idata := xr.DataTree.from_dict(groups))
+        if dims:
+            pm.set_data({"data": np.arange(7.0)})
+            with pytest.raises(pmc.InvalidModelError, match="values that were not fitted"):
+                predicted(idata)
     assert (x[:, :5] == y.values).all()
     assert_standard((x[:, 5:] - 0.5 * x[:, 4:-1]) / posterior["s"].values.T)
+
+
+def test_a_running_sum_of_a_running_sum(rng):
+    posterior = fitted(rng, ["t"])
+    with pm.Model(coords={"t": range(2000, 2008)}):
+        steps = pm.Normal("x", 0, pm.HalfNormal("s"), dims="t")
+        pm.Normal("y", (steps.cumsum() + steps).cumsum(), 1e-9, observed=np.zeros(8))
+        found = pmc.sample_posterior_predictive(
+            posterior, var_names=["x", "y"], return_inferencedata=False
+        )
+    np.testing.assert_array_equal(found["x"][..., :5], posterior["x"])
+    np.testing.assert_allclose(
+        found["y"], (found["x"].cumsum(-1) + found["x"]).cumsum(-1), atol=1e-7
+    )
 
 
 @pytest.mark.parametrize(
@@ -112,6 +131,7 @@ def test_an_observed_series_goes_on_from_its_data(rng):
         (range(1998, 2005), lambda x: x, "begin with the times"),
         (range(2005, 2008), lambda x: x, "begin with the times"),
         (range(2000, 2008), lambda x: x - x.mean(), "combines them"),
+        (range(2000, 2008), lambda x: x[[0, 1] * 4] - x[-1], "would change"),
     ],
 )
 def test_what_cannot_go_on(years, effect, why, rng):
