@@ -82,27 +82,48 @@ class Reader:
         self.alignment = Alignment(labels.coords, labels.dims, sorted(labels.latent_dims))
         self.indexes = Indexes(network, labels)
 
+    def _takes_any_rows(self, columns: Collection[str]) -> bool:
+        """Whether the likelihoods get all that varies by row from these, and not from its place."""
+        observed = [self.model[name] for name in self.observed_in(columns)]
+        others = {name for rv in observed for name in containers(self.model, rv)} - set(columns)
+        others -= set[str]().union(*self._holders.values())
+        if any(
+            self.defaults[n].shape == self.first[rv].shape == (1,)
+            for n in others
+            for rv in observed
+        ):
+            return False
+        length = 2 + max((self.first[rv].size for rv in observed), default=0)
+        try:
+            names = [rv.name for rv in observed]
+            network, _ = self.read(dict.fromkeys(columns, np.zeros(length, int)), names)
+            for name in names:
+                _check_shape(network.factors[name])
+        except InvalidModelError:
+            return False
+        return True
+
     def used_columns(self, columns: Collection[Hashable]) -> list[str]:
         """Those of a frame that the model names. The others are left out, unless one of them may
         have been meant for something that would silently keep its first value."""
         known = [*self._holders, *self.defaults]
         used = [name for name in known if name in columns]
         extra = [str(column) for column in columns if column not in known]
+        given, lower = {*used, *self.observed_in(used)}, [name.lower() for name in extra]
         if not used:
             self.check_names(extra)
-        observed, lower = self.observed_in(used), [name.lower() for name in extra]
-        by_row = {
-            name
-            for rv in (self.model[name] for name in observed)
-            for name in containers(self.model, rv) - self._holders[rv.name]
-            if self.defaults[name].shape[:1] == self.first[rv].shape[:1] != ()
-        }
-        for name in (name for name in known if extra and name not in {*used, *observed}):
-            if name in by_row or difflib.get_close_matches(name.lower(), lower, cutoff=0.8):
+        for name in (name for name in known if name not in given):
+            if close := difflib.get_close_matches(name.lower(), lower, cutoff=0.8):
+                meant = extra[lower.index(close[0])]
                 raise InvalidModelError(
-                    f"The frame lacks '{name}', and has the columns {extra[:10]}, which the model "
-                    f"does not name. Give it a column '{name}', or drop the others."
+                    f"The frame lacks '{name}', but has '{meant}'. Rename or drop that."
                 )
+        if extra and not self._takes_any_rows(used):
+            raise InvalidModelError(
+                f"The model does not name the columns {extra[:10]}, and something that varies by row is "
+                f"not among {used}, so it would keep its first values. Make it a pm.Data and give its "
+                "column, or drop the others. To match rows to a dim, make its labels the frame's index."
+            )
         return used
 
     def check_names(self, names: Iterable[str]) -> None:
@@ -134,7 +155,18 @@ class Reader:
                 missing[rv.name] = np.isnan(values)
                 values = np.nan_to_num(values, nan=1.0, posinf=np.inf, neginf=-np.inf)
             given[name] = _as_type(name, values, model.named_vars[name].dtype)
-        return given, missing
+        return self._without_unused_nans(given, missing), missing
+
+    def _without_unused_nans(self, given: Arrays, missing: Arrays) -> Arrays:
+        """A covariate may be missing in a row that is skipped anyway."""
+        for name in (name for name in self.defaults if missing and name in given):
+            users = (
+                y for y in self.observed_in(given) if name in containers(self.model, self.model[y])
+            )
+            masks, x = [missing.get(y, np.array(False)) for y in users], given[name]
+            if masks and all(mask.ndim == 1 and mask.shape == x.shape[:1] for mask in masks):
+                given[name] = np.where(np.isnan(x.T) & np.all(masks, axis=0), 1, x.T).T
+        return given
 
     def read(
         self, data: Mapping[str, Values], also: Collection[str] = ()

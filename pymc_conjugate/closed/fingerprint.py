@@ -3,15 +3,19 @@
 from contextlib import suppress
 
 import numpy as np
+import pymc as pm
+from pytensor.graph.traversal import ancestors, applys_between
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+from pytensor.tensor.variable import TensorConstant
 
 from pymc_conjugate.closed.batch import Reader, containers
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph import Array, Expr, Point, Program
+from pymc_conjugate.graph import Array, Expr, Point, Program, Rng
 from pymc_conjugate.read import Factor, Network
 from pymc_conjugate.results.filling import Arrays
 
 POINTS = 2
-_ROWS = 5  # of made-up data, for a model that has none
+_ROWS = 200  # of made-up data
 
 
 def some_points(network: Network) -> Arrays:
@@ -24,15 +28,16 @@ def values_at(exprs: list[Expr], network: Network, points: Arrays) -> list[Array
     return Program(exprs)(point, POINTS)
 
 
-def _wave(size: int) -> Array:
-    return 1 + np.cos(np.arange(size)) / 2
-
-
 def _digest(exprs: list[Expr], network: Network, points: Arrays) -> Array:
     """For each array, a sum that tells its elements apart, and the size of its terms."""
     arrays = values_at([x for x in exprs if x.dtype.kind in "biuf"], network, points)
-    flat = (np.nan_to_num(1.0 * np.ravel(x), nan=3.0, posinf=5.0, neginf=-7.0) for x in arrays)
-    return np.array([(x @ _wave(x.size), abs(x).sum()) for x in flat]).reshape(-1, 2)
+    flat = (
+        np.nan_to_num(np.arcsinh(1.0 * np.ravel(x)), nan=3.0, posinf=5.0, neginf=-7.0)
+        for x in arrays
+    )
+    return np.array(
+        [(x @ (1 + np.cos(np.arange(x.size)) / 2), abs(x).sum()) for x in flat]
+    ).reshape(-1, 2)
 
 
 def _parameters(factor: Factor) -> list[Expr]:
@@ -40,18 +45,48 @@ def _parameters(factor: Factor) -> list[Expr]:
     return list(dense) if factor.dist.is_known else []
 
 
-def _with_other_data(reader: Reader) -> Network:
+def _indexing(model: pm.Model) -> set[str]:
+    nodes = applys_between(model.free_RVs, model.observed_RVs)
+    picks = (node for node in nodes if type(node.op) in (Subtensor, AdvancedSubtensor))
+    return set[str]().union(*(containers(model, x) for node in picks for x in node.inputs[1:]))
+
+
+def _telling_values(model: pm.Model, rng: Rng) -> Array:
+    """Of both signs and many sizes, and on each side of any number that may be a threshold."""
+    roots = [*model.observed_RVs, *(model.rvs_to_values[rv] for rv in model.observed_RVs)]
+    above = ancestors(roots, blockers=model.free_RVs)
+    own = np.unique(
+        [x.data.item() for x in above if isinstance(x, TensorConstant) and x.data.size == 1]
+    )
+    own = own[np.isfinite(own)][: _ROWS // 10, None]
+    near = np.ravel(own + np.array([-1, -1e-3, 0, 1e-3, 1]))
+    count = _ROWS - len(near)
+    return np.append(near, rng.normal(size=count) * 10 ** rng.uniform(-1, 4, count))
+
+
+def _reading(reader: Reader, data: Arrays) -> Network | None:
+    with suppress(ValueError, Declined):
+        only = {rv.name for rv in reader.model.basic_RVs}
+        return Network(reader.model, data, only, fixed=reader.fixed, like=reader.variables)
+    return None
+
+
+def made_up_data(reader: Reader) -> Arrays:
     """The model's own rows may be too few, or too plain, to show what it does with others."""
-    model, data = reader.model, dict(reader.defaults)
+    model, rng = reader.model, np.random.default_rng(0)
     in_priors = set[str]().union(*(containers(model, rv) for rv in model.free_RVs))
-    for name in set(data) - in_priors:
-        shape = [length or _ROWS for length in data[name].shape]
-        if data[name].dtype.kind == "f":
-            data[name] = _wave(np.prod(shape, dtype=int)).reshape(shape)
-        elif not data[name].size:
-            data[name] = np.resize(np.array([0, 1], data[name].dtype), shape)
-    only = {rv.name for rv in model.basic_RVs}
-    return Network(model, data, only, fixed=reader.fixed, like=reader.variables)
+    indexing, values = _indexing(model), _telling_values(model, rng)
+    rows = {length for rv in model.observed_RVs for length in reader.first[rv].shape[:1]}
+    for resized in (rows, set()):  # some models can have no other number of rows
+        data = {}
+        for name, first in ((n, x) for n, x in reader.defaults.items() if n not in in_priors):
+            shape = [_ROWS if not i and n in resized else n for i, n in enumerate(first.shape)]
+            is_binary = name in indexing or first.dtype == bool
+            own = rng.integers(2, size=_ROWS) if is_binary else rng.permutation(values)
+            data[name] = np.resize(own, shape).astype(first.dtype)
+        if _reading(reader, data) is not None:
+            return data
+    return {}
 
 
 def kinds(network: Network) -> dict[str, str]:
@@ -64,15 +99,15 @@ def kinds(network: Network) -> dict[str, str]:
     return found
 
 
-def numbers(network: Network, reader: Reader, points: Arrays) -> Arrays:
-    """By name, for each term."""
-    found = {
-        n: _digest([f.logp, *_parameters(f)], network, points) for n, f in network.factors.items()
-    }
-    with suppress(ValueError, Declined):  # a model that can have no other data
-        other = _with_other_data(reader)
-        more = {f.name: _digest(_parameters(f), other, points) for f in other.observed}
-        found |= {name: np.vstack([found[name], own]) for name, own in more.items()}
+def numbers(network: Network, reader: Reader, points: Arrays, data: Arrays) -> Arrays:
+    """By name, for each term: with the model's own data, and then with these."""
+    found = {}
+    other = _reading(reader, data) if data else None
+    for name, factor in network.factors.items():
+        found[name] = _digest([factor.logp, *_parameters(factor)], network, points)
+    for factor in other.observed if other else ():
+        more = _digest([factor.value, *_parameters(factor)], factor.network, points)
+        found[factor.name] = np.vstack([found[factor.name], more])
     return found
 
 

@@ -28,7 +28,7 @@ _PLAIN_LABELS = ("string", "integer", "floating", "datetime64")
 
 
 def extended(labels: Array, new: pd.Index) -> Array:
-    both = pd.Index([*pd.Index(labels), *new])
+    both = pd.Index([*(pd.Index(labels) if np.ndim(labels) == 1 else map(tuple, labels)), *new])
     both = pd.to_datetime(both) if both.inferred_type == "date" else both
     if both.inferred_type not in _PLAIN_LABELS or isinstance(both.dtype, pd.DatetimeTZDtype):
         raise Declined("the labels would not be all text, all numbers or all plain dates")

@@ -65,6 +65,11 @@ def _flat(values: Values) -> pd.Index:
     return pd.Index(values if is_one_column else np.asarray(values).ravel())
 
 
+def _are_no_positions(labels: Array) -> bool:
+    """Whether these are numbers, and all too large to be positions among themselves."""
+    return np.asarray(labels).dtype.kind in "iuf" and bool((np.abs(labels) > len(labels)).all())
+
+
 class Indexes:
     """Numbers are positions, as for `pm.set_data`, unless they are categorical or cannot be."""
 
@@ -89,25 +94,28 @@ class Indexes:
                 )
         return best
 
-    def _least_label(self, name: str) -> float:
-        """If no label is a position, the size from which a number counts as a label."""
-        first = np.asarray(self._first[self.dims[name][0]])
-        are_apart = first.dtype.kind in "iuf" and (abs(first) > len(first)).all()
-        return len(first) + 1 if are_apart else np.inf
-
     def may_have_labels(self, name: str, dtype: np.dtype) -> bool:
-        return name in self.dims and (
-            not is_numeric_dtype(dtype) or self._least_label(name) < np.inf
-        )
+        if name not in self.dims:
+            return False
+        return not is_numeric_dtype(dtype) or _are_no_positions(self._first[self.dims[name][0]])
+
+    def _numbers_are_labels(self, name: str, numbers: pd.Index) -> bool:
+        dim = self.dims[name][0]
+        if not _are_no_positions(self._first[dim]):
+            return False
+        if not _are_no_positions(labels := self._coords[dim]):
+            raise InvalidModelError(
+                f"'{dim}' now has so many groups that the numbers in '{name}' could be labels or "
+                "positions. Give labels in a categorical column."
+            )
+        return bool(abs(numbers.astype(float)).min() > len(labels))
 
     def _labels_among(self, name: str, distinct: pd.Index) -> pd.Index | None:
         """None if the values are positions."""
         if distinct.hasnans:
             raise InvalidModelError(f"Some rows have no value of '{name}'. Drop those rows.")
         are_numbers = distinct.inferred_type in _NUMBERS
-        if not len(distinct) or (
-            are_numbers and abs(distinct.astype(float)).min() < self._least_label(name)
-        ):
+        if not len(distinct) or (are_numbers and not self._numbers_are_labels(name, distinct)):
             return None
         return pd.Index(distinct.tolist())
 
@@ -124,9 +132,9 @@ class Indexes:
     def _warn_if_unclear(self, name: str, distinct: pd.Index) -> None:
         dim = self.dims[name][0]
         at = positions(distinct, self._coords[dim])
-        if at is not None and (at >= 0).all() and (at != distinct).any():
+        if at is not None and ((at >= 0) & (at != distinct)).any():
             warn_caller(
-                f"The numbers in '{name}' are taken as positions along '{dim}', though they are also "
+                f"The numbers in '{name}' are taken as positions along '{dim}', though some are also "
                 "its labels. Make the column categorical for labels, or pass an array for positions."
             )
 

@@ -86,6 +86,8 @@ def _with_sampled(known: Knowledge, options: Options, left: Sequence[Part]) -> x
 
 def joint_draws(known: Knowledge, options: Options) -> xr.DataTree:
     options.validate()
+    if known.origin != "model" and options.idata_kwargs.get("log_likelihood"):
+        raise ValueError("There is no `log_likelihood` for rows that were summarised and not kept.")
     with explained("The joint posterior cannot be drawn"):
         if left := [part for part in known.plan.parts if part.sampled]:
             idata = _with_sampled(known, options, left)

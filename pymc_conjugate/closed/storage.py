@@ -35,7 +35,10 @@ def _stored_labels(known: Knowledge, dim: str) -> dict[str, Array]:
 
 def save(known: Knowledge, path: Path) -> None:
     network, labels = known.plan.network, known.labels
-    points = fingerprint.some_points(network)
+    points, made_up = (
+        fingerprint.some_points(network),
+        fingerprint.made_up_data(known.summariser.reader),
+    )
     dims = labels.latent_dims.union(*known.summariser.reader.indexes.dims.values())
     contents = {
         "origin": known.origin,
@@ -43,7 +46,8 @@ def save(known: Knowledge, path: Path) -> None:
         "data": labels.checksums,
         "kinds": fingerprint.kinds(network),
         "points": points,
-        "numbers": fingerprint.numbers(network, known.summariser.reader, points),
+        "numbers": fingerprint.numbers(network, known.summariser.reader, points, made_up),
+        "made up": made_up,
         "pieces": _pieces(known, points),
         "summaries": known.seen,
     }
@@ -78,7 +82,7 @@ def _require_same_model(known: Knowledge, stored: dict[str, Value]) -> None:
     for name in _differing(stored["data"], known.labels.checksums):
         raise Declined(f"it was built with other values of '{name}'. Give new data to `update`")
     for name, own in fingerprint.numbers(
-        network, known.summariser.reader, stored["points"]
+        network, known.summariser.reader, stored["points"], stored["made up"]
     ).items():
         if not fingerprint.agree(stored["numbers"][name], own):
             raise Declined(f"its '{name}' had another density")

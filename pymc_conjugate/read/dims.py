@@ -84,7 +84,10 @@ def _bounds(rv: Variable, transform: Transform) -> list[Variable]:
 
 def without_xtensors(model: pm.Model) -> pm.Model:
     """`model` itself, or an equivalent one if it uses labelled tensors."""
-    if not any(_is_labelled(var) for var in model.named_vars.values()):
+    named = model.named_vars.values()
+    if not any(map(_is_labelled, named)):
+        return model
+    if not any(var.owner and _is_labelled(var) for var in ancestors(named)):  # only its data are
         return model
     plain_model = empty_copy(model)
     stand_ins: dict[Variable, Variable] = {}

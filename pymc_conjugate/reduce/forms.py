@@ -104,7 +104,8 @@ class Expander:
         exponents = affine.monomials.exponents(form.monomial)
         for source in self.products.atoms.sources_of(exponents.indices):
             if source not in self.pieces:
-                raise Declined(f"its data meet the variables inside {source.description}")
+                why = f"data meet the variables inside {source.description}"
+                raise Declined(f"{why} (if they only index them, apply that before the index)")
         [linear] = np.nonzero(form.column != OFFSET)
         at = linear, form.column[linear]
         exponents += scipy.sparse.csr_array((np.ones(len(linear)), at), exponents.shape)

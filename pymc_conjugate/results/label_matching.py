@@ -14,7 +14,7 @@ _WHOLE = re.compile(r"(-?\d+)\.0")
 
 def _key(label: object) -> Hashable:
     """ArviZ stores labels in one array, where 1 may become 1.0, "1" or "1.0", and NaN "nan"."""
-    if isinstance(label, tuple):
+    if isinstance(label, tuple | np.ndarray):  # of a MultiIndex, which PyMC makes a table of
         return tuple(map(_key, label))
     if pd.isna(label) is True or str(label) == "None":
         return "nan"

@@ -4,6 +4,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pymc.dims as pmd
 import pytest
 
 import pymc_conjugate as pmc
@@ -81,7 +82,7 @@ def test_groups_that_cannot_be_added(prior, why):
 @pytest.mark.parametrize(
     "frame, why",
     [
-        (DAY[:2].rename(columns={"price": "cost"}), "lacks 'price'"),
+        (DAY[:2].rename(columns={"price": "cost"}), "cost.*keep its first values"),
         (DAY.rename(columns={"visits": "Visit"}), "lacks 'visits'"),
         (DAY.assign(shop_of=[None, *"aaaaaa"]), "no value of 'shop_of'"),
     ],
@@ -89,3 +90,36 @@ def test_groups_that_cannot_be_added(prior, why):
 def test_frames_that_would_lose_data(frame, why):
     with pytest.raises(pmc.InvalidModelError, match=why):
         pmc.posterior(shops()).update(frame)
+
+
+@pytest.mark.parametrize("index", [slice(None), np.array([1, 0])], ids=["by dim", "by constants"])
+def test_a_column_of_groups_that_the_model_cannot_use(index):
+    with pm.Model(coords={"shop": ["a", "b"]}):
+        pm.Poisson("y", pm.Gamma("rate", 1, 1, dims="shop")[index], observed=[0, 0])
+        with pytest.raises(pmc.InvalidModelError, match="keep its first values"):
+            pmc.posterior().update(pd.DataFrame({"shop": ["b", "a"], "y": [1, 5]}))
+
+
+def test_numbers_keep_their_meaning_as_groups_are_added():
+    post = rates([7, 8]).update({"shop_of": [9, 10], "y": [0, 0]})
+    found = post.update({"shop_of": [3], "y": [5]})["rate"].params["alpha"]
+    np.testing.assert_array_equal(found - 1, [0, 0, 0, 5])
+    with pytest.raises(pmc.InvalidModelError, match="labels or positions"):
+        post.update({"shop_of": [11, 12, 13, 14], "y": [0] * 4})
+
+
+def test_rows_that_are_missing_altogether():
+    lost = DAY[:1].assign(price=np.nan, sales=np.nan, visits=np.nan, paid=np.nan, weight=np.nan)
+    assert_knows(pmc.posterior(shops()).update(pd.concat([DAY, lost], ignore_index=True)))
+
+
+def test_labelled_tensors():
+    with pm.Model(coords={"shop": ["a", "b"], "row": [0]}):
+        shop, y = (pmd.Data(name, np.array([0]), dims="row") for name in ("shop_of", "seen"))
+        mean = pmd.Normal("mean", 0, pmd.Gamma("tau", 1e6, 1e6), dims="shop")
+        pmd.Normal("y", mean.isel(shop=shop), 1, observed=1.0 * y)
+        post = pmc.posterior().update({"shop_of": ["c", "b"], "seen": [8, 4]})
+    found = post.sample(chains=4, random_seed=1, quiet=True)["posterior"]["mean"]
+    np.testing.assert_allclose(
+        found.mean(("chain", "draw")).sel(shop=list("abc")), [0, 2, 4], atol=0.06
+    )

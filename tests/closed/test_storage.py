@@ -45,6 +45,26 @@ def test_another_model_is_refused(other, why):
         pmc.load_posterior(SAVED / "version-1.npz", shops(**other))
 
 
+@pytest.mark.parametrize(
+    "one, other",
+    [
+        (lambda x, w: x, lambda x, w: w),
+        (lambda x, w: x, lambda x, w: abs(x)),
+        (lambda x, w: x > 1990, lambda x, w: x > 1990.5),
+    ],
+)
+def test_models_that_only_other_data_tell_apart(one, other, tmp_path):
+    def build(feature):
+        with pm.Model() as model:
+            x = feature(pm.Data("x", np.ones(1)), pm.Data("w", np.ones(1)))
+            pm.Normal("y", pm.Normal("b") * x, observed=[0.0])
+        return model
+
+    pmc.posterior(build(one)).save(tmp_path / "post")
+    with pytest.raises(pmc.InvalidModelError, match="'y' had another density"):
+        pmc.load_posterior(tmp_path / "post", build(other))
+
+
 class Trap:
     def __reduce__(self):
         return pytest.fail, ("the file was executed",)
