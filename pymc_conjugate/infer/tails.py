@@ -110,10 +110,10 @@ def _description(target: Target, near: Array, edge: Array, moved: Array) -> str:
 
 
 def _is_a_funnel(density: Density, x: Array) -> bool:
-    """Whether the density is a needle here. Then its height may grow while its mass does not."""
+    """Whether this is on a needle, or on its flank. Its height may grow while its mass does not."""
     steps = np.diag(1e-6 * np.maximum(abs(x), 1))
     heights = density(np.vstack([x, x + steps, x - steps]))
-    return bool((heights[1:] < heights[0] - 1).reshape(2, -1).all(axis=0).any())
+    return not (abs(heights[1:] - heights[0]) < 1).all()
 
 
 def _problem(

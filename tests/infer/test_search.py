@@ -11,6 +11,7 @@ import pytest
 from scipy import special, stats
 
 import pymc_conjugate as pmc
+from pymc_conjugate.infer import tails
 from tests.references import assert_follows
 
 
@@ -268,3 +269,11 @@ def test_a_funnel_is_not_taken_for_an_improper_posterior(scale):
     for seed in range(3):
         with suppress(HandedOver):
             assert sample(model, seed)["t"].median() > 0.05
+
+
+@pytest.mark.parametrize(
+    "width, place, expected", [(1e-9, 0, True), (1e-9, 1e-3, True), (1, 3, False)]
+)
+def test_nor_is_the_flank_of_one(width, place, expected):
+    """A ray that ends at a funnel's neck is judged from a little way back."""
+    assert tails._is_a_funnel(lambda x: -((x[:, 0] / width) ** 2), np.array([place])) == expected
