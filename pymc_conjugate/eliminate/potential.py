@@ -95,7 +95,7 @@ class PotentialTerm(Term):
         self.factors, self.conjugates = [factor], [z]
         refusal = Declined(f"the Potential '{factor.name}' depends on it")
         signs = _STATISTICS.get(family.kernel)
-        if signs is None or family.exponent != 1:
+        if signs is None:
             raise refusal
         rewriter = _Rewriter(z, products)
         total, leaves = rewriter.rewrite(factor.value).sum(), set(rewriter.leaves)
@@ -109,7 +109,8 @@ class PotentialTerm(Term):
         form = affine.of(total)
         feature, weights = form.matrix.indices, form.matrix.data
         column = form.column[feature]
-        if not np.isfinite(weights).all() or set(column[column != OFFSET] // z.size) - set(signs):
+        allowed = set(signs) if family.exponent == 1 else {0}  # log z suits any power of z
+        if not np.isfinite(weights).all() or set(column[column != OFFSET] // z.size) - allowed:
             raise refusal
         at = column % (3 * z.size + 1), np.arange(len(feature))
         matrix = scipy.sparse.csr_array((weights, at), (3 * z.size + 1, len(feature)))
@@ -120,4 +121,5 @@ class PotentialTerm(Term):
         self._statistics = tuple(sign * by_leaf[leaf] for leaf, sign in signs.items())
 
     def statistics(self, latent: Expr, family: Family) -> tuple[Expr, ...]:
-        return self._statistics
+        first, *others = self._statistics
+        return first / family.q, *others

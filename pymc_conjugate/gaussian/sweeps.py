@@ -54,7 +54,7 @@ class Subset:
         return unknowns
 
 
-def _islands(pattern: Sparse, variables: Sequence[Array], size: int) -> Sparse:
+def _islands(pattern: Sparse, variables: Sequence[Array], size: int, has_small: bool) -> Sparse:
     """An indicator for each of `variables` in each group of their unknowns that rows connect."""
     columns = np.concatenate([np.zeros(0, int), *variables])
     owner = np.repeat(np.arange(len(variables)), [len(v) for v in variables])
@@ -62,7 +62,7 @@ def _islands(pattern: Sparse, variables: Sequence[Array], size: int) -> Sparse:
     _, island = scipy.sparse.csgraph.connected_components(joined, directed=False)
     _, members = classify(island, owner)
     shared = np.bincount(island[members]) > 1
-    if shared.sum() < 2:  # the intercept does this for a design in one piece
+    if shared.sum() < 1 + has_small:  # an intercept does this for a design in one piece
         return scipy.sparse.csr_array((size, 0))
     kept = shared[island]
     shift, members = classify(island[kept], owner[kept])
@@ -127,7 +127,7 @@ class Sweeps:
         if not (sets := covering(pattern, rows)):
             raise TooExpensive
         self.subsets = [Subset(problem, gram, columns, budget) for columns in sets]
-        self.islands = _islands(pattern, large, size)
+        self.islands = _islands(pattern, large, size, len(small) > 0)
         """Columns that each move one latent's levels on one island of the design."""
         self.shifts = None
         """The small latents, and the shifts along `islands` as unknowns after all the others."""

@@ -36,11 +36,12 @@ def test_collapsed_gibbs_agrees_with_the_whole_factorisation(centred, monkeypatc
 
 
 @pytest.fixture
-def islands(monkeypatch, rng):
-    """A crossed design in three pieces, and the exact posterior of its first effects."""
+def islands(request, monkeypatch, rng):
+    """A crossed design in three pieces or as many as are asked for, and the exact posterior of its first effects."""
     prefer_gibbs(monkeypatch)
-    piece = 20 * rng.integers(3, size=2000)
-    i, j = piece + rng.integers(20, size=(2, 2000))
+    count = getattr(request, "param", 3)
+    piece = 60 // count * rng.integers(count, size=2000)
+    i, j = piece + rng.integers(60 // count, size=(2, 2000))
     y = rng.normal(size=60)[i] + rng.normal(size=60)[j] + 0.05 * rng.normal(size=2000)
     with pm.Model() as model:
         mean = pm.Normal("a", shape=60)[i] + pm.Normal("b", shape=60)[j]
@@ -51,6 +52,7 @@ def islands(monkeypatch, rng):
     return model, (covariance @ design.T @ y / 0.05)[:60], covariance.diagonal()[:60] ** 0.5
 
 
+@pytest.mark.parametrize("islands", [1, 3], indirect=True)
 def test_gibbs_mixes_across_islands(islands):
     model, mean, spread = islands
     found, z = (posterior_of(model)["a"].values - mean) / spread, np.linspace(-5, 5, 999)

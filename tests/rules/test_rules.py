@@ -169,10 +169,12 @@ def test_a_second_density_of_the_same_family():
         w = pm.Dirichlet("w", [1, 2, 3])
         pm.Potential("on_p", pm.logp(pm.Beta.dist(4, 2.5), p))
         pm.Potential("on_rate", pm.logp(pm.Gamma.dist(4, 0.5), rate))
+        pm.Potential("on_variance", -3 * pm.math.log(pm.InverseGamma("variance", 2, 5) ** 0.5))
         pm.Potential("on_w", pm.logp(pm.Dirichlet.dist([2, 1, 4]), w).sum())
     post = pmc.posterior(model)
     assert [float(x) for x in post["p"].params.values()] == [5, 4.5]
     assert [float(x) for x in post["rate"].params.values()] == pytest.approx([5, 3.5])
+    assert [float(x) for x in post["variance"].params.values()] == [3.5, 5]
     np.testing.assert_allclose(post["w"].params["a"], [2, 2, 6])
     pmc.testing.check_model(model)
 
