@@ -37,7 +37,7 @@ def test_collapsed_gibbs_agrees_with_the_whole_factorisation(centred, monkeypatc
 
 @pytest.fixture
 def islands(request, monkeypatch, rng):
-    """A crossed design in three pieces or as many as are asked for, and the exact posterior of its first effects."""
+    """A crossed design in some pieces, by default three, and the exact posterior of its first effects."""
     prefer_gibbs(monkeypatch)
     count = getattr(request, "param", 3)
     piece = 60 // count * rng.integers(count, size=2000)
