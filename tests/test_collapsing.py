@@ -6,12 +6,15 @@ import pytest
 from scipy import stats
 
 import pymc_conjugate as pmc
+from pymc_conjugate.infer.independence import Independence
 from tests.hierarchy import TRIALS, WINS, assert_matches_grid, beta_binomial, sample
 from tests.references import joint_logp, recovered_at
 
 
 @pytest.mark.parametrize("sampler", ["pymc", "nutpie", "numpyro"])
-def test_a_named_sampler_runs_on_the_collapsed_model(sampler):
+def test_a_named_sampler_runs_on_what_is_left_to_nuts(sampler, monkeypatch):
+    assert "energy" not in sample(beta_binomial(), nuts_sampler=sampler)["sample_stats"]
+    monkeypatch.setattr(Independence, "cost", lambda *_: np.inf)
     idata = sample(
         beta_binomial(),
         nuts_sampler=sampler,

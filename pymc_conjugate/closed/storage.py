@@ -35,10 +35,8 @@ def _stored_labels(known: Knowledge, dim: str) -> dict[str, Array]:
 
 def save(known: Knowledge, path: Path) -> None:
     network, labels = known.plan.network, known.labels
-    points, made_up = (
-        fingerprint.some_points(network),
-        fingerprint.made_up_data(known.summariser.reader),
-    )
+    points = fingerprint.some_points(network)
+    made_up = fingerprint.made_up_data(known.summariser.reader)
     dims = labels.latent_dims.union(*known.summariser.reader.indexes.dims.values())
     contents = {
         "origin": known.origin,
@@ -59,7 +57,9 @@ def _with_stored_labels(known: Knowledge, stored: dict[str, Arrays]) -> Knowledg
     coords = {}
     for dim, own in stored.items():
         now, count = known.labels.coords.get(dim, ()), len(own["text"])
-        if not len(now) or not np.array_equal(as_text(now[:count]), own["text"][: len(now)]):
+        if dim not in known.labels.coords or not np.array_equal(
+            as_text(now[:count]), own["text"][: len(now)]
+        ):
             raise Declined(f"it had other labels along '{dim}'")
         if len(now) > count:
             coords[dim] = now[:count]
@@ -81,11 +81,16 @@ def _require_same_model(known: Knowledge, stored: dict[str, Value]) -> None:
         )
     for name in _differing(stored["data"], known.labels.checksums):
         raise Declined(f"it was built with other values of '{name}'. Give new data to `update`")
-    for name, own in fingerprint.numbers(
+    found = fingerprint.numbers(
         network, known.summariser.reader, stored["points"], stored["made up"]
-    ).items():
+    )
+    for name, own in found.items():
         if not fingerprint.agree(stored["numbers"][name], own):
             raise Declined(f"its '{name}' had another density")
+
+
+def _are_close(a: Array, b: Array) -> bool:
+    return a.shape == b.shape and np.allclose(a, b, rtol=1e-9, atol=0, equal_nan=True)
 
 
 def _summaries(known: Knowledge, stored: dict[str, Value]) -> Summaries:
@@ -97,10 +102,11 @@ def _summaries(known: Knowledge, stored: dict[str, Value]) -> Summaries:
         return seen
     now = _pieces(known, stored["points"])
     starts, elements = np.cumsum([0, *(x.shape[1] for x in now)]), []
-    for old in stored["pieces"]:
-        same = (x.shape == old.shape and np.allclose(x, old, 1e-9, 0, equal_nan=True) for x in now)
-        if (i := next((i for i, is_same in enumerate(same) if is_same), None)) is None:
+    for place, old in enumerate(stored["pieces"]):
+        same = [i for i, x in enumerate(now) if _are_close(x, old)]
+        if not same:
             raise Declined("its likelihood was written in another way")
+        i = place if place in same else same[0]
         elements.append(np.arange(starts[i], starts[i + 1]))
     return seen | {k: x.renumbered(np.concatenate(elements), starts[-1]) for k, x in cells.items()}
 

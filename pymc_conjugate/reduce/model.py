@@ -63,13 +63,12 @@ class Restater:
                 for i, at, power in zip(which[member], elements.T, powers[member])
                 if power
             ]
-            products = reduce(
-                operator.mul, factors if (weights == 1).all() else [*factors, weights]
-            )
+            products = reduce(operator.mul, factors)
+            products = products if (weights == 1).all() else products * weights
             terms.append(products[:, 0] if weights.shape[1] == 1 else products.sum(axis=1))
-        return reduce(
-            operator.add, [*terms, pt.constant(constant)] if constant.any() or not terms else terms
-        )
+        if constant.any() or not terms:
+            terms.append(pt.constant(constant))
+        return reduce(operator.add, terms)
 
     def _parameter(self, cells: Cells, which: Array) -> TensorVariable:
         settings = cells.settings.take(which)
