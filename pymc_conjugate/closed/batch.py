@@ -1,6 +1,7 @@
 """Read a model again with a new batch of data, checking the batch as people really pass it."""
 
 import difflib
+import itertools
 from collections.abc import Collection, Hashable, Iterable, Mapping
 
 import numpy as np
@@ -93,7 +94,8 @@ class Reader:
             for rv in observed
         ):
             return False
-        length = 2 + max((self.first[rv].size for rv in observed), default=0)
+        taken = {n for rv in observed for n in self.first[rv].shape}
+        length = next(n for n in itertools.count(3) if n not in taken)
         try:
             names = [rv.name for rv in observed]
             network, _ = self.read(dict.fromkeys(columns, np.zeros(length, int)), names)

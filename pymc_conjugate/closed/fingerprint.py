@@ -4,11 +4,11 @@ from contextlib import suppress
 
 import numpy as np
 import pymc as pm
-from pytensor.graph.traversal import ancestors, applys_between
-from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorConstant
 
 from pymc_conjugate.closed.batch import Reader, containers
+from pymc_conjugate.closed.indexes import indexings
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph import Array, Expr, Point, Program, Rng
 from pymc_conjugate.read import Factor, Network
@@ -46,9 +46,8 @@ def _parameters(factor: Factor) -> list[Expr]:
 
 
 def _indexing(model: pm.Model) -> set[str]:
-    nodes = applys_between(model.free_RVs, model.observed_RVs)
-    picks = (node for node in nodes if type(node.op) in (Subtensor, AdvancedSubtensor))
-    return set[str]().union(*(containers(model, x) for node in picks for x in node.inputs[1:]))
+    indices = (x for node in indexings(model) for x in node.inputs[1:])
+    return set[str]().union(*(containers(model, x) for x in indices))
 
 
 def _telling_values(model: pm.Model, rng: Rng) -> Array:

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import xarray as xr
 from pandas.api.types import is_numeric_dtype
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors, applys_between
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
@@ -19,6 +20,12 @@ from pymc_conjugate.results.label_matching import positions
 from pymc_conjugate.results.tree import Labels
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty")
+
+
+def indexings(model: pm.Model) -> list[Apply]:
+    """Those between the free variables and the observed ones."""
+    nodes = applys_between(model.free_RVs, model.observed_RVs)
+    return [node for node in nodes if type(node.op) in (Subtensor, AdvancedSubtensor)]
 
 
 def _container_behind(index: Variable, network: Network) -> str | None:
@@ -46,10 +53,9 @@ def _possible_dims(base: Variable, axis: int, network: Network, labels: Labels) 
 
 def _indexed_dims(network: Network, labels: Labels) -> dict[str, list[str]]:
     """By container, the dims that it may index."""
-    model, found = network.model, dict[str, list[str]]()
-    for node in applys_between(model.free_RVs, model.observed_RVs):
-        is_indexing = type(node.op) in (Subtensor, AdvancedSubtensor)
-        for axis, entry in enumerate(node.op.idx_list if is_indexing else ()):
+    found = dict[str, list[str]]()
+    for node in indexings(network.model):
+        for axis, entry in enumerate(node.op.idx_list):
             if isinstance(entry, int) and (
                 name := _container_behind(node.inputs[1 + entry], network)
             ):
