@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 
 from pymc_conjugate.eliminate.likelihood import Reading, read
 from pymc_conjugate.errors import Declined
@@ -14,13 +15,14 @@ from pymc_conjugate.graph import Array, Expr, Ranges, as_expr, cast, core, ops
 from pymc_conjugate.graph.special import xlogy
 from pymc_conjugate.match import ONE
 from pymc_conjugate.plan.barren import leaves_parents_free
-from pymc_conjugate.read import Factor, Scope, refuse
+from pymc_conjugate.read import Factor, Scope, quoted, refuse
 from pymc_conjugate.read.distributions import read_dist
 from pymc_conjugate.read.missing import without_rows
 from pymc_conjugate.read.trace import trace
 from pymc_conjugate.reduce.cells import NORMAL, VECTOR, Cells, Links
 from pymc_conjugate.reduce.forms import Expander, Forms
 from pymc_conjugate.reduce.model import STATISTICS
+from pymc_conjugate.reduce.pieces import reached_by_position
 from pymc_conjugate.rules import registry
 from pymc_conjugate.rules.gaussian import as_gaussian
 
@@ -132,10 +134,28 @@ def _in_pieces(factor: Factor, pieces: Sequence[Variable]) -> tuple[Factor, Expa
     return replace(factor, dist=read_dist(factor.rv, scope)), expander
 
 
+def _require_no_row_effects(factor: Factor, pieces: Sequence[Variable]) -> None:
+    """Where rows bring groups or covariates of their own, those of a batch may be other units than
+    the first ones, and so cannot be given the elements that are in their places."""
+    node, known = factor.rv.owner, set(pieces)
+    for parameter in (
+        node.op.dist_params(node) if factor.value.ndim > factor.dist.event_ndim else ()
+    ):
+        own = trace(list(known.intersection(ancestors([parameter], known))), factor.network.scope)
+        placed = trace(list(reached_by_position(parameter, known)), factor.network.scope)
+        by_row = [x for x in placed if x.deps and x.ndim == factor.value.ndim and x.shape[0] > 1]
+        if by_row and sum(bool(x.deps) for x in own) > 1:
+            raise Declined(
+                f"a term in {quoted(by_row[0].deps)} belongs to the rows by their positions (if a "
+                "batch observes the same units again, index that term with a pm.Data)"
+            )
+
+
 def cells_of(factor: Factor, pieces: Sequence[Variable], missing: Array | None = None) -> Cells:
     """Of the rows that are not `missing`. Raises `Declined` if they reduce to none."""
     if factor.value.deps or factor.dist.inner or not factor.dist.is_known:
         raise Declined(f"its {factor.dist.name} likelihood has no sufficient statistics here")
+    _require_no_row_effects(factor, pieces)
     own, expander = _in_pieces(factor, pieces)
     if missing is not None:
         own, factor = without_rows(own, missing), without_rows(factor, missing)

@@ -165,6 +165,16 @@ def test_a_fit_of_summaries_is_a_fit_of_the_rows(case, no_pymc_sampler):
         (pm.Laplace, lambda d: (effects()[d("g")], 1), "no sufficient statistics"),
         (pm.Normal, lambda d: (pt.tanh(effects()[d("g")] * d("x")), 1), "inside tanh"),
         (pm.Normal, lambda d: (effects()[d("g")], pm.Normal("s", 1)), "may be invalid"),
+        (
+            pm.Normal,
+            lambda d: (effects()[d("g")] + effects("e", ROWS), 1),
+            "'e' belongs to the rows",
+        ),
+        (
+            pm.Normal,
+            lambda d: (effects("e", ROWS) - noise() * d("x"), 1),
+            "'e' belongs to the rows",
+        ),
     ],
 )
 def test_data_that_do_not_reduce(likelihood, parameters, why):
@@ -177,6 +187,16 @@ def test_a_continuous_covariate_under_a_link_is_refused(rng):
     post, more = pmc.posterior(build(case, TABLE)), table(rng, 900)
     with pytest.raises(pmc.NotConjugateError, match=r"1,000 values.*'y'"):
         post.update({"x": more["x"], "y": more["h"]})
+
+
+def test_the_same_units_can_be_observed_again():
+    case = pm.Poisson, "count", lambda d: (pt.exp(pm.Normal("m") + effects()) * d("w"),)
+    again = TABLE[GROUPS : 2 * GROUPS]
+    post = pmc.posterior(build(case, TABLE[:GROUPS])).update({"w": again["w"], "y": again["count"]})
+    point = {"m": 0.3, "a_sd": 0.7, "a": np.linspace(-1, 1, GROUPS)}
+    gain = stats.poisson(np.exp(0.3 + point["a"]) * again["w"]).logpmf(again["count"]).sum()
+    before = joint_logp(build(case, TABLE[:GROUPS]))(point)
+    assert joint_logp(reduced_model(post._known))(point) == pytest.approx(before + gain, rel=1e-11)
 
 
 def test_impossible_rows_are_refused():
