@@ -15,7 +15,7 @@ from contextlib import AbstractContextManager, ExitStack, _GeneratorContextManag
 import numpy as np
 from pymc.progress_bar import create_simple_progress, default_progress_theme
 from pymc.util import RandomGenerator, get_random_generator
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from pymc_conjugate import costs
 from pymc_conjugate.graph import Array, Point, Program, Rng
@@ -28,7 +28,7 @@ def note_interruption(done: int, draws: int) -> None:
 
 
 def default_cores() -> int:
-    return min(4, os.cpu_count() or 1)
+    return min(4, os.process_cpu_count() or 1)
 
 
 def shared_by_threads(
@@ -70,9 +70,12 @@ def collector_paused() -> Iterator[None]:
         restore()
 
 
+_LIBRARIES = ThreadpoolController()  # finding them takes as long as a small fit, so it is done once
+
+
 @shared_by_threads
 def _one_blas_thread() -> AbstractContextManager[object]:
-    return threadpool_limits(1)
+    return _LIBRARIES.limit(limits=1)
 
 
 def stream(seed: RandomGenerator, *purpose: str) -> Rng:

@@ -28,7 +28,7 @@ class Subset:
         self.columns, form, size = columns, problem.form, len(columns)
         own = np.isin(form.column, columns)
         self._own_monomial, self._rest_monomial = form.monomial[own], form.monomial[~own]
-        self._rest_column = form.column[~own]
+        self._rest_column, self._rest_kinds = form.column[~own], np.unique(self._rest_monomial)
         self._across, self._among = gram[own][:, ~own], gram[~own][:, ~own]
         inner = form.restricted(columns, with_offset=False)
         self._by_unknown = summing(inner.column, size)
@@ -38,11 +38,29 @@ class Subset:
         products = costs.SPARSE_ENTRY * (self._across.nnz + self._among.nnz)
         self.cost = self._solver.cost + self._gram.cost + products
 
+    def _of_rest(self, monomials: Array, unknowns: Array) -> tuple[Array, Array]:
+        """The products of o₁ with the subset's features, and with itself."""
+        rest = unknowns.take(self._rest_column, 0) * monomials.take(self._rest_monomial, 0)
+        return self._across @ rest, np.einsum("fb,fb->b", rest, self._among @ rest)
+
     def integrate(self, monomials: Array, unknowns: Array) -> tuple[Array, Eliminated]:
         """The log of the integral over the subset, up to a constant, for each column of both."""
-        rest = unknowns.take(self._rest_column, 0) * monomials.take(self._rest_monomial, 0)
-        moments = self._by_unknown @ (monomials.take(self._own_monomial, 0) * (self._across @ rest))
-        squares = np.einsum("fb,fb->b", rest, self._among @ rest)
+        return self._integrated(monomials, *self._of_rest(monomials, unknowns))
+
+    def integrate_twice(self, old: Array, new: Array, unknowns: Array) -> tuple[Array, Eliminated]:
+        """At two settings, side by side. The second o₁ is usually a multiple of the first."""
+        across, squares = self._of_rest(old, unknowns)
+        ratios = new[self._rest_kinds] / old[self._rest_kinds]
+        if len(ratios) and (abs(ratios - ratios[0]) <= 1e-14 * abs(ratios[0])).all():
+            second = across * ratios[0], squares * ratios[0] ** 2
+        else:
+            second = self._of_rest(new, unknowns)
+        return self._integrated(*map(np.hstack, zip((old, across, squares), (new, *second))))
+
+    def _integrated(
+        self, monomials: Array, across: Array, squares: Array
+    ) -> tuple[Array, Eliminated]:
+        moments = self._by_unknown @ (monomials.take(self._own_monomial, 0) * across)
         factor = self._solver.factorise(np.vstack([self._gram.basis(monomials), moments, squares]))
         log_integral = -(factor.log_det + factor.squares[0]) / 2
         return np.where(factor.loss < PIVOT_LOSS, log_integral, np.nan), factor.parts

@@ -77,6 +77,15 @@ def polygamma(order: Array, x: Array) -> Array:
     return np.asarray(scipy.special.polygamma(order, x), float)
 
 
+def gammaln(x: Array) -> Array:
+    """Many counts take few values, which are then looked up."""
+    if np.size(x) > 4096 and x.flat[-1] % 1 == 0 and 0 <= x.min() <= (most := x.max()) < x.size / 8:
+        counts = x.astype(np.intp)
+        if (counts == x).all():
+            return scipy.special.gammaln(np.arange(most + 1.0)).take(counts)
+    return scipy.special.gammaln(x)
+
+
 def log_i0(x: Array) -> Array:
     return np.log(scipy.special.i0e(x)) + x
 

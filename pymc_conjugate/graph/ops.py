@@ -211,7 +211,7 @@ LOG_RISING = elementwise(
     lambda y, a, n: kernels.log_rising_slope(a, n), lambda y, a, n: sp.psi(a + n),
 )  # fmt: skip
 elementwise(sp.gamma, pt.gamma, lambda y, x: y * sp.psi(x))
-elementwise(sp.gammaln, pt.gammaln, lambda y, x: sp.psi(x))
+elementwise(sp.gammaln, pt.gammaln, lambda y, x: sp.psi(x), quicker=kernels.gammaln)
 elementwise(sp.psi, pt.psi, lambda y, x: _polygamma(1, x))
 elementwise(
     sp.betaln, pt.special.betaln, lambda y, a, b: -kernels.log_rising_slope(a, b),

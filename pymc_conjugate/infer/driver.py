@@ -130,8 +130,8 @@ class _Chains[State]:
             for name, x in named:
                 _require_agreement(name, x[:, : self.done], groups)
         if self.sampler.position:
-            latents = {v: x for v, x in self.draws.point.items() if v in self.eliminated}
-            _require_mixing({f"'{v.name}'": x for v, x in latents.items()})
+            latents = {v: x for v, x in self.stored.point.items() if v in self.eliminated}
+            _require_mixing({f"'{v.name}'": x[:, : self.done] for v, x in latents.items()})
             positions = np.stack(self.positions[self.sampler.tune :], axis=1)
             _require_mixing({"its hyperparameters": positions})
 

@@ -32,6 +32,7 @@ from pymc_conjugate.infer.tails import require_tails
 from pymc_conjugate.infer.target import few_dimensions
 
 _TUNE, _TAIL_POINTS = 80, 8
+_SHORTEST_STRAND, _MOST_STRANDS = 250, 4
 
 type Climb = Callable[[Subset, Space, Density, Array], Mode]
 
@@ -158,8 +159,11 @@ class Gibbs(Method):
             latents = start.gaussian.rows.latents_at(state.monomials, unknowns)
             return Draws(take(start.target.constrain(state.x) | latents, np.s_[:, None]), {})
 
+        # Several strands to a chain share the time of Python's calls, and of reading the design.
+        strands = int(np.clip(job.draws // _SHORTEST_STRAND, 1, _MOST_STRANDS))
+        count, tune = job.chains * strands, _TUNE if job.tune is None else job.tune
         return Sampler(
-            start.apart(settled, tuned, job.chains), moves, record, _sweep_cost(sweeps, job.chains),
-            tune=max(_TUNE if job.tune is None else job.tune, 20), position=lambda state: state.x,
-            diagnose=partial(_require_tails, tuned),
+            start.apart(settled, tuned, count), moves, record, _sweep_cost(sweeps, count),
+            tune=max(tune // strands, min(tune, _TUNE), 20), position=lambda state: state.x,
+            diagnose=partial(_require_tails, tuned), strands=strands if strands > 1 else None,
         )  # fmt: skip

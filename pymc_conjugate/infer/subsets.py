@@ -108,8 +108,7 @@ class SubsetMove(Move[State]):
         x, chains = state.x.copy(), len(state.x)
         x[:, self.own], correction = self._proposed(x[:, self.own], rng)
         new = self.conditionals.state(x, state.unknowns)
-        monomials = np.hstack([state.monomials, new.monomials])
-        integral, parts = self.subset.integrate(monomials, np.hstack([state.unknowns] * 2))
+        integral, parts = self.subset.integrate_twice(state.monomials, new.monomials, state.unknowns)
         gain = new.log_prior - state.log_prior + integral[chains:] - integral[:chains] + correction
         accept = gain > -rng.standard_exponential(chains)
         chosen = np.arange(chains) + chains * accept
@@ -118,7 +117,7 @@ class SubsetMove(Move[State]):
         log_prior = np.where(accept, new.log_prior, state.log_prior)
         unknown = np.isnan(gain) & (new.log_prior != -np.inf)
         rate = np.where(unknown, np.nan, accept)[:, None]
-        return State(x, log_prior, monomials.take(chosen, 1), unknowns), rate
+        return State(x, log_prior, np.where(accept, new.monomials, state.monomials), unknowns), rate
 
     def adapted(self, positions: Array) -> Self:
         own, root = positions[:, self.own], self.typical.root

@@ -52,6 +52,7 @@ class Choice(NamedTuple):
 
 def _first_to_beat(part: Part, nuts: Nuts) -> tuple[Method, float]:
     """And its cost. Raises `Declined` if there is none."""
+    why = "no sampler is registered"
     for method in METHODS:
         try:
             if (cost := method.cost(part, nuts.to_beat)) < nuts.to_beat:
@@ -117,7 +118,9 @@ def _fastest(part: Part, nuts: Nuts, kept: Collection[Expr]) -> tuple[Choice, st
     if isinstance(choice.part, LinkedPart):
         is_doubtful, cost = is_mixture and choice.part.may_swap, 0.0
     else:
-        is_doubtful = cost > costs.LONGEST_BATCH or (is_mixture and not _is_small(part))
+        # Where a block is too large to factorise whole, it is as slow to draw whole.
+        is_slow = cost > costs.LONGEST_BATCH and not isinstance(choice.method, Gibbs)
+        is_doubtful = is_slow or (is_mixture and not _is_small(part))
     other = _by_blocks(part, nuts, cost, kept) if is_doubtful else None
     return other if other and (other.method or not choice.obstacle) else choice, why
 

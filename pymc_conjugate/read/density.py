@@ -1,6 +1,6 @@
 """PyMC's own log densities, support points and transforms, as expressions."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -19,6 +19,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.traversal import ancestors
 from pytensor.graph.type import Type
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.type_other import NoneConst
 
 from pymc_conjugate.graph import Array, Expr, as_expr, core
 from pymc_conjugate.read import foreign
@@ -54,7 +55,8 @@ def _template(
 ) -> tuple[list[Variable], Variable]:
     """Building a graph takes longer than the rest of a small fit, so each is built once."""
     inputs = [kind() for kind in kinds]
-    return inputs, function(op, *inputs)
+    with foreign.with_flags(traceback__limit=0):  # where each variable was made is slow to note
+        return inputs, function(op, *inputs)
 
 
 def _logp_of(op: Op, value: Variable, *inputs: Variable) -> Variable:
@@ -63,12 +65,24 @@ def _logp_of(op: Op, value: Variable, *inputs: Variable) -> Variable:
 
 
 def _from_template(
-    function: Callable[..., Variable], rv: Variable, first: Expr, kind: Type, scope: Scope
-) -> Expr:
-    node = rv.owner
-    kinds = [x.type if i == 1 else _loose(x.type) for i, x in enumerate(node.inputs)]
-    inputs, output = _template(function, node.op, (kind, *kinds), pytensor.config.floatX)
-    return trace([output], scope.inner(inputs, [first, *trace(node.inputs, scope)]))[0]
+    function: Callable[..., Variable], op: Op, given: Sequence[Variable], first: Expr, kind: Type,
+    scope: Scope,
+) -> Expr:  # fmt: skip
+    """`given` are a random variable's inputs, of which the second is its size."""
+    kinds = [x.type if i == 1 else _loose(x.type) for i, x in enumerate(given)]
+    inputs, output = _template(function, op, (kind, *kinds), pytensor.config.floatX)
+    return trace([output], scope.inner(inputs, [first, *trace(given, scope)]))[0]
+
+
+def _templated_logp(rv: Variable, value: Expr, scope: Scope) -> Expr:
+    """PyMC spreads a density to the variable's size, which a value of that size does anyway."""
+    op, (rng, size, *params) = rv.owner.op, rv.owner.inputs
+    [lengths], batch = trace([size], scope), value.shape[: value.ndim - op.ndim_supp]
+    if lengths.deps or not np.array_equal(lengths.value, batch):
+        return _from_template(_logp_of, op, rv.owner.inputs, value, _value_type(rv, value), scope)
+    given = rng, NoneConst, *params
+    logp = _from_template(_logp_of, op, given, value, _value_type(rv, value), scope)
+    return logp.broadcast_to(np.broadcast_shapes(logp.shape, batch))
 
 
 def _value_type(rv: Variable, value: Expr) -> pt.TensorType:
@@ -100,7 +114,7 @@ def logp_graph(
 def log_density(rv: Variable, value: Expr, scope: Scope, registered: Collection[Variable]) -> Expr:
     """The elementwise log density that PyMC gives `rv` at `value`."""
     if _has_template(rv.owner.op):
-        return _from_template(_logp_of, rv, value, _value_type(rv, value), scope)
+        return _templated_logp(rv, value, scope)
     needs_folding = class_of(rv.owner.op) is pm.Interpolated
     return trace([logp_graph(rv, value, scope, registered, as_in_model=needs_folding)], scope)[0]
 
@@ -126,8 +140,8 @@ def support_point(rv: Variable, scope: Scope) -> Array:
     node = rv.owner
     if _has_template(node.op):
         shaped = forward_draw(rv, scope)
-        point = _from_template(_support_point, rv, shaped, _loose(rv.type), scope).value
-        return np.array(np.broadcast_to(point, shaped.shape), shaped.dtype)
+        point = _from_template(_support_point, node.op, node.inputs, shaped, _loose(rv.type), scope)
+        return np.array(np.broadcast_to(point.value, shaped.shape), shaped.dtype)
     try:
         point = trace([_support_point(node.op, rv, *node.inputs)], scope)[0].value
     except NotImplementedError:  # as in PyMC, a draw from the prior stands in

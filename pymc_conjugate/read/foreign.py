@@ -7,7 +7,7 @@ PyTensor can show that the shape is fixed. That whole graph is then one node.
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -38,10 +38,14 @@ _FEW_CALLS = 20  # are interpreted in any case, so that a plan alone compiles no
 
 
 @contextmanager
-def without_compiler() -> Iterator[None]:
-    """Otherwise PyTensor calls g++ to fold constants, and for Ops with an inner graph."""
-    with _lock, pytensor.config.change_flags(cxx=""):
+def with_flags(**flags: object) -> Iterator[None]:
+    with _lock, pytensor.config.change_flags(**flags):
         yield
+
+
+def without_compiler() -> AbstractContextManager[None]:
+    """Otherwise PyTensor calls g++ to fold constants, and for Ops with an inner graph."""
+    return with_flags(cxx="")
 
 
 def as_in_pymc(mode: Mode, check_bounds: bool) -> Mode:

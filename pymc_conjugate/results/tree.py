@@ -1,5 +1,6 @@
 """Arrays as the groups of an ArviZ result, labelled as PyMC labels them."""
 
+from collections.abc import Hashable
 import copy
 import itertools
 import json
@@ -10,6 +11,7 @@ from typing import Self
 import numpy as np
 import pymc as pm
 import xarray as xr
+from arviz_base import generate_dims_coords, make_attrs
 from pymc.backends import arviz as converter
 
 from pymc_conjugate._version import __version__
@@ -97,14 +99,28 @@ class Labels:
             dims = {
                 name: dims.get(name, [])[: x.ndim - len(sample_dims)] for name, x in arrays.items()
             }
-        return converter.dict_to_dataset_drop_incompatible_coords(
-            arrays,
-            coords=self.coords,
-            dims=dims,
-            sample_dims=list(sample_dims),
-            attrs=_LIBRARY | dict(attrs or {}),
-            check_conventions=False,
-        )
+        attrs = _LIBRARY | dict(attrs or {})
+        try:
+            return self._in_one_step(arrays, dims, sample_dims, attrs)
+        except ValueError:  # lengths that conflict, which PyMC pads or refuses
+            return converter.dict_to_dataset_drop_incompatible_coords(
+                arrays, coords=self.coords, dims=dims, sample_dims=list(sample_dims), attrs=attrs,
+                check_conventions=False,
+            )  # fmt: skip
+
+    def _in_one_step(
+        self, arrays: Mapping[str, Array], dims: Mapping[str, Sequence[str | None]],
+        sample_dims: Sequence[str], attrs: Mapping[str, object],
+    ) -> xr.Dataset:  # fmt: skip
+        """ArviZ indexes each variable apart and then aligns them, which takes longer than a small fit."""
+        variables, labels = {}, dict[Hashable, object]()
+        for name, x in arrays.items():
+            own = list(dims.get(name, []))
+            own = [dim for dim in sample_dims if dim not in own] + own
+            axes, numbers = generate_dims_coords(np.shape(x), name, own, check_conventions=False)
+            variables[name] = axes, x
+            labels |= {dim: self.coords.get(dim, numbers[dim]) for dim in axes}
+        return xr.Dataset(variables, labels, make_attrs(attrs, sample_dims=list(sample_dims)))
 
     def data_groups(self) -> dict[str, xr.Dataset]:
         return {group: self.dataset(arrays, ()) for group, arrays in self._data.items() if arrays}
