@@ -71,7 +71,8 @@ def recover(
     belonging.require_same_posterior(idata, plan)
     old = idata["posterior"].to_dataset()
     given = stored_draws(old, plan.sampled)
-    names, shape = stored_names(plan.model, var_names), shape_of(old)
+    names = stored_names(plan.model, var_names)
+    shape = shape_of(old)
     with Workers(cores or default_cores(), progressbar) as workers:
         arrays = complete(plan, given, names, shape, workers, stream(random_seed, "recover"))
     labels = Labels(plan.model)

@@ -51,7 +51,8 @@ def _pointwise(part: Part, method: Method | None, factor: Factor) -> tuple[Expr,
     """Each observation's log density without and with itself in the data, as collapsed as can be."""
     found = factor.logp, factor.logp
     if factor.size and (method is None or method.uses_marginal):
-        left_out, replicate = part.pointwise(factor, -1), part.pointwise(factor, 1)
+        left_out = part.pointwise(factor, -1)
+        replicate = part.pointwise(factor, 1)
         if left_out is not None and replicate is not None:
             found = left_out, replicate
     return (factor.spread(found[0]), factor.spread(found[1])) if isinstance(factor, Half) else found
@@ -86,7 +87,8 @@ def _by_draws(
     without, within = (x.reshape(count, -1) for x in logs.values())
 
     def scored(points: slice) -> tuple[Array, ...]:
-        own, most = without[:, points].T.copy(), within[:, points].max(axis=0)
+        own = without[:, points].T.copy()
+        most = within[:, points].max(axis=0)
         lppd = most + np.log(np.exp(within[:, points] - most).mean(axis=0))
         return *smoothing.left_out(own), lppd, np.ptp(own, axis=1) > 0
 
@@ -142,11 +144,13 @@ def loo(
     if plan.reading is None:
         raise NotConjugateError(f"Use az.loo for this model: {plan.why_unread}.")
     require_same_posterior(idata, plan)
-    factor, posterior = _observed(plan.network, var_name), idata.children["posterior"]
+    factor = _observed(plan.network, var_name)
+    posterior = idata.children["posterior"]
     pieces = [(part, f) for part in plan.parts for f in part.factors if f.name == factor.name]
     each = [_pointwise(part, plan.methods.get(part), piece) for part, piece in pieces]
     left_out, replicate = (add_all(terms) for terms in zip(*each))
-    part, method = pieces[0][0], None if pieces[1:] else plan.methods.get(pieces[0][0])
+    part = pieces[0][0]
+    method = None if pieces[1:] else plan.methods.get(pieces[0][0])
     count = posterior.sizes["chain"] * posterior.sizes["draw"]
     if left_out.deps:
         scores = isinstance(method, Enumeration) and _by_enumeration(part, left_out, replicate)
@@ -154,7 +158,9 @@ def loo(
             plan.network, posterior, left_out, replicate, progressbar
         )
     else:
-        elpd, k, lppd = left_out.value.ravel(), np.zeros(left_out.size), replicate.value.ravel()
+        elpd = left_out.value.ravel()
+        k = np.zeros(left_out.size)
+        lppd = replicate.value.ravel()
     if not np.isfinite(elpd).all():
         at = int(np.argmin(np.isfinite(elpd)))
         why = f"Without observation {at} of '{factor.name}', the posterior is improper."

@@ -115,7 +115,8 @@ def log_evidence(
     """
     if draws < 1000:
         raise ValueError(f"`draws` must be at least 1000 for the error to be known, not {draws}.")
-    plan, rng = collapsing_plan(pymc_model(model)), stream(random_seed, "evidence")
+    plan = collapsing_plan(pymc_model(model))
+    rng = stream(random_seed, "evidence")
     found = [Evidence(log_normaliser(f for part in plan.parts for f in part.factors))]
     plan.require_possible_data()
     with Workers(default_cores()) as workers:

@@ -52,7 +52,8 @@ def _request(groups: Datasets, model: pm.Model, options: Keywords) -> Wanted:
         ]
     else:
         outputs = [model[name] for name in _listed(named)]
-    redrawn, frozen = _listed(options["sample_vars"]), _listed(options["freeze_vars"])
+    redrawn = _listed(options["sample_vars"])
+    frozen = _listed(options["freeze_vars"])
     sample_dims = list(options["sample_dims"] or SAMPLE_DIMS)
     return Wanted(outputs, redrawn, frozen, sample_dims, groups.get("constant_data", xr.Dataset()))
 
@@ -75,7 +76,8 @@ def _seed(options: Keywords) -> int | None:
 def _arrays(groups: Datasets, model: pm.Model, options: Keywords) -> Arrays:
     seed = _seed(options)
     request = _request(groups, model, options)
-    posterior, observed = groups["posterior"], groups.get("observed_data", xr.Dataset())
+    posterior = groups["posterior"]
+    observed = groups.get("observed_data", xr.Dataset())
     if names := extended_series(observed.drop_vars(request.redrawn, errors="ignore"), model):
         posterior, model = _with_histories(posterior, observed[names], model, request.sample_dims)
     regrouping = Regrouping(posterior, model, request)
@@ -193,7 +195,8 @@ def sample_prior_predictive(
     -------
     xarray.DataTree
     """
-    model, call = pm.modelcontext(model), forward.sample_prior_predictive
+    model = pm.modelcontext(model)
+    call = forward.sample_prior_predictive
     options = _bound(call, draws, model, *args, **kwargs)
     if options["backend"] or options["compile_kwargs"] or draws < 1:
         return call(**options)

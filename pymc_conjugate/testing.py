@@ -56,7 +56,7 @@ def _check_continuous(part: Part, point: Point, draws: int, log_evidence: float,
     logs = logs - proposal.log_density(trial) - log_evidence
     weights = np.nan_to_num(np.exp(logs), posinf=0)  # a point may round onto a pole at a bound
     for factor, start, stop in zip(target.part.sampled, target.ends, target.ends[1:]):
-        if getattr(factor.transform, "name", None) == "circular":
+        if factor.transform_name == "circular":
             weights *= (np.abs(trial[:, start:stop]) <= np.pi).all(axis=1)
     z = (weights.mean() - 1) / np.sqrt(weights.var() / draws)
     _require(z, "The density does not integrate to 1")

@@ -88,7 +88,8 @@ class Alignment:
             return {}
         leader, first = labelled[0]
         dim = leader.dim or next((axis.dim for axis in axes if axis.dim), None)
-        target, orders = self._in_the_model(leader.name, dim, first), {}
+        target = self._in_the_model(leader.name, dim, first)
+        orders = {}
         for axis, labels in labelled:
             if target is None and labels.equals(first):
                 continue

@@ -54,7 +54,8 @@ def containers(model: pm.Model, var: Variable) -> set[str]:
 def _check_shape(factor: Factor) -> None:
     event, shape = factor.dist.event_ndim, factor.value.shape
     for i, (param, ndim) in enumerate(zip(factor.dist.params, factor.dist.parameter_ndims)):
-        batch, rows = param.shape[: param.ndim - ndim], shape[: len(shape) - event]
+        batch = param.shape[: param.ndim - ndim]
+        rows = shape[: len(shape) - event]
         fits = all(n in (1, m) for n, m in zip(batch[::-1], (*rows[::-1], *(1,) * len(batch))))
         if event and ndim and not factor.dist.inner:
             fits &= shape[-1:] == param.shape[-1:]
@@ -71,7 +72,8 @@ class Reader:
 
     def __init__(self, network: Network, names: Collection[str], labels: Labels) -> None:
         model = self.model = network.model
-        self.names, self.variables = set(names), {f.rv: f.value for f in network.free}
+        self.names = set(names)
+        self.variables = {f.rv: f.value for f in network.free}
         self.fixed = {var: as_array(x) for var, x in shared_values(model).items()}
         self.fixed |= {var: x.value for var, x in network.given.items()}
         for var, values in self.fixed.items():  # for whatever the first network has yet to read
@@ -111,7 +113,8 @@ class Reader:
         known = [*self._holders, *self.defaults]
         used = [name for name in known if name in columns]
         extra = [str(column) for column in columns if column not in known]
-        given, lower = {*used, *self.observed_in(used)}, [name.lower() for name in extra]
+        given = {*used, *self.observed_in(used)}
+        lower = [name.lower() for name in extra]
         if not used:
             self.check_names(extra)
         for name in (name for name in known if name not in given):
@@ -147,7 +150,8 @@ class Reader:
         given, missing = {}, {}
         self.check_names(data)
         for name, raw in self.alignment.applied(self.indexes.as_positions(data)).items():
-            values, rv = _numeric(name, raw), observed.get(name, holders.get(name))
+            values = _numeric(name, raw)
+            rv = observed.get(name, holders.get(name))
             if name in self.defaults and values.ndim != self.defaults[name].ndim:
                 raise InvalidModelError(
                     f"The new values of '{name}' have {values.ndim} axes, "
@@ -165,7 +169,8 @@ class Reader:
             users = (
                 y for y in self.observed_in(given) if name in containers(self.model, self.model[y])
             )
-            masks, x = [missing.get(y, np.array(False)) for y in users], given[name]
+            masks = [missing.get(y, np.array(False)) for y in users]
+            x = given[name]
             if masks and all(mask.ndim == 1 and mask.shape == x.shape[:1] for mask in masks):
                 given[name] = np.where(np.isnan(x.T) & np.all(masks, axis=0), 1, x.T).T
         return given

@@ -46,8 +46,12 @@ class ClosedForm:
         formulas: Law | None = None,
         dtype: str = "float64",
     ) -> None:
-        self.name, self.family, self.shape = name, named[0], tuple(shape)
-        self._event_ndim, self._formulas, self._dtype = event_ndim, formulas or Law(), dtype
+        self.name = name
+        self.family = named[0]
+        self.shape = tuple(shape)
+        self._event_ndim = event_ndim
+        self._formulas = formulas or Law()
+        self._dtype = dtype
         self._dims, self._coords = labels.of(name, self.shape)
         self._arrays = {key: self._full(key, np.asarray(value)) for key, value in named[1].items()}
         self.params = {key: self._labelled(value, key) for key, value in self._arrays.items()}

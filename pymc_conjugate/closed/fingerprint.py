@@ -74,7 +74,8 @@ def made_up_data(reader: Reader) -> Arrays:
     """The model's own rows may be too few, or too plain, to show what it does with others."""
     model, rng = reader.model, np.random.default_rng(0)
     in_priors = set[str]().union(*(containers(model, rv) for rv in model.free_RVs))
-    indexing, values = _indexing(model), _telling_values(model, rng)
+    indexing = _indexing(model)
+    values = _telling_values(model, rng)
     rows = {length for rv in model.observed_RVs for length in reader.first[rv].shape[:1]}
     for resized in (rows, set()):  # some models can have no other number of rows
         data = {}

@@ -56,7 +56,8 @@ def _over_scales(
     """`group` is that of each vector of `mean`."""
     width = mean.shape[-1]
     batch = shape[:-1] if width > 1 else shape
-    mu, covariance = mean.reshape(shape), covariance.reshape(*batch, width, width)
+    mu = mean.reshape(shape)
+    covariance = covariance.reshape(*batch, width, width)
     if not group.any() and width > 1:
         return "MvNormal", {"mu": mu, "cov": covariance}
     if not group.any():
@@ -80,10 +81,13 @@ def _over_scales(
 
 def _groups_of(block: BlockTerm, rows: Rows) -> Array:
     """Each row's group, if each is a fixed mean plus noise in proportion to that group's scale."""
-    groups, entries = block.gaussian.groups, rows.form.matrix.tocoo()
+    groups = block.gaussian.groups
+    entries = rows.form.matrix.tocoo()
     column, power = rows.form.column[entries.col], rows.power[entries.col]
-    unknown, k = column != OFFSET, offset_powers(block.rows, groups, np.nan)
-    own, group = groups.of_column[column[unknown]], np.zeros(len(rows.form), np.intp)
+    unknown = column != OFFSET
+    k = offset_powers(block.rows, groups, np.nan)
+    own = groups.of_column[column[unknown]]
+    group = np.zeros(len(rows.form), np.intp)
     group[entries.row[unknown]] = own
     excess = groups.column_power[column[unknown]] - power[unknown] - k[own]
     tags = rows.tag[entries.col[unknown]]
@@ -98,7 +102,8 @@ def marginal(block: BlockTerm, updates: Updates, x: Expr, vector: bool) -> tuple
 
     Vectors along the last axis are kept whole if they are correlated, or if `vector`.
     """
-    rows, wishart = _values(block, block.network, x), block.rows.wishart is not None
+    rows = _values(block, block.network, x)
+    wishart = block.rows.wishart is not None
     group = _groups_of(block, rows)
     width = x.shape[-1] if x.ndim and (vector or x.ndim == 1 or wishart) else 1
     if width > _LARGEST_COVARIANCE or not width or np.ptp(group.reshape(-1, width), axis=1).any():
@@ -111,7 +116,9 @@ def marginal(block: BlockTerm, updates: Updates, x: Expr, vector: bool) -> tuple
         independent = np.abs(correlation - np.eye(width)).max() < 1e-12
         singular = np.linalg.eigvalsh(correlation).min() < 1e-13  # and so has no joint density
         if singular or (independent and not vector and not group.any()):
-            mean, covariance, width = mean.reshape(-1, 1), sd.reshape(-1, 1, 1) ** 2, 1
+            mean = mean.reshape(-1, 1)
+            covariance = sd.reshape(-1, 1, 1) ** 2
+            width = 1
     scales = [updates[z] for z in block.conjugates]
     return _over_scales(scales, group[::width], mean, covariance, x.shape), int(width > 1)
 
@@ -121,10 +128,12 @@ def predictive(block: BlockTerm, updates: Updates, factor: Factor, shape: Shape)
     if factor.dist.key not in (pm.Normal, pm.LogNormal, pm.MvNormal):
         raise Declined(f"one more observation of a {factor.dist.name} is a whole new series")
     (mu, scale), network, joint = factor.dist.params, factor.network, factor.dist.key is pm.MvNormal
-    mu, width = core.broadcast(mu, (1,) * (mu.ndim - len(shape)) + shape), shape[-1] if joint else 1
+    mu = core.broadcast(mu, (1,) * (mu.ndim - len(shape)) + shape)
+    width = shape[-1] if joint else 1
     # A made-up observation shows whether the new rows share the scale of the old.
     trial = FixedRows.of(_rows(block, network, Residuals(mu - np.pi, scale, joint)))
-    groups, scales = find_groups(trial.after(block.rows)), [updates[z] for z in block.conjugates]
+    groups = find_groups(trial.after(block.rows))
+    scales = [updates[z] for z in block.conjugates]
     wishart = block.rows.wishart is not None
     for z, power in groups.offset_power.items():
         if abs(2 * power - updates[z].family.q) > 1e-9 and not wishart:

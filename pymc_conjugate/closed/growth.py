@@ -79,7 +79,8 @@ def carried_over(
 ) -> Summaries:
     """The summaries of the `old` plan, for the `new`."""
     shapes = [[x.shape for x in trace(pieces, plan.network.scope)] for plan in (old, new)]
-    elements, count = corners(*shapes), sum(map(math.prod, shapes[1]))
+    elements = corners(*shapes)
+    count = sum(map(math.prod, shapes[1]))
     found = {k: x.renumbered(elements, count) for k, x in seen.items() if isinstance(x, Cells)}
     earlier = {key_of(term): term for part in old.exact_parts for term in part.terms}
     later = {key_of(term): (term, part) for part in new.exact_parts for term in part.terms}

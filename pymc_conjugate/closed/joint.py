@@ -69,14 +69,16 @@ def _with_sampled(known: Knowledge, options: Options, left: Sequence[Part]) -> x
     if keyword := options.needs_whole_model:
         raise ValueError(f"`{keyword}` needs the model itself, and only summaries of it are kept.")
     stored_names(known.plan.model, options["var_names"])
-    start, keywords = time.perf_counter(), options.for_collapsed(reduced_model(known))
+    start = time.perf_counter()
+    keywords = options.for_collapsed(reduced_model(known))
     keywords |= {"random_seed": int(options.rng.integers(2**30))}
     groups = groups_of(fit_model(keywords.pop("model"), Options(options.draws, keywords)))
     plan = replace(
         known.plan, parts=[*known.exact_parts, *(Part(p.products, p.factors) for p in left)]
     )
     fit = groups["posterior"]
-    draws, steps = stored_draws(fit, plan.sampled), fit.attrs.get("tuning_steps", 0)
+    draws = stored_draws(fit, plan.sampled)
+    steps = fit.attrs.get("tuning_steps", 0)
     run = Run(shape_of(fit), draws, sampler_groups(groups), steps)
     labels = known.labels.updated(*map(options.idata_kwargs.get, ("coords", "dims")))
     result = Assembly(plan, run, options, labels, start).result()

@@ -59,7 +59,8 @@ class Knowledge:
 
     def with_coords(self, coords: Mapping[str, Array]) -> Self:
         """With the same summaries, which are then the caller's to replace."""
-        reader, labels = self.summariser.reader, self.labels.updated(coords, None)
+        reader = self.summariser.reader
+        labels = self.labels.updated(coords, None)
         lengths = {labels.lengths[dim]: as_expr(len(x)).value for dim, x in coords.items()}
         try:
             Network(reader.model, fixed=reader.fixed | lengths)  # a planner would fall back instead

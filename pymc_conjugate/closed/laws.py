@@ -110,7 +110,8 @@ def _elliptical(mu: Array, scale: Array, nu: Value = None) -> Law:
 
 
 def _wishart(nu: Array, V: Array) -> Law:
-    diagonal, nus = np.diagonal(V, axis1=-2, axis2=-1), nu[..., None, None]
+    diagonal = np.diagonal(V, axis1=-2, axis2=-1)
+    nus = nu[..., None, None]
     variance = nus * (V**2 + diagonal[..., None] * diagonal[..., None, :])
     dist = partial(pm.Wishart.dist, pt.as_tensor(nu * 1.0), V)  # PyMC would round a plain nu
     return Law(mean=lambda: nus * V, std=lambda: np.sqrt(variance), dist=dist)
@@ -118,7 +119,8 @@ def _wishart(nu: Array, V: Array) -> Law:
 
 def _inverse_wishart(nu: Array, psi: Array) -> Law:
     size, family = psi.shape[-1], wishart.Wishart()
-    diagonal, k = np.diagonal(psi, axis1=-2, axis2=-1), nu[..., None, None] - size
+    diagonal = np.diagonal(psi, axis1=-2, axis2=-1)
+    k = nu[..., None, None] - size
     variance = (k + 1) * psi**2 + (k - 1) * diagonal[..., None] * diagonal[..., None, :]
     return Law(
         lambda x: family.log_density(np.linalg.inv(x), nu, psi) - (size + 1) * log_det(x),
@@ -185,7 +187,8 @@ def _beta_negative_binomial(a: Array, b: Array, r: Value, shift: int) -> Law:
 
     def cdf(x: Array) -> Array:
         """The sum of the probabilities up to x, a block of counts at a time."""
-        total, last = np.zeros(np.broadcast(x, mean).shape), x[np.isfinite(x)].max(initial=0)
+        total = np.zeros(np.broadcast(x, mean).shape)
+        last = x[np.isfinite(x)].max(initial=0)
         if last > _MOST_COUNTS:
             raise ValueError(f"This `cdf` sums each count, and takes none above {_MOST_COUNTS:,}.")
         for counts in pieces(np.arange(last + 1), total.size):

@@ -20,10 +20,8 @@ if TYPE_CHECKING:
     from pymc_conjugate.closed.posterior import Posterior
 
 
-_OVERLAID, _NAMED = (
-    8,
-    30,
-)  # elements: as densities on one axis, and with a name for each in a forest
+_OVERLAID = 8  # elements, as densities on one axis
+_NAMED = 30  # elements, with a name for each in a forest
 _FOREST = [0.055, 0.25, 0.5, 0.75, 0.945]
 
 
@@ -92,9 +90,11 @@ def _overlaid(axis: Axes, form: ClosedForm, prior: ClosedForm | None, names: lis
     if prior is not None:
         is_shared = all((x.values == x.values.flat[0]).all() for x in prior.params.values())
         for i in range(1 if is_shared else len(names)):
-            label, colour = "_" if i else "prior", "0.5" if is_shared else f"C{i}"
+            label = "_" if i else "prior"
+            colour = "0.5" if is_shared else f"C{i}"
             plot_density(axis, prior, i, color=colour, ls="--", linewidth=1, label=label)
-    (wide_low, wide_high), margin = axis.get_xlim(), (high - low) / len(names)
+    wide_low, wide_high = axis.get_xlim()
+    margin = (high - low) / len(names)
     axis.set_xlim(max(wide_low, low - margin), min(wide_high, high + margin))
     axis.set_ylim(0, min(axis.get_ylim()[1], 2 * top))
 
@@ -104,7 +104,8 @@ def _forest(axis: Axes, form: ClosedForm, names: list[str]) -> None:
         ends = form.quantile(_FOREST).values
     except NotConjugateError:
         ends = np.quantile(_some_draws(form), _FOREST, axis=0)
-    ends, rows = ends.reshape(len(_FOREST), -1), np.arange(len(names))
+    ends = ends.reshape(len(_FOREST), -1)
+    rows = np.arange(len(names))
     if len(names) > _NAMED:
         ends = ends[:, np.argsort(ends[2])]
         axis.set(yticks=[], ylabel=f"all {len(names):,}, by their medians")

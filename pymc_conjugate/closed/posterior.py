@@ -99,11 +99,9 @@ class Posterior:
         data : dict, optional
             New values of ``pm.Data`` containers, such as covariates.
         """
-        name, network, summariser = (
-            getattr(name, "name", name),
-            self._network,
-            self._known.summariser,
-        )
+        name = getattr(name, "name", name)
+        network = self._network
+        summariser = self._known.summariser
         instead = "`sample_posterior_predictive(post.sample(), model)` gives its draws."
         observed = [factor.name for factor in network.observed]
         if f"{name}_observed" in observed:  # PyMC splits a variable whose data have NaNs
@@ -258,7 +256,8 @@ def posterior(model: pm.Model | None = None) -> Posterior:
     Beta(alpha=16., beta=8.)
     """
     post = Posterior(known := Knowledge.of(pm.modelcontext(model)))
-    reasons, has_cells = post.plan.reasons, any(isinstance(x, Cells) for x in known.seen.values())
+    reasons = post.plan.reasons
+    has_cells = any(isinstance(x, Cells) for x in known.seen.values())
     if not post.plan.exact and not (has_cells and len(reasons) > 1):
         lines = [f"'{name}': {why}" for name, why in list(reasons.items())[:10]]
         lines += [no_summary(*unreduced) for unreduced in known.summariser.unreduced.items()]

@@ -68,7 +68,8 @@ def _mixed(factor: Factor, update: Update, elements: Array, prior: str) -> Named
 
 def _categorical(term: LikelihoodTerm, updates: Updates) -> Named:
     """The probabilities are linear in each latent, so their means follow from the latents' means."""
-    form, own = term.products.of(term.reading.u), [updates[z] for z in term.conjugates]
+    form = term.products.of(term.reading.u)
+    own = [updates[z] for z in term.conjugates]
     occurrences = place(term.products, form, term.conjugates).occurrences
     elements = [np.broadcast_to(o.element.value, form.shape) for o in occurrences]
     pairs = itertools.combinations(elements, 2)
@@ -134,7 +135,8 @@ def _by_bounded_mean(factor: Factor, term: Term, updates: Updates) -> tuple[Name
 def _rule_for(factor: Factor, updates: Updates) -> LikelihoodTerm | None:
     latents = core.in_order(factor.parents)
     for row in registry.LIKELIHOODS if latents and set(latents) <= set(updates) else ():
-        reading, families = read(factor, row), [updates[z].family for z in latents]
+        reading = read(factor, row)
+        families = [updates[z].family for z in latents]
         kernels = zip(latents, (family.kernel for family in families))
         if reading and all(reading.serves(k) and reading.is_only_in_u(z) for z, k in kernels):
             term = LikelihoodTerm(reading, latents, Products(factor.network.ranges))
@@ -165,7 +167,8 @@ def predictive(
     if by_rule := _rule_for(factor, updates):
         named, law = _by_rule(factor, by_rule, updates)
     elif isinstance(term, BlockTerm):
-        named, law = gaussian.predictive(term, updates, factor, shape), Law()
+        named = gaussian.predictive(term, updates, factor, shape)
+        law = Law()
     elif term and updates[term.conjugates[0]].family.kernel == NORMAL:
         named, law = _by_bounded_mean(factor, term, updates)
     else:

@@ -98,7 +98,8 @@ def _require_own_data(factor: Factor, first: Data, given: Data, axis: int) -> No
 
 def _constants_with(rows: int, factor: Factor, first: Data, length: int) -> list[Array]:
     """The constants in the factor, if whatever had that `length` had so many `rows` instead."""
-    data, lengths = {}, set(factor.network.model.dim_lengths.values())
+    data = {}
+    lengths = set(factor.network.model.dim_lengths.values())
     for var, values in first.items():
         if var in lengths and values == length:
             data[var] = np.array(rows)

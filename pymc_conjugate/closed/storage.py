@@ -101,7 +101,8 @@ def _summaries(known: Knowledge, stored: dict[str, Value]) -> Summaries:
     if not cells:
         return seen
     now = _pieces(known, stored["points"])
-    starts, elements = np.cumsum([0, *(x.shape[1] for x in now)]), []
+    starts = np.cumsum([0, *(x.shape[1] for x in now)])
+    elements = []
     for place, old in enumerate(stored["pieces"]):
         same = [i for i, x in enumerate(now) if _are_close(x, old)]
         if not same:

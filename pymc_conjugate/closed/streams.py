@@ -35,7 +35,8 @@ def added(batches: Sequence[Summaries]) -> Summaries:
     """The sum, taken in pairs so that many small summaries cost no more than their number."""
     if len(batches) <= 1:
         return batches[0] if batches else {}
-    first, second = added(batches[: len(batches) // 2]), added(batches[len(batches) // 2 :])
+    first = added(batches[: len(batches) // 2])
+    second = added(batches[len(batches) // 2 :])
     return first | {i: first[i] + more if i in first else more for i, more in second.items()}
 
 

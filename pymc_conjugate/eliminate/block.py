@@ -84,7 +84,8 @@ class BlockTerm(Term):
 
     def _solved(self, hurried: bool) -> Expr:
         """The log determinant, each group's sum of squares and, for a Wishart, the residuals."""
-        solver, with_residuals = self.gaussian.plan().solver, self.rows.wishart is not None
+        solver = self.gaussian.plan().solver
+        with_residuals = self.rows.wishart is not None
 
         def run(monomials: Array) -> Array:
             solution = self.gaussian.at(monomials, hurried)
@@ -160,7 +161,8 @@ class BlockTerm(Term):
     def draw(self, point: Point, rng: Rng, draws: int, density: bool) -> Value:
         if not self.variables:
             return 0.0
-        rows, conditional = self.rows, self.gaussian.given(point, draws)
+        rows = self.rows
+        conditional = self.gaussian.given(point, draws)
         if not rows.scales and not density:
             point.update(conditional.draw(rng))
             return 0.0

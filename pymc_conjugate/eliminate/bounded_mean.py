@@ -27,8 +27,9 @@ def _sums(form: AffineForm, monomials: Expr, size: int) -> tuple[Expr, Expr, Exp
     """Σa² and Σa·o for each element, and Σo²."""
     gram = Gram(form, monomials.size, size)
     i, j, weight, position, count = gram.summands
-    run, build = lambda m: gram.basis(m.T).T, lambda m: gram.basis(m[:, None])[:, 0]
-    routine = Routine("products", run, build, gram.cost)
+    routine = Routine(
+        "products", lambda m: gram.basis(m.T).T, lambda m: gram.basis(m[:, None])[:, 0], gram.cost
+    )
     wanted = (i == j) | (i == size)
     at = np.where(i == size, size + j, j)[wanted], position[wanted]
     matrix = scipy.sparse.csr_array((weight[wanted], at), (2 * size + 1, count))
@@ -51,8 +52,11 @@ class BoundedMeanTerm(Term):
     def __init__(
         self, gaussians: Mapping[Factor, Gaussian], latent: Factor, products: Products
     ) -> None:
-        self.factors, self.conjugates, size = list(gaussians), [latent.value], latent.size
-        self.products, self.recipe = products, partial(_of_data, latent.value)
+        self.factors = list(gaussians)
+        self.conjugates = [latent.value]
+        size = latent.size
+        self.products = products
+        self.recipe = partial(_of_data, latent.value)
         self.rows = rows = build_rows(gaussians, [latent], [], products, plain=True)
         if (np.diff(rows.form.pattern(size).indptr) > 1).any():
             why = "its prior is bounded, and the data couple its elements"

@@ -13,7 +13,7 @@ import numpy as np
 from pymc_conjugate.eliminate.term import Term
 from pymc_conjugate.eliminate.update import Sign, Updates
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph import Array, Expr, Point, Program, Rng, Value, as_expr, core
+from pymc_conjugate.graph import Array, Expr, Point, Program, Rng, Value, as_expr, core, ops
 from pymc_conjugate.graph.economy import Economy, gathered
 from pymc_conjugate.match.elements import Elements, summed
 from pymc_conjugate.read import Factor
@@ -26,11 +26,16 @@ MOST_STATES = 128
 def states_of(factor: Factor) -> range:
     """Raises `Declined` unless each element has few."""
     low, high, _ = factor.network.ranges.of(factor.value)
-    if factor.value.dtype.kind == "f" or not high.value - low.value < MOST_STATES:
+    if not factor.is_discrete or not high.value - low.value < MOST_STATES:
         raise Declined(f"'{factor.name}' has too many states")
     if not factor.size or factor.transform is not None or factor.dist.event_ndim:
         raise Declined(f"the elements of '{factor.name}' are not independent")
     return range(math.ceil(low.value), math.floor(high.value) + 1)
+
+
+def picks(factor: Factor) -> list[Expr]:
+    """Where other variables pick a factor's parameters, as labels pick those of a component."""
+    return [node for node in core.nodes(factor.dist.params) if node.op is ops.SELECT]
 
 
 class LabelTerm(Term):
@@ -40,21 +45,24 @@ class LabelTerm(Term):
 
     def __init__(self, prior: Factor, children: Sequence[Factor]) -> None:
         self.factors, self.variables = [prior, *children], [x := prior.value]
-        self.states, units = states_of(prior), {x: core.positions_in([x])[0]}
+        self.states = states_of(prior)
+        units = {x: core.positions_in([x])[0]}
         elements = Elements([f.logp for f in self.factors], units, prior.network.ranges)
         try:
             self.table = [elements.by_unit({x: k}) for k in self.states]
         except IndexError:
             raise Declined("some of its states give an index out of range") from None
         each = Economy(elements.ranges).log_sum_exp(self.table)
-        self._each, self._rest = each, elements.rest({x: self.states[0]})
+        self._each = each
+        self._rest = elements.rest({x: self.states[0]})
         self.log_base = summed(each, x.size) + self._rest
         if np.isnan(self.log_base.value):
             raise Declined("the density is not defined in some of its states")
 
     def as_factor(self) -> Factor:
         """One that stands for all of `factors`, with a row for each element."""
-        last, rows = self.factors[-1], self._each.broadcast_to((self.variables[0].size,))
+        last = self.factors[-1]
+        rows = self._each.broadcast_to((self.variables[0].size,))
         return Derived.of(last, rows.sum() + self._rest)
 
     def statistics(self, latent: Expr, family: Family) -> Params:
@@ -88,7 +96,8 @@ class LabelTerm(Term):
         if (owners := own.owners(factor.logp.size)) is None:
             return None
         others = Elements([f.logp for f in self.factors if f is not factor], units, ranges)
-        with_all, changed = [gathered(column, owners) for column in self.table], []
+        with_all = [gathered(column, owners) for column in self.table]
+        changed = []
         for k, whole in zip(self.states, with_all):
             each = own.by_row({x: k})
             if sign > 0:
@@ -96,7 +105,8 @@ class LabelTerm(Term):
                 continue
             # A state that one observation alone rules out comes back without it.
             is_possible = each > -np.inf
-            finite, vetoes = core.where(is_possible, each, 0.0), core.where(is_possible, 0.0, 1.0)
+            finite = core.where(is_possible, each, 0.0)
+            vetoes = core.where(is_possible, 0.0, 1.0)
             siblings, vetoed = (_of_the_others(v, owners, x.size) for v in (finite, vetoes))
             rest = gathered(others.by_unit({x: k}), owners)
             changed.append(core.where(vetoed > 0, -np.inf, rest + siblings))

@@ -32,7 +32,8 @@ class Leverages:
         self.gaussian, self.span, self.products = gaussian, span, products
         self.width = width = span.shape[-1] if span.residuals.joint else 1
         self._rows = np.r_[span.rows]
-        self._form, count = gaussian.rows.form.take(self._rows), len(self._rows)
+        self._form = gaussian.rows.form.take(self._rows)
+        count = len(self._rows)
         cost = costs.PYTENSOR_CALL + costs.DRAW * count * width
         routine = Routine("leverages", self._run, cost=cost)
         both = core.call(routine, [gaussian.rows.monomials], (count * (1 + width),))

@@ -79,7 +79,9 @@ class LikelihoodTerm(Term):
     """Raises `Declined` unless the factor is conjugate to all of `latents` at once."""
 
     def __init__(self, reading: Reading, latents: Sequence[Expr], products: Products) -> None:
-        self.reading, self.conjugates, self.products = reading, list(latents), products
+        self.reading = reading
+        self.conjugates = list(latents)
+        self.products = products
         self.factor, self.kernel = reading.factor, reading.row.kernel
         self.factors = [self.factor]
         self._totals: dict[Kernel, list[Expr]] = {}
@@ -261,7 +263,8 @@ class LikelihoodTerm(Term):
     def pointwise(self, factor: Factor, updates: Updates, sign: Sign) -> Expr | None:
         if any(occurrence.element.deps for occurrence in self.placement.occurrences):
             return None
-        count, extra = math.prod(self.batch), (1,) * (len(self.shape) - len(self.batch))
+        count = math.prod(self.batch)
+        extra = (1,) * (len(self.shape) - len(self.batch))
         numbers = np.arange(count).reshape(self.batch)
         row = np.broadcast_to(numbers.reshape(self.batch + extra), self.shape)
         terms = [
@@ -275,8 +278,10 @@ class LikelihoodTerm(Term):
         """What one latent adds to each observation's density. `row` says whose each cell is."""
         elements = (occurrence.element.value for occurrence in self.placement.occurrences)
         indices = np.stack([np.broadcast_to(x, self.shape) for x in elements])
-        at, event = self.elements(update.variable), update.variable.shape[len(update.batch) :]
-        cells, own = math.prod(event), (indices >= at.start) & (indices < at.stop)
+        at = self.elements(update.variable)
+        event = update.variable.shape[len(update.batch) :]
+        cells = math.prod(event)
+        own = (indices >= at.start) & (indices < at.stop)
         which, cell = np.divmod(indices[own] - at.start, cells)
         rows = np.broadcast_to(row, indices.shape)[own]
         # Statistics are summed for each pair of an observation and an independent element.

@@ -51,7 +51,8 @@ def _is_choice(node: Expr) -> bool:
 
 def place(products: Products, form: Product, latents: Sequence[Expr]) -> Placement:
     """Raises `Declined` unless the latents appear in `form` as themselves or as one minus that."""
-    wanted, count = frozenset(latents), sum(z.size for z in latents)
+    wanted = frozenset(latents)
+    count = sum(z.size for z in latents)
     complements = {products.atoms.complement(z): z for z in latents}
     present = [products.atoms.sources_of(atoms) for _, atoms in form.slots]
     for slot, sources in enumerate(present):

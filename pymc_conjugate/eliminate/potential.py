@@ -24,7 +24,9 @@ class _Rewriter:
     """Restates an expression in `leaves`, which stand for log z, log(1 - z) and z."""
 
     def __init__(self, z: Expr, products: Products) -> None:
-        self.z, self.products, self.complement = z, products, products.atoms.complement(z)
+        self.z = z
+        self.products = products
+        self.complement = products.atoms.complement(z)
         self.leaves = [core.variable(name, np.zeros(z.shape)) for name in ("log z", "log(1 - z)")]
         self.leaves.append(z)
 
@@ -42,14 +44,17 @@ class _Rewriter:
             complements = map(self.products.atoms.complement, self.products.atoms.sources_in(form))
             below_one = (form.coefficient <= 1).all() and all(p > 0 for p, _ in form.slots)
             below_one = below_one and all(map(self.products.is_positive, complements))
-            inside, clear = 0.5, (bound.value <= 0) | (bound.value >= (1 if below_one else np.inf))
+            inside = 0.5
+            clear = (bound.value <= 0) | (bound.value >= (1 if below_one else np.inf))
         else:
             return None
         outcome = node.with_args([inside, bound]).value
         return as_expr(np.broadcast_to(outcome, node.shape)) if clear.all() else None
 
     def _logarithm(self, x: Expr) -> Expr | None:
-        form, products, count = self.products.of(x), self.products, 2 * self.z.size
+        form = self.products.of(x)
+        products = self.products
+        count = 2 * self.z.size
         if not self._is_positive(form):
             return None
         own = [self.z, self.complement]
@@ -98,7 +103,8 @@ class PotentialTerm(Term):
         if signs is None:
             raise refusal
         rewriter = _Rewriter(z, products)
-        total, leaves = rewriter.rewrite(factor.value).sum(), set(rewriter.leaves)
+        total = rewriter.rewrite(factor.value).sum()
+        leaves = set(rewriter.leaves)
         if not linearity([total]).is_affine_in(leaves):
             raise refusal
         monomials = Monomials(products)
@@ -117,7 +123,8 @@ class PotentialTerm(Term):
         coefficients = monomials.evaluate(monomials.exponents(form.monomial[feature])).mapped_by(
             matrix
         )
-        by_leaf, self.log_base = coefficients[:-1].reshape(3, *z.shape), coefficients[-1]
+        by_leaf = coefficients[:-1].reshape(3, *z.shape)
+        self.log_base = coefficients[-1]
         self._statistics = tuple(sign * by_leaf[leaf] for leaf, sign in signs.items())
 
     def statistics(self, latent: Expr, family: Family) -> tuple[Expr, ...]:

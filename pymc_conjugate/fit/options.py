@@ -50,7 +50,8 @@ class Options:
         return bool(self.idata_kwargs.get("save_warmup", not self["discard_tuned_samples"]))
 
     def validate(self) -> None:
-        """Refuse what `pm.sample` would, which may never be called."""
+        """Refuse what `pm.sample` would, which may never be called. This also settles the `chains`,
+        the `threads` and the `rng`."""
         if unknown := set(self.given) - set(_DEFAULTS) - STEP_KEYWORDS:
             why = f"sample() got unexpected keyword arguments: {', '.join(sorted(unknown))}"
             raise TypeError(why)

@@ -76,7 +76,8 @@ class Fit(ExitStack):
         return Run(shape, point, {"sample_stats": labels.dataset(statistics)})
 
     def _by_pymc(self, plan: FitPlan, run: Run) -> Run:
-        options, sampled = self.options, [f for part in plan.left_to_pymc for f in part.sampled]
+        options = self.options
+        sampled = [f for part in plan.left_to_pymc for f in part.sampled]
         collapsed = collapsed_model(plan, plan.left_to_pymc, deterministics=False)
         keywords = options.for_collapsed(collapsed)
         if self._modes and not keywords["initvals"] and options["init"] == "auto":
@@ -95,7 +96,8 @@ class Fit(ExitStack):
 
     def of(self, plan: FitPlan, labels: Labels) -> xr.DataTree:
         """Raises `Declined` if the run shows that the plan does not hold."""
-        options, names = self.options, stored_names(plan.model, self.options["var_names"])
+        options = self.options
+        names = stored_names(plan.model, self.options["var_names"])
         require_memory(outputs_of(plan.network, names), options.chains * options.draws)
         if not options["quiet"]:
             log.info(describe(plan).summary())

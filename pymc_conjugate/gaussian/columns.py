@@ -59,7 +59,8 @@ class Columns:
         if not len(found):
             raise TooExpensive
         fill = scipy.sparse.csr_array((np.ones(len(found)), found, ends)).tocsc()
-        self._starts, self.rows = fill.indptr.astype(int), fill.indices.astype(int)
+        self._starts = fill.indptr.astype(int)
+        self.rows = fill.indices.astype(int)
         self.updates = (np.diff(self._starts) ** 2.0).sum() / 2
         self.cost += costs.KERNEL_UPDATE * self.updates
         self.cost += problem.solves * costs.KERNEL_SOLVE * (fill.nnz + 4 * count)

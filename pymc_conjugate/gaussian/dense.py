@@ -49,13 +49,17 @@ class Dense:
     """For `entries` among some `unknowns`, and one offset for each group after all the unknowns."""
 
     def __init__(self, entries: Entries, unknowns: Array, group: Array, groups: int) -> None:
-        (i, j, coefficients), size, order = entries, len(group), len(unknowns) + 1
+        i, j, coefficients = entries
+        size = len(group)
+        order = len(unknowns) + 1
         self.unknowns, self.width = unknowns, order**2
-        corners, inner = np.flatnonzero(j >= size), np.flatnonzero(j < size)
+        corners = np.flatnonzero(j >= size)
+        inner = np.flatnonzero(j < size)
         self._corners = as_operator(coefficients[corners[np.argsort(j[corners])]])
         self._entries = as_operator(coefficients[inner])
         self.cost = costs.dense_factor(order - 1) + cost_of(self._entries)
-        row, column = np.searchsorted(unknowns, i[inner]), np.searchsorted(unknowns, j[inner])
+        row = np.searchsorted(unknowns, i[inner])
+        column = np.searchsorted(unknowns, j[inner])
         self._layout = np.full((order, order), len(inner))
         self._layout[row, column] = self._layout[column, row] = np.arange(len(inner))
         self._layout[-1, -1] = len(inner) + 1
@@ -64,7 +68,8 @@ class Dense:
 
     def factorise(self, basis: Value) -> Factorisation[Value]:
         """Its parts are the bordered factors, with settings along the first axis."""
-        xp, squares = namespace(basis), multiply_by(self._corners, basis)
+        xp = namespace(basis)
+        squares = multiply_by(self._corners, basis)
         zero = xp.zeros_like(basis[:1])
         if not len(self.unknowns):
             return Factorisation(zero[0], squares, 1.0, zero.T[:, None])

@@ -22,10 +22,12 @@ def packed(matrix: Sparse, kinds: Array) -> tuple[Sparse, Array]:
     order = np.lexsort((matrix.indices[members], kinds[row[members]]))
     heights = np.bincount(kinds)
     widths = np.bincount(kinds[row[members]], minlength=len(heights))
-    local_column, local_row = np.empty(len(order), np.intp), np.empty(len(kinds), np.intp)
+    local_column = np.empty(len(order), np.intp)
+    local_row = np.empty(len(kinds), np.intp)
     local_column[order] = rank_in_group(widths)
     local_row[np.argsort(kinds, kind="stable")] = rank_in_group(heights)
-    columns, first = matrix.indices[members][order], np.cumsum(widths) - widths
+    columns = matrix.indices[members][order]
+    first = np.cumsum(widths) - widths
     tall = heights > widths
     parts, new_kinds = [matrix[~tall[kinds]]], [kinds[~tall[kinds]]]
     # Kinds of the same width and similar height are padded, and factorised together.
@@ -66,13 +68,15 @@ class FixedRows:
     @classmethod
     def of(cls, rows: Rows) -> Self:
         width = 1 if rows.wishart is None else rows.wishart.shape[-1]
-        features, constant = np.array([rows.form.column, rows.tag, rows.power]), rows.log_constant
+        features = np.array([rows.form.column, rows.tag, rows.power])
+        constant = rows.log_constant
         return cls(rows.form.matrix, features, float(constant.value), rows.scale_powers, width)
 
     def after(self, rows: Rows) -> Rows:
         """`rows`, and then these."""
         both = FixedRows.of(rows).stacked(self)
-        (column, tag), constant = both.features[:2].astype(int), as_expr(both.log_constant)
+        column, tag = both.features[:2].astype(int)
+        constant = as_expr(both.log_constant)
         rows = replace(rows, spans=[], log_constant=constant, scale_powers=both.scale_powers)
         form = AffineForm(both.matrix, column, np.zeros_like(column))
         return replace(rows, form=form, tag=tag, power=both.features[2])
@@ -88,7 +92,8 @@ class FixedRows:
 
     def compressed(self) -> Self:
         """As few rows as have the same cross-products."""
-        features, tag = self.features.shape[1], self.features[1].astype(int)
+        features = self.features.shape[1]
+        tag = self.features[1].astype(int)
         if not self.matrix.nnz:
             return self
         wide = self.matrix.reshape((-1, self.width * features)).tocsr()

@@ -104,7 +104,8 @@ def _varying_rows(form: AffineForm) -> Array:
         return np.zeros(len(lengths), dtype=bool)
     private = np.bincount(matrix.indices)[matrix.indices] == 1
     rows = np.bincount(row_of_entries(matrix)[private], minlength=len(lengths)) >= 4
-    features, pairs = matrix[rows].indices, (lengths[rows] ** 2.0).sum()
+    features = matrix[rows].indices
+    pairs = (lengths[rows] ** 2.0).sum()
     width, monomials = (len(np.unique(x[features])) for x in (form.column, form.monomial))
     few_weights = monomials <= 2 * rows.sum() and pairs < _MOST_PRODUCTS / 20  # one BLAS product
     return rows & (pairs > rows.sum() * width * (2 + width / 30) and not few_weights)
@@ -128,7 +129,8 @@ class Gram:
         pair, members = classify(a * monomials + b)
         self._left, self._right = a[members], b[members]
         self.summands = Summands(vertex[f], vertex[g], weights, pair[1:], len(members))
-        self.cost, self.width = 3 * costs.PASS * len(members), len(members)
+        self.cost = 3 * costs.PASS * len(members)
+        self.width = len(members)
         self._dense = None
         if varying.any():
             self._plan_dense(matrix[varying], vertex, monomial, monomials)

@@ -20,7 +20,8 @@ def filled(starts: Array, columns: Array, most: int) -> tuple[Array, Array]:
     """
     size, count = len(starts) - 1, 0
     parent, seen = np.full(size, -1), np.full(size, -1)
-    ends, found = np.zeros(size + 1, np.int64), np.empty(most + size, np.int64)
+    ends = np.zeros(size + 1, np.int64)
+    found = np.empty(most + size, np.int64)
     for row in range(size):
         for column in columns[starts[row] : starts[row + 1]]:
             while seen[column] != row:

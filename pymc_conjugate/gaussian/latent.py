@@ -1,8 +1,6 @@
 """Gaussian latents given the hyperparameters: their integral, their mean and their draws.
 
-Row r enters the log density as -ρ[r]² / 2, where ρ = A u + o. `given` may also take a weight w and
-a shift s for each row, which make that -w[r] (ρ[r] + s[r])² / 2. That is how a scale mixture, or a
-Gaussian stand-in for another likelihood, changes the block without the model being read again.
+Row r enters the log density as -ρ[r]² / 2, where ρ = A u + o.
 """
 
 from collections.abc import Sequence
@@ -20,9 +18,7 @@ from pymc_conjugate.gaussian.scales import find_groups
 from pymc_conjugate.gaussian.solver import Problem
 from pymc_conjugate.gaussian.sweeps import Sweeps
 from pymc_conjugate.graph import Array, Expr, Point, Program, Rng, Value
-from pymc_conjugate.graph.classes import classify, row_of_entries
 from pymc_conjugate.graph.special import LOG_2PI
-from pymc_conjugate.match import OFFSET, AffineForm
 from pymc_conjugate.read import Network, quoted
 
 _FIXED_EVALUATIONS = 20  # what drawing from one factor is like
@@ -43,7 +39,8 @@ class Conditional(NamedTuple):
     @property
     def log_integral(self) -> Array:
         [constant] = Program([self.rows.log_constant])(self.point, self.draws)
-        log_det, squares = self.solution.log_det, self.solution.squares.sum(axis=0)
+        log_det = self.solution.log_det
+        squares = self.solution.squares.sum(axis=0)
         return log_integral(self.rows, constant, log_det, squares)
 
     @property
@@ -58,35 +55,13 @@ class Conditional(NamedTuple):
         return self.from_white(self.solution.noise(rng, self.draws))
 
 
-class _Weighted:
-    """The same problem with more monomials: √w times each old one of a row, and then √w s."""
-
-    def __init__(self, problem: Problem) -> None:
-        form, old, count = problem.form, len(problem.reference), len(problem.form)
-        feature, row = form.matrix.indices, row_of_entries(form.matrix)
-        product, members = classify(form.monomial[feature], row)
-        self._monomial, self._row = form.monomial[feature[members]], row[members]
-        column, weights = form.column[feature], form.matrix.data
-        form = form.with_entries(weights, np.arange(len(row)), column, old + product)
-        each = np.arange(count)
-        shift = old + len(members) + each
-        form += AffineForm.one_per_row(np.ones(count), each, np.full(count, OFFSET), shift)
-        ones = np.ones((count, 1))
-        reference = self.settings(problem.reference[:, None], ones, 0 * ones)[:, 0]
-        problem = problem._replace(form=form, reference=reference, precise=False)
-        problem = problem._replace(evaluations=costs.EVALUATIONS)
-        self.solver = LeastSquares(problem, costs.LONGEST_FACTORISATION)
-
-    def settings(self, monomials: Array, weights: Array, shifts: Array) -> Array:
-        roots = np.sqrt(weights)
-        return np.vstack([monomials, monomials[self._monomial] * roots[self._row], roots * shifts])
-
-
 class LatentGaussian:
     """Raises `Declined` unless the scale latents of `rows` can follow the unknowns out."""
 
     def __init__(self, rows: Rows, network: Network) -> None:
-        self.rows, self.network, self.groups = rows, network, find_groups(rows)
+        self.rows = rows
+        self.network = network
+        self.groups = find_groups(rows)
         self.varies = bool(rows.monomials.deps)
         self._solver: LeastSquares | None = None
 
@@ -122,27 +97,15 @@ class LatentGaussian:
         """For a batch of monomials, with draws first."""
         return self.plan().solved(monomials.T.copy(), hurried) if self.varies else self._fixed
 
-    @cached_property
-    def _weighted(self) -> _Weighted:
-        return _Weighted(self.problem)
-
-    def given(
-        self, point: Point, draws: int, weights: Value = None, shifts: Value = None
-    ) -> Conditional:
-        """`weights` and `shifts` broadcast to (draws, rows), and leave `log_constant` as it is."""
+    def given(self, point: Point, draws: int) -> Conditional:
         [monomials] = self._monomials(point, draws)
-        if weights is None and shifts is None:
-            return Conditional(self.rows, point, draws, self.at(monomials))
-        shape = draws, len(self.rows.form)
-        weights = np.broadcast_to(1.0 if weights is None else weights, shape).T
-        shifts = np.broadcast_to(0.0 if shifts is None else shifts, shape).T
-        settings = self._weighted.settings(monomials.T, weights, shifts)
-        return Conditional(self.rows, point, draws, self._weighted.solver.solved(settings))
+        return Conditional(self.rows, point, draws, self.at(monomials))
 
     def require_identified(self, flat: Sequence[Expr]) -> None:
         """The data must pin down every direction of the latents whose priors are `flat`."""
         ranges = [np.r_[self.rows.columns[x]] for x in flat]
-        columns, reference = np.concatenate(ranges), self.problem.reference
+        columns = np.concatenate(ranges)
+        reference = self.problem.reference
         form = self.rows.form.restricted(columns, with_offset=False)
         problem = Problem.whole(form, reference, len(columns), 1)
         if NormalEquations(problem, costs.LONGEST_FACTORISATION).typical_loss < 1e12:

@@ -32,7 +32,8 @@ class LeastSquares:
     """Raises `TooExpensive` if one factorisation would take over `budget`."""
 
     def __init__(self, problem: Problem, budget: float) -> None:
-        self.problem, self.solver = problem, _fastest(problem, budget, cheapest)
+        self.problem = problem
+        self.solver = _fastest(problem, budget, cheapest)
         self._slow: dict[bool, Orthogonal] = {}
 
     def slow(self, keep_rows: bool = False) -> Orthogonal:

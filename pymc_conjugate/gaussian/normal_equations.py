@@ -39,7 +39,8 @@ type Factoriser = Callable[[Summands, Problem, float], Solver]
 def cheapest(summands: Summands, problem: Problem, budget: float, enough: float = 0.0) -> Cholesky:
     """`Rounds` or `Columns`. The second is tried only if it might make up for loading it, and if
     the first takes more than what is quick `enough`."""
-    quick, rounds = max(costs.quick_factor(problem.size), enough), None
+    quick = max(costs.quick_factor(problem.size), enough)
+    rounds = None
     try:
         rounds = Rounds(summands, problem, min(budget, quick))
     except TooExpensive:
@@ -103,7 +104,8 @@ class NormalEquations:
         form = problem.form if self.change is None else problem.form.substituted(self.change)
         self._form = form
         if problem.groups > 1:  # each group has its own offset
-            matrix, own = form.matrix, size + problem.row_group[row_of_entries(form.matrix)]
+            matrix = form.matrix
+            own = size + problem.row_group[row_of_entries(form.matrix)]
             column, monomial = form.column[matrix.indices], form.monomial[matrix.indices]
             column = np.where(column == OFFSET, own, column)
             features, members = classify(column, monomial)
@@ -124,7 +126,8 @@ class NormalEquations:
         return multiply_by(by_group, self._form.evaluate(monomials, mean) ** 2)
 
     def factorise(self, monomials: Value) -> Factorisation[object]:
-        basis, factorise = self._gram.basis(monomials), self.cholesky.factorise
+        basis = self._gram.basis(monomials)
+        factorise = self.cholesky.factorise
         log_det, squares, loss, parts = factorise(basis)
         if isinstance(basis, np.ndarray):
             cancels = (self._magnitudes(basis) > _SQUARES_LOSS * squares).any(axis=0)

@@ -51,8 +51,10 @@ class _Round:
     """
 
     def __init__(self, row: Array, column: Array, is_pivot: Array, rows: int) -> None:
-        self.pivots, self.own = np.flatnonzero(is_pivot), np.flatnonzero(is_pivot[column])
-        self.rows, self.owner = row[self.own], np.searchsorted(self.pivots, column[self.own])
+        self.pivots = np.flatnonzero(is_pivot)
+        self.own = np.flatnonzero(is_pivot[column])
+        self.rows = row[self.own]
+        self.owner = np.searchsorted(self.pivots, column[self.own])
         self.by_pivot = summing(self.owner, len(self.pivots))
         place = np.full(rows, -1)
         place[self.rows] = np.arange(len(self.rows))
@@ -67,7 +69,8 @@ class _Round:
 
         # Each of a pivot's rows gets an entry for each of its slots.
         widths = np.bincount(self.slot_owner, minlength=len(self.pivots))
-        first, filled = (np.cumsum(widths) - widths)[self.owner], widths[self.owner]
+        first = (np.cumsum(widths) - widths)[self.owner]
+        filled = widths[self.owner]
         if filled.sum() > _MOST_ENTRIES:
             raise TooExpensive
         self.new_place = np.repeat(np.arange(len(filled)), filled)
@@ -123,13 +126,15 @@ class Orthogonal:
         if not keep_rows:
             matrix, row_group = _with_fewer_rows(form, row_group)
         self.size, rows = size, matrix.shape[0]
-        row, column = row_of_entries(matrix), form.column[matrix.indices] % (size + 1)
+        row = row_of_entries(matrix)
+        column = form.column[matrix.indices] % (size + 1)
         entry, members = classify(row * (size + 1) + column)
         at = entry, form.monomial[matrix.indices]
         shape = len(members), len(problem.reference)
         self._values = scipy.sparse.csr_array((matrix.data, at), shape)
         row, column = row[members], column[members]
-        self._by_column, self._by_group = summing(column, size + 1), summing(row_group, groups)
+        self._by_column = summing(column, size + 1)
+        self._by_group = summing(row_group, groups)
         self.rounds: list[_Round] = []
         alive = np.ones(size, dtype=bool)
         while step := self._next_round(row, column, alive, rows):
@@ -172,7 +177,8 @@ class Orthogonal:
         self._spread = scipy.sparse.csr_array((np.ones(len(at[0])), at), (rows, shape[0]))
 
     def factorise(self, monomials: Value) -> Factorisation[Orthogonalised]:
-        xp, values = namespace(monomials), multiply_by(self._values, monomials)
+        xp = namespace(monomials)
+        values = multiply_by(self._values, monomials)
         norms, rounds = multiply_by(self._by_column, values**2), []
         for step in self.rounds:
             own = values[step.own]
@@ -182,7 +188,8 @@ class Orthogonal:
             new = _padded(values)[step.old] - own[step.new_place] * multipliers[step.new_slot]
             values = xp.concatenate([values[step.untouched], new])
             rounds.append(Projection(own, squares, multipliers))
-        values, pivots = _padded(values), [found.squares for found in rounds]
+        values = _padded(values)
+        pivots = [found.squares for found in rounds]
         residuals, q, r, along = values[self._offsets], None, None, None
         if len(self.tail):
             if xp is np:
@@ -227,7 +234,9 @@ class Orthogonal:
     def left_out(self, monomials: Array, rows: Array) -> tuple[Array, Array]:
         """For one setting and each vector of `rows`: its residuals, and its block of
         I - A (AᵀA)⁻¹ Aᵀ. Both are sums of products, and so accurate however small. Needs `keep_rows`."""
-        parts, residuals, blocks = self.factorise(monomials[:, None]).parts, [], []
+        parts = self.factorise(monomials[:, None]).parts
+        residuals = []
+        blocks = []
         for some in pieces(rows, rows.shape[1] * len(self._offsets)):
             columns = self._unexplained(parts, some.ravel()).T.reshape(*some.shape, -1)
             residuals.append(columns @ parts.residuals)

@@ -40,11 +40,13 @@ def independent_set(i: Array, j: Array, alive: Array) -> tuple[Array, Array]:
     """Unknowns of low degree that share no entry, and every unknown's degree."""
     size = len(alive)
     between = (i != j) & (i < size)
-    a, b = np.concatenate([i[between], j[between]]), np.concatenate([j[between], i[between]])
+    a = np.concatenate([i[between], j[between]])
+    b = np.concatenate([j[between], i[between]])
     degree = np.bincount(a, minlength=size)
     open_ = alive & (degree <= 3 * np.median(degree[alive]) + 2)
     # Ties go to every second unknown, which halves a chain, and then to a fixed shuffle.
-    parity, shuffle = (np.cumsum(alive) - 1) % 2, np.random.default_rng(0).permutation(size)
+    parity = (np.cumsum(alive) - 1) % 2
+    shuffle = np.random.default_rng(0).permutation(size)
     priority = (2 * np.maximum(degree, 2) + parity) * size + shuffle
     chosen = np.zeros(size, dtype=bool)
     for _ in range(4):
@@ -95,13 +97,15 @@ class _Round:
         i, j, coefficients = entries
         coefficients.eliminate_zeros()
         touched = is_pivot[i] | is_pivot[j]
-        diagonal, below = np.flatnonzero(touched & (i == j)), np.flatnonzero(touched & (i != j))
+        diagonal = np.flatnonzero(touched & (i == j))
+        below = np.flatnonzero(touched & (i != j))
         diagonal = diagonal[np.argsort(i[diagonal])]
         self.pivots = i[diagonal]
         pivot = np.where(is_pivot[i[below]], i[below], j[below])
         other = i[below] + j[below] - pivot
         order = np.lexsort((other, pivot))
-        self.other, self.owner = other[order], np.searchsorted(self.pivots, pivot[order])
+        self.other = other[order]
+        self.owner = np.searchsorted(self.pivots, pivot[order])
 
         # Which value each pivot and each entry below is, and times what.
         used = coefficients[np.concatenate([diagonal, below[order]])]
@@ -111,7 +115,8 @@ class _Round:
         self.values = as_operator(rows)
         distinct = np.unique_all(pivot_value)
         self.distinct_pivots, _, self.pivot_class, counts = distinct
-        self.counts, self.log_factor = counts[None] * 1.0, np.log(pivot_factor).sum()
+        self.counts = counts[None] * 1.0
+        self.log_factor = np.log(pivot_factor).sum()
         self.inverse_root = pivot_factor[:, None] ** -0.5
         self.magnitudes = Magnitudes(rows[self.distinct_pivots])
 
@@ -163,7 +168,8 @@ class Rounds:
         self.rounds: list[_Round] = []
         self.cost = 0.0
         while True:
-            entries, left = summands.collected(np.flatnonzero(alive)), int(alive[: self.size].sum())
+            entries = summands.collected(np.flatnonzero(alive))
+            left = int(alive[: self.size].sum())
             dense = costs.dense_factor(left)
             if dense * problem.evaluations < costs.PLAN_ROUND or not left:
                 break
@@ -260,7 +266,8 @@ class Rounds:
             weights = (step.ratio * multipliers[step.multiplier, setting])[inside]
             at = step.owner[inside], step.other[inside]
             rows = rows - own @ scipy.sparse.csr_array((weights, at), (own.shape[1], self.size))
-        root, sparse = parts.root[setting, :-1, :-1], scipy.sparse.hstack(white, "csr")
+        root = parts.root[setting, :-1, :-1]
+        sparse = scipy.sparse.hstack(white, "csr")
         blocks = diagonal_blocks(partial(solve_lower, root), rows[:, self.tail.unknowns], width)
         # With columns of its own for each block, the sparse product has nothing between blocks.
         own, members = classify(row_of_entries(sparse) // width, sparse.indices)

@@ -39,7 +39,9 @@ class RowSpace:
     """Raises `TooExpensive` unless the problem has that shape, and gains by it."""
 
     def __init__(self, problem: Problem, budget: float) -> None:
-        form, size, count = problem.form, problem.size, len(problem.form) - problem.size
+        form = problem.form
+        size = problem.size
+        count = len(problem.form) - problem.size
         if not 0 < count < size / 2 or costs.dense_factor(size) * problem.evaluations < costs.CHEAP:
             raise TooExpensive
         slopes = form.restricted(np.arange(size), with_offset=False)
@@ -49,7 +51,8 @@ class RowSpace:
         too_slow = costs.dense_factor(count) > budget or lengths.max() < count
         if len(found) < size or np.ptp(problem.row_group) or too_slow:
             raise TooExpensive
-        own, others = single[first], np.delete(np.arange(len(form)), single[first])
+        own = single[first]
+        others = np.delete(np.arange(len(form)), single[first])
         diagonal = slopes.matrix[own]
         self._weight, self._monomial = diagonal.data, slopes.monomial[diagonal.indices]
         self._own, self._others = form.take(own), form.take(others)
@@ -81,7 +84,8 @@ class RowSpace:
     def _plan_covariance(self, size: int, count: int) -> Gram:
         """K is the Gram matrix of [Cᵀ; I], whose monomials are ratios of those of B and D."""
         slopes, entries = self._slopes, self._slopes.matrix.tocoo()
-        above, below = np.append(0, slopes.monomial), np.append(0, self._monomial[slopes.column])
+        above = np.append(0, slopes.monomial)
+        below = np.append(0, self._monomial[slopes.column])
         ratio, members = classify(above, below)
         self._above, self._below = above[members], below[members]
         unknown = slopes.column[entries.col]

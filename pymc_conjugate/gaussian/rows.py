@@ -124,7 +124,8 @@ def _differences(length: int) -> Sparse:
 
 
 def unknowns_shape(latent: Factor) -> Shape:
-    shape, free = latent.value.shape, latent.value.ndim - zero_sum_axes(latent.dist)
+    shape = latent.value.shape
+    free = latent.value.ndim - zero_sum_axes(latent.dist)
     return *shape[:free], *(n - 1 for n in shape[free:])
 
 
@@ -150,7 +151,9 @@ class _Builder:
         self, gaussians: Mapping[Factor, Gaussian], latents: Sequence[Factor], scales: Sequence[Factor],
         products: Products, shift: bool, keeps_totals: bool,
     ) -> None:  # fmt: skip
-        self.gaussians, self.latents, self.scales = gaussians, latents, [f.value for f in scales]
+        self.gaussians = gaussians
+        self.latents = latents
+        self.scales = [f.value for f in scales]
         self.matrices = [f.value for f in scales if f.dist.event_ndim == 2]
         self.products, self.shift, self.keeps_totals = products, shift, keeps_totals
         self.embeddings = [_embedding(latent) for latent in latents]
@@ -167,9 +170,11 @@ class _Builder:
         for latent, (embedding, _) in zip(self.latents, self.embeddings):
             x, columns = latent.value, self.columns[latent.value]
             if basis is None:
-                matrix, column = embedding, np.arange(columns.start, columns.stop)
+                matrix = embedding
+                column = np.arange(columns.start, columns.stop)
             else:
-                matrix, column = embedding @ basis[columns], np.arange(self.size)
+                matrix = embedding @ basis[columns]
+                column = np.arange(self.size)
             affine.forms[x] = AffineForm(matrix, column, np.full(len(column), UNIT))
             # Measured from its prior mean, a latent whose scale nears zero loses no digits.
             mean = self.gaussians[latent].mean if self.shift else None
@@ -214,7 +219,8 @@ class _Builder:
         bad = ~((weight.coefficient > 0) & (weight.coefficient < np.inf))
         if bad.any() and products.has_positive_atoms(weight):
             with np.errstate(all="ignore"):
-                values, bad = 1 / weight.coefficient, np.broadcast_to(bad, shape)
+                values = 1 / weight.coefficient
+                bad = np.broadcast_to(bad, shape)
             refuse(factor, "multiplier of the scale", "positive and finite", values, bad)
         return affine.times(deviation, weight, shape), replace(weight, shape=shape)
 

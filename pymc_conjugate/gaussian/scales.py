@@ -39,7 +39,9 @@ def _single_valued(keys: Array, values: Array, length: int, default: float) -> A
 
 def find_groups(rows: Rows) -> Groups:
     scales = rows.scales
-    form, size, count = rows.form, rows.size, sum(z.size for z in scales)
+    form = rows.form
+    size = rows.size
+    count = sum(z.size for z in scales)
     if not scales:
         return Groups(1, np.zeros(len(form), np.intp), np.zeros(size, np.intp), np.zeros(size), {})
     refusal = Declined("it does not scale every Gaussian term that it is joined to alike", scales)
@@ -103,6 +105,7 @@ def rescaled(
         spread = solve_lower(roots, noise.T.reshape(draws, -1, size, 1), transposed=True)
         return mean + spread.reshape(draws, -1).T, log_det(precisions)[:, which].sum(axis=1) / 2
     scales = np.vstack([np.ones(draws), *(point[z].reshape(draws, -1).T for z in rows.scales)])
-    k, e = offset_powers(rows, groups, 0.0)[groups.of_column, None], groups.column_power[:, None]
+    k = offset_powers(rows, groups, 0.0)[groups.of_column, None]
+    e = groups.column_power[:, None]
     logs = np.log(scales)[groups.of_column]
     return mean * np.exp((k - e) * logs) + noise * np.exp(-e * logs), (e * logs).sum(axis=0)

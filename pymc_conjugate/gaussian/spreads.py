@@ -51,7 +51,9 @@ class Spreads:
 
     @np.errstate(all="ignore")
     def __call__(self, solution: Solution) -> Array:
-        form, width, settings = self._form, self._width, len(solution.log_det)
+        form = self._form
+        width = self._width
+        settings = len(solution.log_det)
         if self._passes is None:
             return solution.covariances(form, width)
         (_, solver, parts), *slow = solution.pieces

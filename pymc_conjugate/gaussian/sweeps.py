@@ -28,7 +28,8 @@ class Subset:
         self.columns, form, size = columns, problem.form, len(columns)
         own = np.isin(form.column, columns)
         self._own_monomial, self._rest_monomial = form.monomial[own], form.monomial[~own]
-        self._rest_column, self._rest_kinds = form.column[~own], np.unique(self._rest_monomial)
+        self._rest_column = form.column[~own]
+        self._rest_kinds = np.unique(self._rest_monomial)
         self._across, self._among = gram[own][:, ~own], gram[~own][:, ~own]
         inner = form.restricted(columns, with_offset=False)
         self._by_unknown = summing(inner.column, size)
@@ -134,7 +135,8 @@ class Sweeps:
 
     def __init__(self, rows: Rows, problem: Problem) -> None:
         small, large = small_and_large(rows)
-        size, budget = problem.size, 10 * costs.quick_factor(problem.size)
+        size = problem.size
+        budget = 10 * costs.quick_factor(problem.size)
         self.change = _conditioning(problem, small)
         """From the unknowns of the subsets to those of the rows."""
         form = problem.form.substituted(self.change)

@@ -24,10 +24,8 @@ class Variances:
 
     def __init__(self, rows: Rows, coefficients: Expr) -> None:
         self._own, self._size = rows.columns[coefficients], rows.size
-        self._monomials, self._gram = (
-            Program([rows.monomials]),
-            Gram(rows.form, rows.monomials.size, rows.size),
-        )
+        self._monomials = Program([rows.monomials])
+        self._gram = Gram(rows.form, rows.monomials.size, rows.size)
         i, j, weight, position, basis_size = self._gram.summands
         order, is_mirrored = rows.size + 1, i != j
         entry = np.concatenate([i * order + j, (j * order + i)[is_mirrored]])
@@ -64,8 +62,11 @@ def chosen_in_turn(s: Array, q: Array, changes: Array, scores: Array) -> Array:
     `changes` and `scores` have axes (coefficient, option, chain), and the result lacks the second.
     """
     size, _, chains = changes.shape
-    every, chosen, q = np.arange(chains), np.empty((size, chains), int), q.copy()
-    columns, weights = np.empty((chains, size, size)), np.empty((chains, size))
+    every = np.arange(chains)
+    chosen = np.empty((size, chains), int)
+    q = q.copy()
+    columns = np.empty((chains, size, size))
+    weights = np.empty((chains, size))
     for j in range(size):
         earlier = np.matvec(columns[:, j:, :j], weights[:, :j] * columns[:, j, :j])
         column = columns[:, j:, j] = s[:, j, j:] - earlier

@@ -41,7 +41,8 @@ def _peel(products: Products, matrix: Expr, latent: Expr) -> tuple[Product, Arra
     whole = (entry == layout).all() or (entry == layout.T).all()
     if not whole or which.min(initial=0) < 0 or any((a != a[..., :1, :1]).any() for a in scalars):
         raise refusal
-    scalar, which = rest.rearranged(form.shape[:-2], lambda a: a[..., 0, 0]), which[..., 0, 0]
+    scalar = rest.rearranged(form.shape[:-2], lambda a: a[..., 0, 0])
+    which = which[..., 0, 0]
     if source is latent:
         return scalar, which, 1
     inner = source.args[0] if source.op is ops.INVERSE else _squared_root(source)

@@ -70,7 +70,9 @@ class Expr(NDArrayOperatorsMixin):
         self, op: Op, args: Sequence[Expr], shape: Shape, dtype: Value, **details: Unpack[Details]
     ) -> None:
         self.op, self.args, self.details = op, tuple(args), details
-        self.shape, self.size, self.dtype = shape, math.prod(shape), dtype
+        self.shape = shape
+        self.size = math.prod(shape)
+        self.dtype = dtype
         vars(self).update(details)
         self._value: Any = None
         self.order = next(_serial)
@@ -186,7 +188,8 @@ class Expr(NDArrayOperatorsMixin):
 
 def constant(value: Value, name: str = "") -> Expr:
     """An array, or another of PyTensor's constants such as a sparse matrix."""
-    shape, dtype = getattr(value, "shape", ()), getattr(value, "dtype", None)
+    shape = getattr(value, "shape", ())
+    dtype = getattr(value, "dtype", None)
     node = Expr(ops.CONSTANT, (), shape, dtype, name=name)
     node._value = value
     return node

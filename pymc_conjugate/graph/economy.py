@@ -126,7 +126,8 @@ class Economy:
             piece = self._once_each(node.args[k], shortened(positions[own] - starts[k]))
             if own.all():
                 return core.cast(piece, node.dtype.name)
-            order[own], done = done + np.arange(own.sum()) % piece.size, done + piece.size
+            order[own] = done + np.arange(own.sum()) % piece.size
+            done = done + piece.size
             pieces.append(piece)
         return gathered(core.concatenate(pieces), order)
 

@@ -105,7 +105,8 @@ def log_rising(a: Array, n: Array) -> Array:
 
 
 def log_rising_tensor(a: TensorVariable, n: TensorVariable) -> TensorVariable:
-    small, large = pt.minimum(a, 2 * _STIRLING_FROM), pt.maximum(a, _STIRLING_FROM / 2)
+    small = pt.minimum(a, 2 * _STIRLING_FROM)
+    large = pt.maximum(a, _STIRLING_FROM / 2)
     direct = pt.gammaln(small + n) - pt.gammaln(small)
     return pt.switch(a > _STIRLING_FROM, _stirling(pt, large, n), direct)
 

@@ -41,7 +41,8 @@ def between(low: float, high: float, reached: bool = False) -> Range:
 
 
 REALS, TRUE = between(-inf, inf), between(1, 1, reached=True)
-_UNKNOWN, _EITHER = REALS._replace(defined=False), between(0, 1, reached=True)
+_UNKNOWN = REALS._replace(defined=False)
+_EITHER = between(0, 1, reached=True)
 
 
 def _spanning(*ends: End, defined: bool = True) -> Range:

@@ -134,7 +134,8 @@ class Adaptation:
     def adapt(self, initvals: Mapping[str, object], total: int) -> tuple[Proposal, Batch, int]:
         """A proposal that passed its checks, its first steps towards `total` draws, and the thinning."""
         modes = self.search(initvals)
-        top, d = max(mode.log_mass for mode in modes), self.target.dimension
+        top = max(mode.log_mass for mode in modes)
+        d = self.target.dimension
         proposal = Proposal.of([Component.around(m, np.exp((m.log_mass - top) / 4)) for m in modes])
         [(_, regions)] = proposal.regions
         size = int(np.clip(costs.CHEAP / 2 / self.cost, 250 + 75 * d, 600 + 200 * d))

@@ -26,7 +26,8 @@ def slowest_elements(draws: Array) -> Array:
     if flat.shape[1] < 20 or flat.shape[2] <= _WATCHED:
         return flat
     means = np.concatenate([part.mean(axis=1) for part in np.array_split(flat, 10, axis=1)])
-    thinned, centre = flat[:, :: 1 + flat.shape[1] // 100], means.mean(axis=0)
+    thinned = flat[:, :: 1 + flat.shape[1] // 100]
+    centre = means.mean(axis=0)
     squares = sum(((chain - centre) ** 2).mean(axis=0) for chain in thinned)  # in little memory
     ratio = means.var(axis=0) / (squares + 1e-300)
     return flat[..., np.argsort(np.nan_to_num(ratio, nan=np.inf))[-_WATCHED:]]

@@ -84,7 +84,8 @@ class _Start:
                 space = Space(self.target, x.copy(), own)
                 density = partial(self._density, subset, state.unknowns, space)
                 mode = climb(subset, space, density, x[own])
-                x[own], typical = mode.centre, Component.around(mode._replace(root=1.1 * mode.root))
+                x[own] = mode.centre
+                typical = Component.around(mode._replace(root=1.1 * mode.root))
                 moves[k] = SubsetMove(self.conditionals, subset, own, typical)
             state = self._redrawn([subset], x, state.unknowns)
         return state, list(moves.values())
@@ -148,7 +149,8 @@ class Gibbs(Method):
         raise Declined("it is quick to factorise whole")
 
     def start(self, part: Part, job: Job) -> Sampler[State]:
-        start, sweeps = _Start(part, job.rng), part.blocks[0].gaussian.sweeps
+        start = _Start(part, job.rng)
+        sweeps = part.blocks[0].gaussian.sweeps
         settled, tuned = start.settled(start.target.start(job.initvals))
         by_subset: dict[Subset, Move[State]] = {move.subset: move for move in tuned}
         moves = [by_subset.get(subset, RedrawMove(subset)) for subset in sweeps.subsets]
@@ -161,7 +163,8 @@ class Gibbs(Method):
 
         # Several strands to a chain share the time of Python's calls, and of reading the design.
         strands = int(np.clip(job.draws // _SHORTEST_STRAND, 1, _MOST_STRANDS))
-        count, tune = job.chains * strands, _TUNE if job.tune is None else job.tune
+        count = job.chains * strands
+        tune = _TUNE if job.tune is None else job.tune
         return Sampler(
             start.apart(settled, tuned, count), moves, record, _sweep_cost(sweeps, count),
             tune=max(tune // strands, min(tune, _TUNE), 20), position=lambda state: state.x,

@@ -40,7 +40,8 @@ class IndependenceMove(Move[Walk]):
     thinning: int
 
     def step(self, state: Walk, rng: Rng) -> tuple[Walk, Array]:
-        (steps, used, held), shape = state, (len(state.held), self.stride, self.thinning)
+        steps, used, held = state
+        shape = (len(state.held), self.stride, self.thinning)
         offered = used + np.arange(math.prod(shape)).reshape(len(held), -1)
         if (lacking := used + offered.size - len(steps.x)) > 0:
             steps = steps.followed_by(self.propose(max(lacking, 50)))
@@ -51,7 +52,8 @@ class IndependenceMove(Move[Walk]):
             list(map(_accepted, levels, steps.log_weight[offered].tolist(), bars.tolist()))
         )
         held = np.maximum.accumulate(np.where(accepted, offered, held[:, -1:]), axis=1)
-        kept, rates = held.reshape(shape)[..., -1], accepted.reshape(shape).mean(axis=2)
+        kept = held.reshape(shape)[..., -1]
+        rates = accepted.reshape(shape).mean(axis=2)
         return Walk(steps, used + offered.size, kept), rates
 
 
@@ -73,7 +75,8 @@ class Independence(Method):
         return evaluations * part.marginal_cost(budget / evaluations)
 
     def start(self, part: Part, job: Job) -> Sampler[Walk]:
-        target, total = Target(part), job.chains * (1 + _BURN_IN + job.draws)
+        target = Target(part)
+        total = job.chains * (1 + _BURN_IN + job.draws)
         adaptation = Adaptation(target, job.workers, job.rng)
         proposal, steps, thinning = adaptation.adapt(job.initvals, total)
         propose = partial(adaptation.propose, proposal)

@@ -22,7 +22,8 @@ def _evaluate(
 
 def _pymc_density(factors: Iterable[Factor], point: Point, rows: Array) -> tuple[Array, Array]:
     """PyMC's log density at some rows, and at which of them only its stabilised graph has one."""
-    total, repaired = np.zeros(len(rows)), np.zeros(len(rows), dtype=bool)
+    total = np.zeros(len(rows))
+    repaired = np.zeros(len(rows), dtype=bool)
     for factor in factors:
         [alive] = np.nonzero(total > -np.inf)
         if not len(alive):

@@ -42,7 +42,8 @@ class Mixture:
     def log_terms(self, x: Array) -> Array:
         """Each component's weighted log density, with points along the last axis."""
         z = self._inverses @ (x.T - self._centres[:, :, None])
-        squares, log_det = np.einsum("kin,kin->kn", z, z), self._log_det[:, None]
+        squares = np.einsum("kin,kin->kn", z, z)
+        log_det = self._log_det[:, None]
         densities = log_student(squares, log_det, self._df[:, None], x.shape[1])
         return np.log(self._weights)[:, None] + densities
 
@@ -65,7 +66,8 @@ class Mixture:
         both = np.array([log_terms, weights])
         own, other = (both + rng.gumbel(size=both.shape)).argmax(axis=1)
         keeps = (self._df[own] > TAIL) & (self._df[other] > TAIL)
-        which, correlation = np.where(keeps, own, other), (keeps * correlation)[:, None]
+        which = np.where(keeps, own, other)
+        correlation = (keeps * correlation)[:, None]
         centres, roots, df = self._centres[which], self._roots[which], self._df[which]
         squares = (np.matvec(self._inverses[which], x - centres) ** 2).sum(axis=1)
         variance = (df + keeps * squares) / rng.chisquare(df + keeps * x.shape[1])
@@ -110,7 +112,9 @@ def fit_warp(x: Array, weights: Array) -> Warp:
     weighted = design * weights
     gram = weighted @ design.mT + 1e-9 * weights.sum() * np.eye(4)
     _, scale, left, right = np.linalg.solve(gram, weighted @ (x - x[0]).T[:, :, None])[..., 0].T
-    left, right, middle = np.maximum(left, 0), np.maximum(right, 0), np.abs(y).argmin(axis=1)
+    left = np.maximum(left, 0)
+    right = np.maximum(right, 0)
+    middle = np.abs(y).argmin(axis=1)
     median = x[middle, np.arange(len(y))]
     return Warp(median, np.maximum(abs(scale), 0.3 * (left + right)), left, right)
 
@@ -128,11 +132,13 @@ class Proposal:
 
     def draw(self, rng: Rng, count: int) -> tuple[Array, Array]:
         """Independent points, and whether each came from a defensive component."""
-        parts, counts = [], rng.multinomial(count, self.shares / self.shares.sum())
+        parts = []
+        counts = rng.multinomial(count, self.shares / self.shares.sum())
         for (warp, mixture), own in zip(self.regions, counts):
             y, defensive = mixture.draw(rng, own)
             parts.append((warp.forward(y), defensive))
-        order, (x, defensive) = rng.permutation(count), map(np.concatenate, zip(*parts))
+        order = rng.permutation(count)
+        x, defensive = map(np.concatenate, zip(*parts))
         return x[order], defensive[order]
 
     def log_density(self, x: Array) -> Array:
@@ -170,7 +176,8 @@ def fit(x: Array, weights: Array, most: int, rng: Rng, df: float = _BODY) -> lis
     z = np.vstack([np.ones(len(x)), solve_lower(root, (x - centre).T)])
     features = (z[:, None] * z).reshape(-1, len(x))
     means = 0.8 * z[1:, rng.choice(len(x), count, p=weights)].T
-    shares, covariances = np.full(count, 1 / count), np.tile(0.6 * np.eye(d), (count, 1, 1))
+    shares = np.full(count, 1 / count)
+    covariances = np.tile(0.6 * np.eye(d), (count, 1, 1))
     for _ in range(12 + count):
         identities = np.broadcast_to(np.eye(d), covariances.shape)
         offsets = np.concatenate([-means[:, :, None], identities], axis=2)

@@ -66,7 +66,8 @@ def find_modes(density: Density, x: Array, heights: Array, spread: Array) -> lis
     spread = np.broadcast_to(spread, x.shape)
     h, roots = 1e-3 * spread, np.zeros((count, d, d))
     whiteners = np.zeros((count, d, d))
-    active, alive = np.ones(count, dtype=bool), np.ones(count, dtype=bool)
+    active = np.ones(count, dtype=bool)
+    alive = np.ones(count, dtype=bool)
     for _ in range(60):
         if not (at := np.flatnonzero(active)).size:
             break

@@ -19,7 +19,8 @@ def _is_rough(t: Array, heights: Array) -> Array:
     """For each interval, whether a cubic through the points around it misses one of them."""
     finite = np.isfinite(heights)
     heights = np.where(finite, heights, heights[finite].min() if finite.any() else 0.0)
-    at, values = sliding_window_view(t, 5), sliding_window_view(heights, 5)
+    at = sliding_window_view(t, 5)
+    values = sliding_window_view(heights, 5)
     offsets, others = at[:, [0, 1, 3, 4]] - at[:, [2]], values[:, [0, 1, 3, 4]] - values[:, [2]]
     miss = np.zeros(len(at))
     for k in range(4):

@@ -104,7 +104,8 @@ class Search:
         """Keep those of `found` that are new."""
         if not found:
             return
-        x, heights = np.array([m.centre for m in found]), np.array([m.height for m in found])
+        x = np.array([m.centre for m in found])
+        heights = np.array([m.height for m in found])
         is_new = self._are_apart(x, heights, self.modes)
         is_new |= heights > max(mode.height for mode in self.modes) + 1
         new = list(itertools.compress(found, is_new))
@@ -178,7 +179,8 @@ class Search:
                     break
                 t = np.linspace(t[max(top - 1, 0)], t[min(top + 1, len(t) - 1)], 13)
                 top = (values := likelihood(self._on_axis(mode, axis, t))).argmax()
-            x, spread = self._on_axis(mode, axis, t[[top]]), self._spread.copy()
+            x = self._on_axis(mode, axis, t[[top]])
+            spread = self._spread.copy()
             spread[axis] = 100 * np.gradient(t)[top]
             if np.isfinite(heights := self.density(x)).all():
                 found += self._climb(x, heights, spread)
@@ -211,7 +213,8 @@ class Search:
 
         Returns the largest log mass that this leads to.
         """
-        best, visited = max(found, key=lambda mode: mode.log_mass), None
+        best = max(found, key=lambda mode: mode.log_mass)
+        visited = None
         while best is not visited:
             known = (leads for done, leads in self._scanned if done.distance(best.centre[None]) < 2)
             if (leads := next(known, None)) is None:
@@ -219,7 +222,8 @@ class Search:
                 leads += [m for axis in range(self.space.dimension) for m in self._scan(best, axis)]
                 self._scanned.append((best, leads))
                 self._add(leads)
-            visited, best = best, max([best, *leads], key=lambda mode: mode.log_mass)
+            visited = best
+            best = max([best, *leads], key=lambda mode: mode.log_mass)
         return best.log_mass
 
     def _search_on(self) -> None:

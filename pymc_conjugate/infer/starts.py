@@ -9,6 +9,7 @@ import pymc as pm
 from pymc.distributions.transforms import Ordered
 from pytensor.tensor.random.op import RandomVariable
 
+from pymc_conjugate.eliminate.labels import picks
 from pymc_conjugate.graph import Array, Expr, Program, Rng, core, ops
 from pymc_conjugate.infer.target import Target
 from pymc_conjugate.read import Factor, class_of, is_built_in
@@ -45,7 +46,8 @@ def from_priors(target: Target, x: Array, rng: Rng) -> Array:
     for factor, own in zip(target.part.sampled, target.coordinates):
         if (draw := _prior_draw(factor)) is None:
             continue
-        drawing, mapping = Program([draw]), Program([factor.unconstrained.forward])
+        drawing = Program([draw])
+        mapping = Program([factor.unconstrained.forward])
         fixed = {v: v.value[None] for v in (*drawing.inputs, *mapping.inputs)}
         with suppress(ValueError, NotImplementedError):  # no prior to draw from at these points
             [values] = drawing(fixed | point, len(x), rng)
@@ -84,7 +86,8 @@ class Space:
     def __init__(self, target: Target, start: Array, own: Array | None = None) -> None:
         self.target, self._start = target, start
         self.own = np.arange(target.dimension) if own is None else own
-        self.dimension, self.is_transformed = len(self.own), target.is_transformed[self.own]
+        self.dimension = len(self.own)
+        self.is_transformed = target.is_transformed[self.own]
         blocks = (np.flatnonzero(np.isin(self.own, block)) for block in target.coordinates)
         self.blocks = [block for block in blocks if len(block)]
         """The coordinates of each variable."""
@@ -112,8 +115,7 @@ class Space:
         """Whether the data are a mixture of components with parameters of their own, which can
         share them out in several ways."""
         part = self.target.part
-        picks = (core.nodes(f.dist.params) for term in part.labels for f in term.factors[1:])
-        is_picked = any(node.op is ops.SELECT for nodes in picks for node in nodes)
+        is_picked = any(picks(child) for term in part.labels for child in term.factors[1:])
         return is_picked or any(not f.free and has_components(f) for f in part.rest)
 
     @cached_property

@@ -108,7 +108,9 @@ class SubsetMove(Move[State]):
         x, chains = state.x.copy(), len(state.x)
         x[:, self.own], correction = self._proposed(x[:, self.own], rng)
         new = self.conditionals.state(x, state.unknowns)
-        integral, parts = self.subset.integrate_twice(state.monomials, new.monomials, state.unknowns)
+        integral, parts = self.subset.integrate_twice(
+            state.monomials, new.monomials, state.unknowns
+        )
         gain = new.log_prior - state.log_prior + integral[chains:] - integral[:chains] + correction
         accept = gain > -rng.standard_exponential(chains)
         chosen = np.arange(chains) + chains * accept

@@ -65,7 +65,8 @@ def _rays(target: Target, x: Array, weights: Array, unknown: Array, axes: Array)
 
 def _walk(rays: Rays, density: Density, level: float) -> tuple[Rays, Array]:
     """The rays that meet an edge where there may be mass, and for each, which distance is past it."""
-    going, past = np.arange(len(rays.origin)), np.full(len(rays.origin), len(_DISTANCES))
+    going = np.arange(len(rays.origin))
+    past = np.full(len(rays.origin), len(_DISTANCES))
     masses = np.zeros((len(going), len(_DISTANCES) + 1))  # the first is at the origin
     fallen = np.zeros(len(going), dtype=bool)
     for first in range(0, len(_DISTANCES), _AT_ONCE):
@@ -87,7 +88,9 @@ def _walk(rays: Rays, density: Density, level: float) -> tuple[Rays, Array]:
 def _edges(rays: Rays, past: Array, density: Density) -> tuple[Array, Array]:
     """For each ray, two close distances, of which only the first has a finite density."""
     ends = np.concatenate([[1e-6], _DISTANCES, [1e200]])
-    inside, outside, each = ends[past], ends[past + 1], np.arange(len(past))
+    inside = ends[past]
+    outside = ends[past + 1]
+    each = np.arange(len(past))
     for _ in range(5):
         distances = np.geomspace(inside, outside, 9, axis=1)
         finite = np.isfinite(rays.heights(density, distances[:, 1:-1]))
@@ -122,7 +125,8 @@ def _problem(
 ) -> Exception | None:  # fmt: skip
     """What is wrong, if anything, where a ray meets an edge."""
     edge, beyond = origin + inside * step, origin + outside * step
-    moved, direction = abs(edge - target.start({})) * (step != 0), step / abs(step).max()
+    moved = abs(edge - target.start({})) * (step != 0)
+    direction = step / abs(step).max()
     back = direction * max((moved * abs(direction)).max(), 1) / 10
     places = np.array([edge, edge - back, edge - 2 * back, beyond])
     at_edge, near, further, at_beyond = density(places)

@@ -19,13 +19,15 @@ from pymc_conjugate.workers import Workers, evaluate
 _REMOTE_LOGARITHM, _REMOTE_PRIOR = 15.0, 50.0
 _MANY_DIGITS = 25.0  # the log of a ratio that uses up most of a float's digits
 _EXTREME = 1e100
-_MOST_DIMENSIONS, _LONG_VECTOR = 16, 8
+_MOST_DIMENSIONS = 16
+SMALL = 8
+"""The most elements of a variable that is taken as a hyperparameter."""
 
 
 def few_dimensions(part: Part, most: int = _MOST_DIMENSIONS) -> int:
     """How many coordinates a target would have. Raises `Declined` unless few, and continuous."""
-    circular = any(getattr(f.transform, "name", "") == "circular" for f in part.sampled)
-    if circular or any(f.value.dtype.kind != "f" for f in part.sampled):  # a circle has no tails
+    circular = any(f.transform_name == "circular" for f in part.sampled)
+    if circular or any(f.is_discrete for f in part.sampled):  # a circle has no tails
         raise Declined("some of what is left is discrete or circular")
     count = sum(f.size for f in part.sampled)
     if count <= 2 * most:
@@ -38,7 +40,7 @@ def few_dimensions(part: Part, most: int = _MOST_DIMENSIONS) -> int:
 def nested_vectors(sampled: Sequence[Factor]) -> list[Expr]:
     """Those that make a funnel with their parents, which no fixed proposal follows."""
     variables = {factor.value for factor in sampled}
-    return [f.value for f in sampled if f.size > _LONG_VECTOR and f.parents & variables]
+    return [f.value for f in sampled if f.size > SMALL and f.parents & variables]
 
 
 class Target:
@@ -63,7 +65,8 @@ class Target:
         self._log_jacobian = add_all([m.log_jacobian for m in self.maps])
         self.log_density = self._closed_form + part.log_rest + self._log_jacobian
         self.program = Program([self.log_density], self.define)
-        self.cost, self._constrained = self.program.cost, Program(self.variables, self.define)
+        self.cost = self.program.cost
+        self._constrained = Program(self.variables, self.define)
         self._best, self._best_height = self.start({}), -np.inf
 
     def _by_coordinate(self, flags: Iterable[bool]) -> Array:
@@ -133,14 +136,16 @@ class Target:
         """
         finite = np.isfinite(values)
         if (heights := np.where(finite, values, -np.inf)).max(initial=-np.inf) > self._best_height:
-            self._best, self._best_height = x[heights.argmax()].copy(), heights.max()
+            self._best = x[heights.argmax()].copy()
+            self._best_height = heights.max()
         if finite.all():
             return values
         values = np.where(finite, values, np.nan)
         near = np.flatnonzero(~finite)[~self._is_remote(x[~finite])]
         if len(near):
             [jacobian] = Program([self._log_jacobian], self.define)(self.split(x[near]), len(near))
-            point, shortcuts = self.constrain(x[near]), self.shortcuts if hurried else None
+            point = self.constrain(x[near])
+            shortcuts = self.shortcuts if hurried else None
             found = judged(self.part, self._closed_form, point, len(near), shortcuts)
             values[near] = found + jacobian
         return values

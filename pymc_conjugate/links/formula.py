@@ -46,7 +46,8 @@ def _quicker(x: Expr, usual: ops.Op, quick: ops.Op) -> Expr:
 
 def _bottleneck(value: Expr, predictors: Sequence[Expr]) -> Expr | None:
     """The first node through which alone `value` depends on several predictors, if that is a product."""
-    stand_in, wanted = core.variable("inner", np.zeros(())), set(predictors)
+    stand_in = core.variable("inner", np.zeros(()))
+    wanted = set(predictors)
     for node in core.nodes([value], skip=lambda node: not wanted <= node.deps):
         if core.replaced(value, {node: stand_in}).deps.isdisjoint(wanted):
             return node if node.op is ops.MULTIPLY and node is not value else None

@@ -48,7 +48,8 @@ class Joint:
         logged: Set[Expr],
     ) -> None:
         self.gaussian, predictors = on_common_features([rows.form, predictors])
-        self.size, self._residuals = rows.size, Design(self.gaussian.matrix)
+        self.size = rows.size
+        self._residuals = Design(self.gaussian.matrix)
         columns = (column for f in functions for column in f.parameters.values())
         self.rows, self.logged = replace(rows, predictors=()), logged
         values = {x: np.log(x.value) if x in logged else x.value for x in rows.columns}

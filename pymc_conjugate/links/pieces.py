@@ -99,7 +99,8 @@ def pieces_of(
     first_parameter: Mapping[Expr, int],
 ) -> Iterator[Piece]:  # fmt: skip
     """Each predictor's node starts at its `first_row` of `design`."""
-    formula, everything = Formula(function), np.arange(function.count)
+    formula = Formula(function)
+    everything = np.arange(function.count)
     columns = [function.predictors[x] for x in formula.predictors]
     rows = [first_row[node] + _each_row(positions, everything) for node, positions in columns]
     parameters = {x: first_parameter[c.node] + c.positions for x, c in function.parameters.items()}

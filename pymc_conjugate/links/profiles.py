@@ -22,7 +22,8 @@ _FAR, _MOST_SCANS = 10.0, 30
 
 def _incidence(joint: Joint) -> list[Sparse]:
     """For the Gaussian rows and then each piece, which unknowns each row has."""
-    form, found = joint.gaussian, [joint.gaussian.pattern(joint.size) != 0]
+    form = joint.gaussian
+    found = [joint.gaussian.pattern(joint.size) != 0]
     for piece in joint.pieces:
         used = scipy.sparse.csr_array((len(piece), len(form.column)))
         used = sum((abs(design.matrix(len(form.column))) for design in piece.designs), used)
@@ -45,7 +46,8 @@ def _unconnected(incidence: list[Sparse], columns: Array) -> Iterator[Array]:
 
 def far_share(joint: Joint, setting: Setting, draws: Array, columns: Array) -> float:
     """For the unknowns `columns`, the largest share of any one's mass that is far from its `draws`."""
-    centre, widths = draws.mean(axis=1, keepdims=True), draws.std(axis=1, keepdims=True)
+    centre = draws.mean(axis=1, keepdims=True)
+    widths = draws.std(axis=1, keepdims=True)
     incidence, largest = _incidence(joint), 0.0
     for own in _unconnected(incidence, columns):
         by_unknown, logs = [rows[:, own].T for rows in incidence], []

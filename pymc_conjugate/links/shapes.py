@@ -22,10 +22,12 @@ class Shape(IntEnum):
 
 def _slopes_along(piece: Piece, features: Array, parameters: Array) -> Iterator[tuple[Array, bool]]:
     """For some rows, along some lines, and whether each line is an axis."""
-    formula, rows = piece.formula, np.linspace(0, len(piece) - 1, _ROWS).astype(int)
+    formula = piece.formula
+    rows = np.linspace(0, len(piece) - 1, _ROWS).astype(int)
     inputs = piece.inputs(features, parameters, checked=True)
     inputs = {x: own[rows] if len(own) > 1 else own for x, own in inputs.items()}
-    axes, signs = np.eye(formula.width), (-1.0) ** np.arange(formula.width)
+    axes = np.eye(formula.width)
+    signs = (-1.0) ** np.arange(formula.width)
     for line in [*axes, *[signs, abs(signs)] * (formula.width > 1)]:
         moved = inputs | {x: inputs[x] + k * _STEPS for x, k in zip(formula.predictors, line)}
         values = formula.unchecked(moved, (_ROWS, len(_STEPS)))
@@ -37,7 +39,8 @@ def _slopes_along(piece: Piece, features: Array, parameters: Array) -> Iterator[
 
 @np.errstate(all="ignore")
 def roughest_shape(joint: Joint, setting: Setting) -> Shape:
-    features, found = joint.features(setting, joint.origin), Shape.CONCAVE
+    features = joint.features(setting, joint.origin)
+    found = Shape.CONCAVE
     for piece in {piece.formula: piece for piece in joint.pieces}.values():
         for slopes, is_axis in _slopes_along(piece, features, setting.parameters):
             least = np.fmin.accumulate(slopes, axis=1)

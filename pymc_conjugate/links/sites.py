@@ -85,13 +85,13 @@ def averaged(joint: Joint, setting: Setting, unknowns: Array, cautious: bool) ->
     Where a log likelihood curves upwards its weight is zero, or if `cautious`, as large as that
     curvature, which keeps Newton's steps short.
     """
-    found, least = [], abs if cautious else lambda values: np.maximum(values, 0)
+    found = []
+    least = abs if cautious else lambda values: np.maximum(values, 0)
     for piece, inputs in _inputs(joint, setting, unknowns):
-        (predictors, slopes), counts = (
-            _predictors_and_slopes(piece, inputs),
-            piece.counts[:, None, None],
-        )
-        centre, slope = predictors.mean(axis=2, keepdims=True), slopes.mean(axis=2, keepdims=True)
+        predictors, slopes = _predictors_and_slopes(piece, inputs)
+        counts = piece.counts[:, None, None]
+        centre = predictors.mean(axis=2, keepdims=True)
+        slope = slopes.mean(axis=2, keepdims=True)
         if piece.formula.has_product:
             weights = _through_product(piece.formula.product(inputs, predictors[:, 0].shape), least)
         else:
@@ -106,7 +106,8 @@ class Stacked:
     """The Gaussian rows, and then the predictors of each piece, one row of data after another."""
 
     def __init__(self, joint: Joint) -> None:
-        self.gaussian, self._fixed = joint.gaussian, len(joint.gaussian)
+        self.gaussian = joint.gaussian
+        self._fixed = len(joint.gaussian)
         self._pieces = [piece for piece in joint.pieces if piece.formula.width]
 
     @cached_property
@@ -116,7 +117,8 @@ class Stacked:
         first = matrices[0]
         first.indices, first.indptr = scipy.sparse.safely_cast_index_arrays(first)
         for piece in self._pieces:
-            width, features = piece.formula.width, len(self.gaussian.column)
+            width = piece.formula.width
+            features = len(self.gaussian.column)
             own = scipy.sparse.vstack([d.matrix(features) for d in piece.designs[:width]], "csr")
             matrices.append(own[np.arange(len(piece) * width).reshape(width, -1).T.ravel()])
         return replace(self.gaussian, matrix=scipy.sparse.vstack(matrices, "csr"))
@@ -126,7 +128,9 @@ class Stacked:
 
     def _block_diagonal(self, roots: Sequence[Array]) -> Sparse:
         """The identity for the Gaussian rows, and then the transpose of each row's root."""
-        data, indices, start = [np.ones(self._fixed)], [np.arange(self._fixed)], self._fixed
+        data = [np.ones(self._fixed)]
+        indices = [np.arange(self._fixed)]
+        start = self._fixed
         lengths = [np.ones(self._fixed, int)]
         for root in roots:
             rows, width, _ = root.shape

@@ -52,7 +52,8 @@ class Transport:
     ) -> None:
         form, size = stacked.form, len(columns)
         self.stacked, self.columns, self.is_whole = stacked, columns, size == rows.size
-        self.monomials, self.varies = rows.monomials, bool(rows.monomials.deps)
+        self.monomials = rows.monomials
+        self.varies = bool(rows.monomials.deps)
         self.is_own = np.isin(form.column, columns)
         """Which features have these unknowns."""
         self.by_unknown = as_operator(
@@ -65,7 +66,8 @@ class Transport:
         diagonal = np.arange(size) * (size + 1)
         self.keys = np.union1d(gram.summands.i * size + gram.summands.j, diagonal)
         """Of the entries in the precision's lower triangle, which are the solver's basis."""
-        self.diagonal, count = np.searchsorted(self.keys, diagonal), len(self.keys)
+        self.diagonal = np.searchsorted(self.keys, diagonal)
+        count = len(self.keys)
         entries = Summands(*np.divmod(self.keys, size), np.ones(count), np.arange(count), count)
         share = 1 if self.varies else _SHARED
         problem = Problem.whole(
@@ -73,7 +75,8 @@ class Transport:
         )
         problem = problem._replace(solves=_SOLVES)
         solver = cheapest(entries, problem, budget * share, enough=small * share)
-        self.solver, self.width = LowRank(solver), max(gram.width, solver.width, count)
+        self.solver = LowRank(solver)
+        self.width = max(gram.width, solver.width, count)
         self.cost = (gram.cost + costs.SPARSE_ENTRY * len(gram.summands.i) + solver.cost) / share
         """For each chain, of a factorisation and the solves that follow it."""
 
@@ -121,7 +124,8 @@ class Transport:
 def transports(rows: Rows, joint: Joint, budget: float) -> list[Transport]:
     """One for all the unknowns, unless they have crossed factors that are slow to factorise."""
     stacked, everything = Stacked(joint), np.arange(rows.size)
-    large, small = small_and_large(rows)[1], joint.gradient_cost / 2
+    large = small_and_large(rows)[1]
+    small = joint.gradient_cost / 2
     quick = costs.quick_factor(rows.size) + joint.gradient_cost
     if costs.dense_factor(sum(map(len, large[1:]))) > quick:  # which crossing would fill
         pattern = stacked.mixing() @ stacked.form.pattern(rows.size)
@@ -135,7 +139,9 @@ class Surrogate:
     """The Gaussian model that some sites make. Its rows are A z + o, in a transport's unknowns."""
 
     def __init__(self, transport: Transport, sites: Sequence[Sites]) -> None:
-        self.transport, self.sites, size = transport, sites, len(transport.columns)
+        self.transport = transport
+        self.sites = sites
+        size = len(transport.columns)
         root, targets = transport.stacked.weighted(sites)
         form, is_own = transport.stacked.form, transport.is_own
         self._own_monomial, matrix = form.monomial[is_own], root @ form.matrix
@@ -155,7 +161,8 @@ class Surrogate:
         return self.transport.by_unknown @ (monomials.take(self._own_monomial, 0) * by_feature)
 
     def _factorised(self, monomials: Array) -> tuple[Updated, Array]:
-        transport, basis = self.transport, self._entries @ self._gram.basis(monomials)
+        transport = self.transport
+        basis = self._entries @ self._gram.basis(monomials)
         totals = [self._by_unknown(monomials, own) for own in transport.totals]
         for total in totals:
             basis[transport.diagonal] += _RIDGE * total**2
@@ -190,7 +197,8 @@ class Surrogate:
         return (transport.solver.pull(frame.factor, product) - frame.centre) / frame.spread
 
     def _precision_times(self, monomials: Array, z: Array) -> Array:
-        transport, basis = self.transport, self._entries @ self._gram.basis(monomials)
+        transport = self.transport
+        basis = self._entries @ self._gram.basis(monomials)
         i, j, by_row, by_column = transport.symmetric
         product = by_row @ (basis * z.take(j, 0)) + by_column @ (basis * z.take(i, 0))
         product -= basis[transport.diagonal] * z

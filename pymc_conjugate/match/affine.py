@@ -63,7 +63,8 @@ class Affine:
 
     def as_it_is(self, expr: Expr) -> None:
         """Find its form now, without asking for running sums."""
-        summable, self.summable = self.summable, np.zeros_like(self.summable)
+        summable = self.summable
+        self.summable = np.zeros_like(self.summable)
         self.of(expr)
         self.summable = summable
 

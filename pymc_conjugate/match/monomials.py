@@ -46,10 +46,12 @@ class Monomials:
         """A sparse matrix of the power of each atom in each of `monomials`."""
         made, parent, atom, power = map(np.concatenate, zip(*self._history))
         known, first = np.unique(made, return_index=True)
-        rows, entries = np.arange(len(monomials)), [(np.zeros(0, int),) * 3]
+        rows = np.arange(len(monomials))
+        entries = [(np.zeros(0, int),) * 3]
         shape = len(monomials), self.products.atoms.count
         while (going := monomials != UNIT).any():
-            rows, step = rows[going], first[np.searchsorted(known, monomials[going])]
+            rows = rows[going]
+            step = first[np.searchsorted(known, monomials[going])]
             entries.append((power[step], rows, atom[step]))
             monomials = parent[step]
         powers, rows, atoms = map(np.concatenate, zip(*entries))

@@ -18,7 +18,9 @@ class Products:
     """Finds product forms. `ranges` knows the variables' supports."""
 
     def __init__(self, ranges: Ranges) -> None:
-        self.ranges, self.is_positive, self.atoms = ranges, ranges.is_positive, Atoms()
+        self.ranges = ranges
+        self.is_positive = ranges.is_positive
+        self.atoms = Atoms()
         self._forms: dict[Expr, Product] = {}
 
     def has_positive_atoms(self, form: Product) -> bool:
@@ -64,7 +66,8 @@ class Products:
         base, exponent = node.args[0], self.of(node.args[1])
         inner = core.unwrapped(base)
         if exponent.slots and inner.op is ops.POWER and self.is_positive(inner.args[0]):
-            base, exponent = inner.args[0], exponent * self.of(inner.args[1])
+            base = inner.args[0]
+            exponent = exponent * self.of(inner.args[1])
         values = exponent.coefficient
         if exponent.slots or not values.size or not np.allclose(values, values.flat[0], 1e-14, 0):
             return None

@@ -66,7 +66,9 @@ class _Reader:
     """Finds the function of some rows, or raises `_Split` if they are of several kinds."""
 
     def __init__(self, cutter: _Cutter, rows: Array, may_split: bool) -> None:
-        self.cutter, self.may_split, self.function = cutter, may_split, RowFunction(len(rows))
+        self.cutter = cutter
+        self.may_split = may_split
+        self.function = RowFunction(len(rows))
         self.rows, self.checks = rows, list[Expr]()
         self._known: dict[Expr, list[tuple[Array, Expr]]] = {}
 

@@ -33,7 +33,8 @@ class Advice(NamedTuple):
 def _on_the_precision(factor: Factor, structure: Structure) -> Iterator[Advice]:
     """For a variable of which each child's standard deviation is a multiple of some power."""
     x, children = factor.value, structure.children[factor.value]
-    products, gaussians = Products(structure.network.ranges), structure.gaussians(children)
+    products = Products(structure.network.ranges)
+    gaussians = structure.gaussians(children)
     residuals = [r for g in gaussians.values() for r in g.residuals]
     if not residuals or len(gaussians) < len(children) or not products.is_positive(x):
         return

@@ -53,7 +53,8 @@ class _Prover:
         if _moves_whole(x, 1):
             return all(map(self.sums_to_one, x.args))
         if x.op is ops.MOVE and x.shape[-1] == 2 == len(x.args):  # a stack of p and 1 - p
-            pairs, (a, b) = np.sort(core.positions_of(x).reshape(-1, 2)), x.args
+            pairs = np.sort(core.positions_of(x).reshape(-1, 2))
+            a, b = x.args
             stacked = (np.diff(pairs) == a.size).all()
             return stacked and (_is_complement(a, b) or _is_complement(b, a))
         if x.op is ops.DIVIDE:

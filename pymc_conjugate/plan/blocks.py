@@ -9,17 +9,16 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 
 from pymc_conjugate.eliminate import Part
-from pymc_conjugate.eliminate.labels import states_of
+from pymc_conjugate.eliminate.labels import picks, states_of
 from pymc_conjugate.errors import Declined
-from pymc_conjugate.graph import Expr, core, ops
+from pymc_conjugate.graph import Expr, core
 from pymc_conjugate.infer.blocked import BlockedPart
 from pymc_conjugate.infer.blocked.conditional import Conditional, Unordered
 from pymc_conjugate.infer.blocked.linked import LinkedMove
 from pymc_conjugate.infer.blocked.metropolis import MetropolisMove
 from pymc_conjugate.infer.blocked.moves import BlockMove, ConditionalMove, FlipMove
-from pymc_conjugate.infer.blocked.part import SMALL
 from pymc_conjugate.infer.starts import is_ascending
-from pymc_conjugate.infer.target import nested_vectors
+from pymc_conjugate.infer.target import SMALL, nested_vectors
 from pymc_conjugate.links import LinkedPart
 from pymc_conjugate.match import Products
 from pymc_conjugate.plan.candidates import Candidate, Candidates
@@ -36,10 +35,6 @@ _MOST_FLIPS = 200  # elements that are offered another state one after another
 
 type Schedule = dict[Part, list[BlockMove]]
 """For each block that is drawn exactly, the moves just before that, which integrate it out."""
-
-
-def _is_discrete(factor: Factor) -> bool:
-    return factor.value.dtype.kind != "f"
 
 
 def _augmented(structure: Structure) -> list[Factor]:
@@ -70,8 +65,10 @@ def _augmented(structure: Structure) -> list[Factor]:
 class _Planner:
     def __init__(self, factors: Sequence[Factor], kept: Collection[Expr]) -> None:
         self.structure = structure = Structure.of(factors)
-        self.owner, self.products = structure.network.owner, Products(structure.network.ranges)
-        self.found, self.kept = Candidates(structure, self.products, kept), kept
+        self.owner = structure.network.owner
+        self.products = Products(structure.network.ranges)
+        self.found = Candidates(structure, self.products, kept)
+        self.kept = kept
         self.treatments: dict[str, str] = {}
 
     def _note(self, variables: Collection[Expr], treatment: str) -> None:
@@ -80,9 +77,8 @@ class _Planner:
 
     def _is_picked(self, x: Expr) -> bool:
         """By labels. As a Gaussian latent it would have a coefficient for each row and state."""
-        params = [p for child in self.structure.children[x] for p in child.dist.params]
-        picks = (n for n in core.nodes(params, lambda n: x not in n.deps) if n.op is ops.SELECT)
-        return any(node.size > SMALL * node.args[0].size for node in picks)
+        own = (node for child in self.structure.children[x] for node in picks(child))
+        return any(x in node.deps and node.size > SMALL * node.args[0].size for node in own)
 
     def _candidates(self) -> Iterator[Candidate | None]:
         found, structure = self.found, self.structure
@@ -92,7 +88,7 @@ class _Planner:
             yield from (Candidate(group) for group in components(structure, latents))
             taken |= {factor.value for factor in latents}
         for factor in (f for f in structure.free if f.value not in self.kept):
-            yield found.labels(factor) if _is_discrete(factor) else found.conjugate(factor)
+            yield found.labels(factor) if factor.is_discrete else found.conjugate(factor)
 
     def exact_parts(self) -> list[Part]:
         """Each eliminates one block, given all else. The largest comes first."""
@@ -113,11 +109,11 @@ class _Planner:
         """Given its coefficient, an indicator would hardly ever change."""
         x, [block] = factor.value, part.blocks
         if x not in block.rows.monomials.deps or (
-            _is_discrete(factor) and len(states_of(factor)) < 2
+            factor.is_discrete and len(states_of(factor)) < 2
         ):
             return None
         move = by_coefficient(factor, block, self.structure) if x.size > 1 else None
-        if move or not _is_discrete(factor) or x.size > _MOST_FLIPS:
+        if move or not factor.is_discrete or x.size > _MOST_FLIPS:
             return move
         density = core.add_all([term.sum() for term in self._collapsed(part, [x])])
         return FlipMove(x, states_of(factor), density)
@@ -157,7 +153,7 @@ class _Planner:
         return before
 
     def _require_movable(self, left: Sequence[Factor]) -> None:
-        if unmoved := [factor.value for factor in left if _is_discrete(factor)]:
+        if unmoved := [factor.value for factor in left if factor.is_discrete]:
             raise Declined(f"the elements of {quoted(unmoved)} are not independent given the rest")
         if funnels := [x for x in nested_vectors(self.structure.free) if self.owner[x] in left]:
             raise Declined(f"the prior of {quoted(funnels)} has sampled parameters, and no rule")
@@ -167,7 +163,7 @@ class _Planner:
     def _add_collapsed_moves(self, before: Schedule, left: Sequence[Factor]) -> set[Factor]:
         """Of the small variables that each block depends on. Returns those that need no other."""
         scales = {x for part in before for x in part.block_hyperparameters}
-        small = [f for f in self.structure.free if f.size <= SMALL and not _is_discrete(f)]
+        small = [f for f in self.structure.free if f.size <= SMALL and not f.is_discrete]
         served: set[Factor] = set()
         for part, moves in before.items():
             parents = frozenset().union(*(factor.variables for factor in part.consumed))
@@ -200,29 +196,27 @@ class _Planner:
         self._require_movable(left)
         served = self._add_collapsed_moves(before, left)
         self._note([factor.value for factor in left], "it takes Metropolis steps, given the rest")
-        # Labels come first, since at their initial values the other variables may be impossible.
-        order = sorted(before, key=lambda part: not part.labels)
-        order = [
-            p for p in order if before[p] or not {*map(self.owner.get, p.eliminated)} <= served
-        ]
-        drawn = {part: ConditionalMove(part) for part in order}
-        moves = [move for part in order for move in (*before[part], drawn[part])]
-        moves += [LinkedMove(linked)] if linked else []
         alone = {f.value: self._alone(f) for f in left if f not in served}
-        moves += [
+        drawn = {part: ConditionalMove(part) for part in self._to_draw(before, served)}
+        return [
+            *(move for part in drawn for move in (*before[part], drawn[part])),
+            *([LinkedMove(linked)] if linked else []),
             *itertools.chain(*alone.values()),
             *self._along_ridges(),
             *rescalings(self.structure),
+            *(m for part in drawn if before[part] for m in _once_more(drawn[part], alone)),
         ]
-        # Coefficients and their own scales hold each other back, and are the cheapest to move.
-        for part in order:
-            scales = [x for x in alone if x in part.block_hyperparameters and x.size > SMALL]
-            moves += (
-                [drawn[part], *(m for x in scales for m in alone[x])]
-                if scales and before[part]
-                else []
-            )
-        return moves
+
+    def _to_draw(self, before: Schedule, served: set[Factor]) -> list[Part]:
+        """Labels come first, since at their initial values the other variables may be impossible."""
+        order = sorted(before, key=lambda part: not part.labels)
+        return [p for p in order if before[p] or not {*map(self.owner.get, p.eliminated)} <= served]
+
+
+def _once_more(draw: ConditionalMove, alone: dict[Expr, list[MetropolisMove]]) -> list[BlockMove]:
+    """Coefficients and their own scales hold each other back, and are the cheapest to move."""
+    scales = [x for x in alone if x in draw.part.block_hyperparameters and x.size > SMALL]
+    return [draw, *(move for x in scales for move in alone[x])] if scales else []
 
 
 def _has_local_scales(linked: LinkedPart | None) -> bool:
@@ -236,7 +230,9 @@ def blocked_part(part: Part, kept: Collection[Expr], budget: float) -> BlockedPa
     if not all(factor.keeps_support or has_fixed_support(factor) for factor in structure.free):
         return None
     planner = _Planner(factors := _augmented(structure), kept)
-    augmented, exact, linked = Part(planner.products, factors), planner.exact_parts(), None
+    augmented = Part(planner.products, factors)
+    exact = planner.exact_parts()
+    linked = None
     drawn = {x for own in exact for x in own.eliminated}
     if any(planner.structure.gaussian(f) for f in augmented.sampled if f.value not in drawn):
         with suppress(Declined):

@@ -61,7 +61,8 @@ class Candidates:
 
     def __init__(self, structure: Structure, products: Products, kept: Collection[Expr]) -> None:
         self.structure, self.products, self.kept = structure, products, kept
-        self.affinity, self.owner = Affinity(structure), structure.network.owner
+        self.affinity = Affinity(structure)
+        self.owner = structure.network.owner
         self.reasons: dict[Expr, str] = {}
         self.options: dict[Expr, list[type[Family]]] = {}
         for f in (factor for factor in structure.free if factor.value not in kept):

@@ -48,10 +48,11 @@ def _winners(found: Candidates, candidates: Sequence[Candidate]) -> list[Candida
 
 def _with_labels(found: Candidates, candidates: list[Candidate]) -> list[Candidate]:
     """The winners. Discrete variables are summed out where what is left cannot be enumerated."""
-    structure, chosen = found.structure, _winners(found, candidates)
+    structure = found.structure
+    chosen = _winners(found, candidates)
     gone = {x for candidate in chosen for x in candidate.variables}
     left = {f for f in structure.free if f.value not in gone}
-    discrete = {f for f in left if f.value.dtype.kind != "f" and f.value not in found.kept}
+    discrete = {f for f in left if f.is_discrete and f.value not in found.kept}
     labels: list[Candidate] = []
     for factors in structure.components() if discrete else ():
         try:
@@ -65,7 +66,8 @@ def choose_parts(
     structure: Structure, products: Products, kept: Collection[Expr]
 ) -> tuple[list[Part], dict[Expr, str]]:
     """The independent parts, and why each variable that had a rule was not eliminated."""
-    found, owner = Candidates(structure, products, kept), structure.network.owner
+    found = Candidates(structure, products, kept)
+    owner = structure.network.owner
     chosen = _with_labels(found, found.all())
     for x in {x for c in chosen if c.gaussians for factor in c.consumed for x in factor.parents}:
         if structure.gaussian(owner[x]) is None:

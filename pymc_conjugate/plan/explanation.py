@@ -159,7 +159,8 @@ def _why_sampled(plan: FitPlan, name: str) -> str:
 
 def describe(plan: FitPlan) -> Plan:
     free = [rv.name for rv in plan.model.free_RVs]
-    fates, methods = dict.fromkeys(free, "sampled"), dict.fromkeys(free, "pymc")
+    fates = dict.fromkeys(free, "sampled")
+    methods = dict.fromkeys(free, "pymc")
     reasons: dict[str, str] = {}
     roles: dict[str, str] = {}
     for part in plan.parts if plan.gains else ():

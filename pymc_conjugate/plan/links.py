@@ -11,7 +11,7 @@ from pymc_conjugate.eliminate import BlockTerm, Part
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.gaussian.rows import build_rows
 from pymc_conjugate.graph import Expr, Ranges, as_expr, core
-from pymc_conjugate.infer.target import few_dimensions, nested_vectors
+from pymc_conjugate.infer.target import SMALL, few_dimensions, nested_vectors
 from pymc_conjugate.links import LinkedPart
 from pymc_conjugate.links.joint import Joint, Setting, predictor_nodes
 from pymc_conjugate.links.shapes import Shape, roughest_shape
@@ -23,7 +23,6 @@ from pymc_conjugate.plan.structure import has_fixed_support
 from pymc_conjugate.read import Factor, listed, quoted
 from pymc_conjugate.rules.gaussian import Gaussian, as_gaussian
 
-_SMALL = 8  # elements of a Normal variable that is better taken as a hyperparameter
 _MOST_HYPERPARAMETERS = 24
 _ONE_PEAK = pm.StudentT, pm.Cauchy, pm.Laplace, pm.Logistic, pm.SkewNormal
 _FLAT = Gaussian([], proper=False)
@@ -35,7 +34,7 @@ def _size(variables: Iterable[Expr]) -> int:
 
 def _is_logged(factor: Factor) -> bool:
     """Whether, as a latent, its node would stand for its logarithm."""
-    return factor.free and factor.dist.key is pm.LogNormal and factor.size > _SMALL
+    return factor.free and factor.dist.key is pm.LogNormal and factor.size > SMALL
 
 
 def _reading(factor: Factor, latents: Set[Expr]) -> Gaussian | None:
@@ -74,14 +73,14 @@ def _scales_at(node: Expr, latents: set[Expr], likelihood: Factor) -> Set[Expr]:
     """The small latents that act as scales or dispersions at one node of a likelihood."""
     sides = [arg.deps & latents for arg in node.args]
     is_bent = any(side and i not in node.op.linear_in for i, side in enumerate(sides))
-    is_small = max(node.size, _size(node.deps)) <= min(_SMALL, likelihood.logp.size - 1)
+    is_small = max(node.size, _size(node.deps)) <= min(SMALL, likelihood.logp.size - 1)
     if is_bent and is_small and node.op.function:
         return node.deps
     if not (node.op.bilinear and all(sides)) or node.args[0] is node.args[1]:
         return set()
     are_affine = [linearity([arg]).is_affine_in(latents) for arg in node.args]
     smaller = min(sides, key=_size)
-    if any(are_affine) and _size(smaller) <= _SMALL and sides[0].isdisjoint(sides[1]):
+    if any(are_affine) and _size(smaller) <= SMALL and sides[0].isdisjoint(sides[1]):
         return smaller
     is_positive = (all(_is_logged(likelihood.network.owner[x]) for x in side) for side in sides)
     if all(are_affine) and not any(is_positive):  # or their signs could swap
@@ -90,7 +89,8 @@ def _scales_at(node: Expr, latents: set[Expr], likelihood: Factor) -> Set[Expr]:
 
 
 def _latents(part: Part) -> set[Expr]:
-    free, owner = [factor for factor in part.factors if factor.free], part.network.owner
+    free = [factor for factor in part.factors if factor.free]
+    owner = part.network.owner
     latents = {factor.value for factor in free if _could_be_latent(factor)}
     for factor in reversed(free):  # each sampled variable must be Gaussian in the latents
         gaussian = _reading(factor, latents)
@@ -168,7 +168,7 @@ def linked_block(part: Part, budget: float) -> LinkedPart | None:
     free = [factor for factor in part.factors if factor.free]
     latents = _latents(part) - {factor.value for factor in free if _is_logged(factor)}
     links = _split(part, latents)[1]
-    if all(factor.free for factor in links) or any(f.value.dtype.kind != "f" for f in free):
+    if all(factor.free for factor in links) or any(f.is_discrete for f in free):
         return None
     linked = _linked(part, latents, budget, plain=True)
     if linked is None or linked.shape is not Shape.CONCAVE or len(linked.transports) > 1:

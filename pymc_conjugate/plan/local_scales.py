@@ -14,8 +14,8 @@ from pymc_conjugate.graph import Expr, Program, as_expr, core, ops
 from pymc_conjugate.graph.origins import NONE, origins
 from pymc_conjugate.infer.blocked.coefficients import CoefficientMove, Coefficients, IndicatorMove
 from pymc_conjugate.infer.blocked.conditional import Conditional
-from pymc_conjugate.infer.blocked.part import SMALL
 from pymc_conjugate.infer.blocked.rescaling import RescalingMove
+from pymc_conjugate.infer.target import SMALL
 from pymc_conjugate.plan.structure import Structure
 from pymc_conjugate.read import Factor
 from pymc_conjugate.rules.gaussian import Gaussian
@@ -54,7 +54,8 @@ def centred(factor: Factor, units: int, structure: Structure) -> Iterator[Condit
             continue
         product = _scaled(z, [child.logp for child in structure.children[z]])
         if x in product.deps and product is not z:
-            held, scale = core.variable(z.name, product.value), _multiplier(product, z)
+            held = core.variable(z.name, product.value)
+            scale = _multiplier(product, z)
             new = {z: (held / scale).reshape(*z.shape)}
             blanket = structure.blanket([x, z])
             densities = [core.replaced(f.logp, new | {product: held}) for f in blanket]
@@ -80,7 +81,8 @@ def rescalings(structure: Structure) -> Iterator[RescalingMove]:
             x in owner and x.dtype.kind == "f" and x.size > SMALL for x in sides
         ):
             continue
-        priors, stand_in = [owner[up], owner[down]], core.variable("product", product.value)
+        priors = [owner[up], owner[down]]
+        stand_in = core.variable("product", product.value)
         children = (f for f in structure.blanket(sides) if f not in priors)
         is_plain = all(f.keeps_support and not f.dist.event_ndim for f in priors)
         if is_plain and all(
@@ -102,9 +104,11 @@ def _coefficients(factor: Factor, block: BlockTerm, structure: Structure) -> Coe
     if not set(structure.children[x]) <= set(block.factors):
         return None
     for z in (z for z in block.variables if z.size == x.size and owner[z].dist.key is pm.Normal):
-        (mu, sigma), others = owner[z].dist.params, [f for f in block.factors if f.value is not z]
+        mu, sigma = owner[z].dist.params
+        others = [f for f in block.factors if f.value is not z]
         product = _scaled(z, [r.deviation for f in others for r in block.gaussians[f].residuals])
-        sigma, multiplier = sigma.broadcast_to(z.shape).ravel(), _multiplier(product, z).ravel()
+        sigma = sigma.broadcast_to(z.shape).ravel()
+        multiplier = _multiplier(product, z).ravel()
         low, high, is_defined = structure.network.ranges.of(mu)
         own = origins([root := sigma * multiplier], {x: core.positions_in([x])[0]}).get(root, NONE)
         if is_defined and low.value == high.value == 0 and np.array_equal(own, np.arange(x.size)):
@@ -121,7 +125,9 @@ def _coefficients(factor: Factor, block: BlockTerm, structure: Structure) -> Coe
 
 def _agrees(move: IndicatorMove, block: BlockTerm) -> bool:
     """With the block's own integral, which keeps its digits where the columns are collinear."""
-    [x], integral, options = move.variables, Program([block.log_base]), move.options
+    [x] = move.variables
+    integral = Program([block.log_base])
+    options = move.options
     point = {v: v.value[None] for v in (*integral.inputs, *options.root.inputs)}
     now = options.root(point, 1)[0] ** 2
     s, q = move.solver.given(point, now)
@@ -139,8 +145,8 @@ def by_coefficient(
     factor: Factor, block: BlockTerm, structure: Structure
 ) -> IndicatorMove | CoefficientMove | None:
     """The few scales of a small block are more quickly moved given their coefficients."""
-    is_small, is_scale = block.rows.size <= _MOST_UNKNOWNS, factor.value.dtype.kind == "f"
-    if is_scale and (is_small or getattr(factor.transform, "name", None) != "log"):
+    is_small, is_scale = block.rows.size <= _MOST_UNKNOWNS, not factor.is_discrete
+    if is_scale and (is_small or factor.transform_name != "log"):
         return None
     with suppress(Declined, np.linalg.LinAlgError):
         if own := _coefficients(factor, block, structure):

@@ -73,7 +73,8 @@ def _through_links(part: Part, nuts: Nuts, rival: float) -> Choice | None:
     try:
         if (linked := linked_part(part, costs.FIELD_MIXING * nuts.plain)) is None:
             return None
-        cost, may_mislead = TRANSPORTED.cost(linked, np.inf), may_have_modes(linked)
+        cost = TRANSPORTED.cost(linked, np.inf)
+        may_mislead = may_have_modes(linked)
         is_plain = linked.shape is Shape.CONCAVE and not may_mislead
         has_funnel = bool(linked.rows.monomials.deps) and not part.eliminated
         is_better = is_plain and (has_funnel or cost < rival)
@@ -129,7 +130,9 @@ def choose_method(part: Part, purpose: Purpose, kept: Collection[Expr] = ()) -> 
     """Raises `Declined` if the part is better left as it was."""
     if not part.sampled or purpose is Purpose.COLLAPSE:
         return Choice(part)
-    nuts, choice, why = Nuts(part), Choice(part), "only PyMC's samplers keep a warm-up"
+    nuts = Nuts(part)
+    choice = Choice(part)
+    why = "only PyMC's samplers keep a warm-up"
     if purpose is Purpose.SAMPLE:
         choice, why = _fastest(part, nuts, kept)
     if choice.method is None and part.eliminated and not nuts.gains_by_collapsing():

@@ -28,7 +28,7 @@ def _fault(factor: Factor) -> str | None:
         return f"the density of '{factor.name}' lacks a constant"
     if class_of(factor.dist.op) is pm.LKJCorr and abs(_lkj_correction(factor)) > 1e-5:
         return f"this version of PyMC does not normalise the density of '{factor.name}'"
-    if not factor.free or factor.value.dtype.kind != "f":
+    if not factor.free or factor.is_discrete:
         return None
     if not factor.keeps_support:
         return f"the transform of '{factor.name}' may confine its prior without normalising it"

@@ -24,7 +24,8 @@ class Nuts:
     """
 
     def __init__(self, part: Part) -> None:
-        self.part, self.density = part, Program([f.logp for f in part.factors])
+        self.part = part
+        self.density = Program([f.logp for f in part.factors])
         is_linked = isinstance(part, LinkedPart) and part.is_hierarchy
         part = part.gaussian if isinstance(part, LinkedPart) else part
         spans = [span for block in part.blocks for span in block.rows.spans]
@@ -47,7 +48,7 @@ class Nuts:
     def to_beat(self) -> float:
         """On the original model, for as many effective draws as this library's samplers give."""
         mixing = costs.FIELD_MIXING if self.is_field else costs.HARD_MIXING if self.hard else 1
-        if any(f.value.dtype.kind != "f" for f in self.part.sampled):
+        if any(f.is_discrete for f in self.part.sampled):
             mixing = max(mixing, costs.METROPOLIS_MIXING)
         return costs.EFFECTIVE_SHARE * mixing * self.plain
 
@@ -70,7 +71,8 @@ class Nuts:
         allowed = self.plain * (1 if self.noise_varies else fewer)
         budget = (allowed - costs.NUTS_START) / self.gradients
         with suppress(TooExpensive):
-            density, compiling = self.part.marginal_cost(budget), 0.05 * costs.NUTS_START
+            density = self.part.marginal_cost(budget)
+            compiling = 0.05 * costs.NUTS_START
             for block in (b for b in self.part.blocks if b.variables and b.gaussian.varies):
                 graph = block.in_graph(budget / 2)
                 density += graph.solver.cost / costs.NUTS_GRADIENT  # which fusion does not help

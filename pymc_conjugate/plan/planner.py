@@ -97,7 +97,8 @@ class _Planner:
 
     def _settled(self, parts: Sequence[Part], kept: Collection[Expr]) -> list[Choice]:
         """Raises for all the parts that fail at once, since there may be thousands."""
-        keys, refusal = [(*part.factors, *part.eliminated) for part in parts], Declined("")
+        keys = [(*part.factors, *part.eliminated) for part in parts]
+        refusal = Declined("")
         for key, part in zip(keys, parts):
             try:
                 if key not in self._passed:
@@ -125,7 +126,8 @@ class _Planner:
                 methods[part] = method
             for name in names if obstacle else ():
                 named[name] = ", and ".join(filter(None, [named.get(name), obstacle]))
-        parts, named = [choice.part for choice in choices], named | setbacks.handed_over
+        parts = [choice.part for choice in choices]
+        named = named | setbacks.handed_over
         budgets = {choice.part: choice.budget for choice in choices}
         return FitPlan(self.model, self.network, parts, methods, structure.barren, named, budgets)
 
@@ -152,7 +154,8 @@ class _Planner:
 
 def follow[Result](model: pm.Model, request: Request, use: Callable[[FitPlan], Result]) -> Result:
     """Plan, and `use` the plan. If either raises `Declined`, do both again with that ruled out."""
-    planner, setbacks = _Planner(model, request), _Setbacks(dict(request.keep))
+    planner = _Planner(model, request)
+    setbacks = _Setbacks(dict(request.keep))
     while True:
         try:
             return use(planner.plan(setbacks))
@@ -173,7 +176,7 @@ def collapsing_plan(model: pm.Model | None, keep: str | Iterable[str] = ()) -> F
     """The plan that integrates out all it can. Raises if the model cannot be read."""
     model = pm.modelcontext(model)
     plan = make_plan(model, Request(named_to_keep(model, keep), Purpose.COLLAPSE))
-    return replace(plan, reading=plan.network)
+    return replace(plan, reading=plan.network)  # which raises if there is none
 
 
 def named_to_keep(model: pm.Model, keep: str | Iterable[str]) -> dict[str, str]:

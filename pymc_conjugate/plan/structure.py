@@ -36,8 +36,7 @@ def not_a_likelihood(child: Factor) -> str:
 
 
 def confined(factor: Factor) -> str:
-    name = getattr(factor.transform, "name", type(factor.transform).__name__)
-    return f"its '{name}' transform may confine it to part of its support"
+    return f"its '{factor.transform_name}' transform may confine it to part of its support"
 
 
 def has_fixed_support(child: Factor) -> bool:

@@ -50,7 +50,7 @@ def _by_conditional(part: Part, point: Point, rng: Rng, reach: float) -> Array:
 def _other_states(part: Part, rng: Rng) -> Point:
     """For the discrete variables: the largest, the smallest and a usual draw from their priors."""
     states = {}
-    for factor in (f for f in part.sampled if f.value.dtype.kind != "f" and f.dist.is_known):
+    for factor in (f for f in part.sampled if f.is_discrete and f.dist.is_known):
         program = Program([factor.forward_draw])
         reference = {v: v.value[None] for v in program.inputs}
         [x] = program(reference, 1 + 2000 // (1 + factor.size), rng)
@@ -94,12 +94,15 @@ def require_no_gap(gap: float | None, subject: str, kind: str) -> None:
 @np.errstate(all="ignore")
 def require_same_density(part: LinkedPart) -> None:
     """The Gaussian rows, the predictors and the rows' formulas must add up to PyMC's density."""
-    rng, rows, joint = np.random.default_rng(0), part.rows, part.joint
+    rng = np.random.default_rng(0)
+    rows = part.rows
+    joint = part.joint
     point = part.network.nearby([f.value for f in part.gaussian.sampled], rng, _POINTS)
     constant, *arrays = Program([rows.log_constant, rows.monomials, joint.parameters])(
         point, _POINTS
     )
-    setting, noise = Setting(*(x.T for x in arrays)), rng.standard_normal((joint.size, _POINTS))
+    setting = Setting(*(x.T for x in arrays))
+    noise = rng.standard_normal((joint.size, _POINTS))
     for reach in 10.0 ** -np.arange(12):  # predictors in large units may overflow
         unknowns = joint.origin + np.vstack([reach * noise, np.zeros(_POINTS)])
         if np.isfinite(ours := constant + joint.log_density(setting, unknowns)).all():
@@ -114,7 +117,8 @@ def require_same_density(part: LinkedPart) -> None:
 def _require_same_marginal(part: BlockedPart, own: Part) -> None:
     """A hidden variable that is summed or integrated out must leave the model's own density."""
     if isinstance(own.consumed[0], Hidden) and own.eliminated == [own.consumed[0].value]:
-        rng, original = np.random.default_rng(0), part.network.factors[own.consumed[1].name]
+        rng = np.random.default_rng(0)
+        original = part.network.factors[own.consumed[1].name]
         point = part.network.nearby(original.variables, rng, _POINTS)
         ours = Program([own.log_marginal])(point, _POINTS)[0]
         gap = _compare(Part(part.products, [original]), [original], point, ours, rng)

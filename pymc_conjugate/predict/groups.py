@@ -132,7 +132,8 @@ class Regrouping:
         outputs = [network.expression(var.name) for var in self.request.outputs]
         params = self._parameters(network)
         for name, places in self.places.items():
-            factor, lengths = network.factors[name], self._draws(name).shape[2:]
+            factor = network.factors[name]
+            lengths = self._draws(name).shape[2:]
             if factor.value.shape != tuple(map(len, places)):
                 raise refusal(name, "its shape does not follow its dims")
             _require_independent(factor, places, lengths)
@@ -164,7 +165,8 @@ class Regrouping:
         """The variables whose fitted groups have the prior that they had."""
         first = self.posterior.isel(dict.fromkeys(self.request.sample_dims, 0), drop=True)
         reused = first.drop_vars(self.request.redrawn, errors="ignore")
-        model, new = without_xtensors(self.model), {name: x[0, 0] for name, x in draws.items()}
+        model = without_xtensors(self.model)
+        new = {name: x[0, 0] for name, x in draws.items()}
         old = reused.merge(self.request.data, "override", "override")
         both = BeforeAndAfter(model, old, new, self.places)
         both.require_same_effects([model[var.name] for var in self.request.outputs])
@@ -172,7 +174,9 @@ class Regrouping:
 
     def applied(self, rng: Rng) -> tuple[xr.Dataset, list[str]]:
         """The new posterior, and those of its variables that PyMC need not warn about reusing."""
-        draws, model, dims = self.new_draws(rng), self.model, self.request.sample_dims
+        draws = self.new_draws(rng)
+        model = self.model
+        dims = self.request.sample_dims
         regrouped = {model[name] for name in draws}
         stale = [
             var.name

@@ -105,7 +105,8 @@ def extended_series(observed: xr.Dataset, model: pm.Model) -> list[str]:
         if time is None or fitted.ndim != rv.ndim or series.length_of(rv) <= fitted.shape[time]:
             continue
         dim = model.named_vars_to_dims.get(rv.name, [None] * rv.ndim)[time]
-        labels, old = model.coords.get(dim), fitted.get_index(fitted.dims[time])
+        labels = model.coords.get(dim)
+        old = fitted.get_index(fitted.dims[time])
         if labels is not None and not are_same(labels[: len(old)], old):
             continue
         if _has_no_other_data(

@@ -68,7 +68,8 @@ class BeforeAndAfter:
         for axis, lengths in enumerate(axes):
             for name, at, length in self._axes:
                 if lengths == (length, len(at)):
-                    before, after = before.take(at[at >= 0], axis), after.compress(at >= 0, axis)
+                    before = before.take(at[at >= 0], axis)
+                    after = after.compress(at >= 0, axis)
                     verdict = name
                     break
         if verdict is None or before.shape != after.shape:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -35,6 +35,7 @@ def law_of(rv: Variable) -> Law:
     return law
 
 
+@dataclass(eq=False, kw_only=True)
 class Half(Factor):
     """One of two factors whose product is the model's factor of the same name."""
 
@@ -48,9 +49,7 @@ class Half(Factor):
             x.reshape() if x.size == 1 else x.broadcast_to(rows.shape)[rows] for x in params
         )
         rv = _rv(network, law, params, value)
-        half = cls(whole.name, rv, read_dist(rv, network.scope), value, network)
-        half.rows = rows
-        return half
+        return cls(whole.name, rv, read_dist(rv, network.scope), value, network, rows=rows)
 
     def spread(self, values: Expr) -> Expr:
         """One for each of the whole's observations, with zeros for those that it lacks."""
@@ -102,7 +101,8 @@ class Augmented:
 
     def restate(self, factor: Factor, law: Law, *params: Expr) -> None:
         """Give a factor's value another distribution."""
-        rv, network = _rv(self._network, law, params, factor.value), self._network
+        rv = _rv(self._network, law, params, factor.value)
+        network = self._network
         dist = read_dist(rv, network.scope)
         self._factors.append(replace(factor, rv=rv, dist=dist, network=network))
 

@@ -77,7 +77,8 @@ def _from_template(
 def _templated_logp(rv: Variable, value: Expr, scope: Scope) -> Expr:
     """PyMC spreads a density to the variable's size, which a value of that size does anyway."""
     op, (rng, size, *params) = rv.owner.op, rv.owner.inputs
-    [lengths], batch = trace([size], scope), value.shape[: value.ndim - op.ndim_supp]
+    [lengths] = trace([size], scope)
+    batch = value.shape[: value.ndim - op.ndim_supp]
     if lengths.deps or not np.array_equal(lengths.value, batch):
         return _from_template(_logp_of, op, rv.owner.inputs, value, _value_type(rv, value), scope)
     given = rng, NoneConst, *params
@@ -104,7 +105,8 @@ def logp_graph(
 
     For a model, PyMC first simplifies the graph, which is slow and seldom matters.
     """
-    at, alone = _value_type(rv, value)(), detached(rv, scope, registered)
+    at = _value_type(rv, value)()
+    alone = detached(rv, scope, registered)
     scope[at] = value
     if as_in_model:
         return conditional_logp({alone: at}, warn_rvs=False)[at]
@@ -184,7 +186,8 @@ def unconstrain(
     mapped = transform.forward(at, *inputs)
     [forward] = trace([mapped], scope)
     start = np.nan_to_num(forward.value, nan=0.0, posinf=0.0, neginf=0.0)
-    free, at = core.variable(f"{rv.name} (unconstrained)", start), mapped.type()
+    free = core.variable(f"{rv.name} (unconstrained)", start)
+    at = mapped.type()
     scope[at] = free
     graphs = [transform.backward(at, *inputs), transform.log_jac_det(at, *inputs)]
     back, jacobian = trace(graphs, scope)

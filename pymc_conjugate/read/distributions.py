@@ -110,7 +110,8 @@ def _wrapped(rv: Variable, scope: Scope) -> Dist | None:
 
 def read_dist(rv: Variable, scope: Scope) -> Dist:
     node, op = rv.owner, rv.owner.op
-    key, name = _key(op), getattr(op, "_print_name", (type(op).__name__,))[0]
+    key = _key(op)
+    name = getattr(op, "_print_name", (type(op).__name__,))[0]
     name = name.replace("_lkjcholeskycov", "LKJCholeskyCov").partition("_")[0] or name
     if isinstance(op, CustomSymbolicDistRV) and (wrapped := _wrapped(rv, scope)):
         return wrapped

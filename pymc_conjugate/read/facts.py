@@ -83,11 +83,14 @@ def _known(kind: Facts, support: Domain, **parameters: Domain) -> Facts:
     return kind._replace(support=support, parameters=parameters)
 
 
-_REALS, _FROM_0, _IN_UNIT = Facts(), _between(0), _between(0, 1)
+_REALS = Facts()
+_FROM_0 = _between(0)
+_IN_UNIT = _between(0, 1)
 _SHARES = _IN_UNIT._replace(simplex=True)
 _TRIALS = Facts(ends=lambda n, *_: (0, n))
 _BOUNDED = Facts(ends=lambda *params: params[-2:], bounded=True)
-_FLAT, _MAP = Facts(proper=False, normalised=False), Facts(is_map=True, normalised=False)
+_FLAT = Facts(proper=False, normalised=False)
+_MAP = Facts(is_map=True, normalised=False)
 
 FACTS: dict[Key, Facts] = {
     pm.AR: _known(_REALS, _ANY, rho=REAL, sigma=POSITIVE),
@@ -148,7 +151,8 @@ def facts_of(key: Key) -> Facts:
     """Those of a truncated or censored distribution follow from the facts of its base."""
     if not isinstance(key, tuple):
         return FACTS.get(key, _REALS)
-    base, censors = FACTS.get(key[1], _REALS), key[0] is pm.Censored
+    base = FACTS.get(key[1], _REALS)
+    censors = key[0] is pm.Censored
     if (possible := base.support) is None:
         return _REALS
 

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pytensor
@@ -131,7 +131,8 @@ def _constant(var: Variable, value: Array) -> Variable:
 def graph_of(node: Apply, args: Sequence[Expr | Unsized], check_bounds: bool) -> Graph:
     """A copy of `node` on new inputs, and on the graphs of those arguments that are unsized."""
     inputs: dict[Variable, Expr] = {}
-    copies, above = [], [arg.graph for arg in args if isinstance(arg, Unsized)]
+    copies = []
+    above = [arg.graph for arg in args if isinstance(arg, Unsized)]
     for var, arg in zip(node.inputs, args):
         if isinstance(arg, Unsized):
             copies.append(var.type.filter_variable(arg.graph.outputs[0]))
@@ -182,7 +183,8 @@ class Runner:
         self.cost = costs.PYTENSOR_CALL + python / speed
 
     def _function(self, mode: Mode) -> Callable[..., list[Array]]:
-        inputs, outputs = list(self.graph.inputs), list(self.graph.outputs)
+        inputs = list(self.graph.inputs)
+        outputs = list(self.graph.outputs)
         return pytensor.function(inputs, outputs, mode, on_unused_input="ignore")
 
     @cached_property
@@ -216,7 +218,7 @@ class Runner:
         with _lock, np.errstate(all="ignore"):
             return [as_array(result) for result in self._interpreted(*arguments)]
 
-    def run(self, dtype: np.dtype, batches: Sequence[Array]) -> Array:
+    def run(self, dtype: np.dtype, *batches: Array) -> Array:
         """A record of the outputs for each draw."""
         records = np.zeros(max(map(len, batches)), dtype)
         with _lock:
@@ -249,7 +251,8 @@ class Runner:
         outputs = self.graph.outputs
         dtypes = [as_array(np.zeros((), var.dtype)).dtype for var in outputs]
         record = np.dtype([(str(i), *field) for i, field in enumerate(zip(dtypes, shapes))])
-        run, size = lambda *batches: self.run(record, batches), record.itemsize
+        run = partial(self.run, record)
+        size = record.itemsize
         routine = Routine(self.graph.name, run, self._rebuilt, self.cost + size, size // 8)
         results = core.call(routine, list(self.graph.inputs.values()), (), record)
         return [

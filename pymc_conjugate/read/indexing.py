@@ -52,7 +52,8 @@ def _bad_index(node: Apply, lengths: Shape, indices: Sequence[Expr]) -> str | No
 
 
 def _move(node: Apply, args: list[Expr]) -> Expr | list[Expr] | None:
-    op, count = node.op, len(args) if type(node.op) in _JOINS else 1
+    op = node.op
+    count = len(args) if type(node.op) in _JOINS else 1
     data, rest = args[:count], args[count:]
     if any(arg.deps for arg in rest):
         return _variable_index(node, data[0], rest) if type(op) in _SUBTENSORS else None

@@ -58,8 +58,18 @@ class Factor:
         return self.dist.name is POTENTIAL
 
     @property
+    def is_discrete(self) -> bool:
+        return self.value.dtype.kind != "f"
+
+    @property
     def transform(self) -> Transform | None:
         return self.network.model.rvs_to_transforms.get(self.rv)
+
+    @property
+    def transform_name(self) -> str:
+        """Empty if there is no transform."""
+        own = self.transform
+        return "" if own is None else getattr(own, "name", type(own).__name__)
 
     @cached_property
     def keeps_support(self) -> bool:

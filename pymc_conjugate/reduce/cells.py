@@ -67,7 +67,8 @@ class Cells:
             raise Declined(why)
         merged, members = classify(row_hashes(matrix, matrix.data))
         residuals, cell = _fewer(self.residuals, merged[self.cell])
-        settings, totals = self.settings.take(members), summing(merged, len(members)) @ self.totals
+        settings = self.settings.take(members)
+        totals = summing(merged, len(members)) @ self.totals
         return replace(self, settings=settings, totals=totals, residuals=residuals, cell=cell)
 
     def __add__(self, other: Self) -> Self:
@@ -82,7 +83,8 @@ class Cells:
 
     def emptied(self) -> Self:
         none = self.cell[:0]
-        settings, residuals = self.settings.take(none), self.residuals.take(none)
+        settings = self.settings.take(none)
+        residuals = self.residuals.take(none)
         return type(self)(
             self.name, self.kind, self.links, settings, self.totals[:0], residuals, none, 0.0
         )

@@ -48,10 +48,8 @@ class Forms:
     def above(self, other: Self) -> Self:
         shape = len(self) + len(other), len(self.slot) + len(other.slot)
         a, b = self.matrix, other.matrix
-        indices, ends = (
-            np.append(a.indices, b.indices + a.shape[1]),
-            np.append(a.indptr, b.indptr[1:] + a.nnz),
-        )
+        indices = np.append(a.indices, b.indices + a.shape[1])
+        ends = np.append(a.indptr, b.indptr[1:] + a.nnz)
         return self._joined(
             other, scipy.sparse.csr_array((np.append(a.data, b.data), indices, ends), shape)
         )

@@ -16,7 +16,8 @@ from pymc_conjugate.read import is_random
 
 
 def pieces_of(model: pm.Model) -> list[Variable]:
-    of_variables, of_data = set(model.free_RVs), set(model.data_vars)
+    of_variables = set(model.free_RVs)
+    of_data = set(model.data_vars)
     found: dict[Variable, None] = {}
     for node in toposort(model.observed_RVs, blockers=model.free_RVs):
         if is_random(node.outputs[0]) or not of_data.isdisjoint(node.inputs):

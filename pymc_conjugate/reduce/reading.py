@@ -39,11 +39,13 @@ class _Parameter(NamedTuple):
 
 def _parameter(u: Expr, expander: Expander, is_scale: bool) -> _Parameter:
     """Unless it `is_scale`, the multiplier is part of the setting."""
-    product, atoms = expander.products.of(u), expander.products.atoms
+    product = expander.products.of(u)
+    atoms = expander.products.atoms
     multiplier = np.broadcast_to(product.coefficient, u.shape).ravel()
     links, slots = [], []
     for power, own in product.slots:
-        sources, own = atoms.sources_of(own), np.broadcast_to(own, u.shape)
+        sources = atoms.sources_of(own)
+        own = np.broadcast_to(own, u.shape)
         op = sources[0].op if sources and (own != ONE).all() else None
         if op in _LINKS and all(source.op is op for source in sources):
             table = atoms.lookup(zip(sources, core.positions_in(sources)), 0)
@@ -68,10 +70,8 @@ def _parameter(u: Expr, expander: Expander, is_scale: bool) -> _Parameter:
 def _of_gaussian(factor: Factor, expander: Expander) -> Cells:
     gaussian = as_gaussian(factor.value, factor.dist)
     assert gaussian is not None
-    [(deviation, scale, joint, _)], constant = (
-        gaussian.residuals,
-        as_expr(gaussian.extra).value.sum(),
-    )
+    [(deviation, scale, joint, _)] = gaussian.residuals
+    constant = as_expr(gaussian.extra).value.sum()
     if joint:
         size = deviation.shape[-1]
         batch = np.broadcast_shapes(deviation.shape[:-1], scale.shape[:-2])
@@ -84,7 +84,8 @@ def _of_gaussian(factor: Factor, expander: Expander) -> Cells:
         shape = np.broadcast_shapes(deviation.shape, scale.shape)
         multiplier, links, settings = _parameter(core.broadcast(scale, shape), expander, True)
         refuse(factor, "multiplier of the scale", "positive", multiplier, multiplier == 0)
-        rows, constant = len(multiplier), constant - np.log(multiplier).sum()
+        rows = len(multiplier)
+        constant = constant - np.log(multiplier).sum()
         residuals = expander.forms([core.broadcast(deviation, shape)], rows).scaled(1 / multiplier)
     kind, counts = VECTOR if joint else NORMAL, np.ones((rows, 1))
     return Cells(factor.name, kind, links, settings, counts, residuals, np.arange(rows), constant)
@@ -101,7 +102,8 @@ def _of_kernel(reading: Reading, expander: Expander) -> Cells:
     statistics = [as_expr(s).value for s in rule.statistics(y, *others)]
     shape = np.broadcast_shapes(y.shape, u.shape, *(s.shape for s in statistics))
     totals = np.column_stack([np.broadcast_to(s * 1.0, shape).ravel() for s in statistics])
-    batch, is_scale = shape[: len(shape) - factor.dist.event_ndim], rule.kernel.link == "scale"
+    batch = shape[: len(shape) - factor.dist.event_ndim]
+    is_scale = rule.kernel.link == "scale"
     constant = np.broadcast_to(as_expr(rule.log_base(y, *others)).value, batch).sum()
     multiplier, links, settings = _parameter(core.broadcast(u, shape), expander, is_scale)
     text, impossible = "positive, since something was observed there", totals[:, 0] > 0
@@ -158,7 +160,8 @@ def cells_of(factor: Factor, pieces: Sequence[Variable], missing: Array | None =
     _require_no_row_effects(factor, pieces)
     own, expander = _in_pieces(factor, pieces)
     if missing is not None:
-        own, factor = without_rows(own, missing), without_rows(factor, missing)
+        own = without_rows(own, missing)
+        factor = without_rows(factor, missing)
     is_gaussian = factor.dist.key in (pm.Normal, pm.LogNormal, pm.MvNormal)
     with np.errstate(all="ignore"):
         cells = _of_gaussian(own, expander) if is_gaussian else _of_kernel(_reading(own), expander)

@@ -24,7 +24,8 @@ def as_sampled(idata: xr.DataTree, model: AnyModel | None) -> xr.DataTree:
     if not is_by_bambi(idata["posterior"]):
         return idata
     model = built(model)
-    inner, stored = model.backend.model, set(idata.children["posterior"].data_vars)
+    inner = model.backend.model
+    stored = set(idata.children["posterior"].data_vars)
     if extra := sorted(map(str, stored - set(inner.named_vars))):
         raise foreign(f"its model had the variables {extra}, which this one lacks")
     free = [rv.name for rv in inner.free_RVs]

@@ -57,7 +57,8 @@ def _stored_data(idata: xr.DataTree) -> Arrays:
 
 def _changed_data(idata: xr.DataTree, arrays: Mapping[str, Array]) -> Arrays:
     """The stored values of the data that `arrays` has other values of."""
-    same, stored = partial(np.array_equal, equal_nan=True), _stored_data(idata)
+    same = partial(np.array_equal, equal_nan=True)
+    stored = _stored_data(idata)
     return {n: x for n, x in stored.items() if not same(*np.atleast_1d(arrays.get(n, x), x))}
 
 
@@ -83,7 +84,8 @@ def _parameters(model: pm.Model) -> set[Variable]:
 def as_fitted(idata: xr.DataTree, model: pm.Model) -> Fitted:
     """Undo pm.set_data and `set_dim`, as far as `idata` holds what they replaced."""
     require_not_bambis(idata["posterior"])
-    fitted, stored = Fitted(snapshot(model), {}, {}), _stored_data(idata)
+    fitted = Fitted(snapshot(model), {}, {})
+    stored = _stored_data(idata)
     for name, values in _changed_data(idata, Labels(model).arrays).items():
         var = model.rvs_to_values.get(model[name], model[name])
         holders = set(ancestors([var])) & set(model.data_vars)
@@ -98,7 +100,8 @@ def as_fitted(idata: xr.DataTree, model: pm.Model) -> Fitted:
             fitted.data[holder.name] = fitted.data[name].astype(holder.dtype)
     for group in (idata.children[g] for g in _LABELLED if g in idata.children):
         for dim, index in group.indexes.items():
-            labels, length = model.coords.get(dim), model.dim_lengths.get(dim)
+            labels = model.coords.get(dim)
+            length = model.dim_lengths.get(dim)
             # Labels in another order, and nothing else, are those of a model that was built anew.
             reordered = labels is not None and set(labels) == set(index) and not fitted.data
             if isinstance(length, SharedVariable) and not reordered:
@@ -121,7 +124,8 @@ def require_same_model(
     idata: xr.DataTree, model: pm.Model, restored: Mapping[str, Array] | None = None
 ) -> None:
     """As far as names, labels and data show. The model's data have these `restored` values."""
-    posterior, arrays = idata["posterior"], Labels(model).arrays | dict(restored or {})
+    posterior = idata["posterior"]
+    arrays = Labels(model).arrays | dict(restored or {})
     require_not_bambis(posterior)
     for name in _changed_data(idata, arrays):
         raise _other_data(name)
@@ -148,7 +152,8 @@ def _require_same_deterministics(draws: xr.Dataset, network: Network) -> None:
         if RANDOMNESS in x.deps or any(v.name not in draws for v in x.deps):
             continue
         point = take(stored_draws(draws, [network.owner[v] for v in x.deps]), 0)
-        [ours], stored = Program([x])(point, draws.sizes["draw"]), draws[name]
+        [ours] = Program([x])(point, draws.sizes["draw"])
+        stored = draws[name]
         stored = stored.transpose(*SAMPLE_DIMS, ...).values[0] * 1.0
         if ours.shape == stored.shape:
             known = np.isfinite(ours) & np.isfinite(stored)
@@ -160,7 +165,8 @@ def _require_same_deterministics(draws: xr.Dataset, network: Network) -> None:
 
 def _require_same_density(idata: xr.DataTree, plan: FitPlan) -> None:
     """This library's own samplers store the collapsed density of each draw."""
-    posterior, stats = idata.children["posterior"], idata.children.get("sample_stats")
+    posterior = idata.children["posterior"]
+    stats = idata.children.get("sample_stats")
     methods = json.loads(posterior.attrs.get("conjugate_plan", "{}")).get("methods", {})
     parts = [part for part in plan.parts if part.sampled]
     sampled = plan.sampled
@@ -176,7 +182,8 @@ def _require_same_density(idata: xr.DataTree, plan: FitPlan) -> None:
         return
     maps = [factor.unconstrained for factor in sampled]
     terms = [part.log_marginal + part.log_rest for part in parts] + [m.log_jacobian for m in maps]
-    draws, stored = _some_draws(posterior), _some_draws(stats)["lp"].values[0]
+    draws = _some_draws(posterior)
+    stored = _some_draws(stats)["lp"].values[0]
     point = {v: values[0] for v, values in stored_draws(draws, sampled).items()}
     [ours] = Program([add_all(terms)], {m.free: m.forward for m in maps})(point, len(stored))
     gaps = (ours - stored)[np.isfinite(ours)]

@@ -18,16 +18,17 @@ from pymc_conjugate.read.clone import empty_copy
 
 def _flat_stand_in(factor: Factor) -> Variable | None:
     """A variable with the same support and no density, where PyMC has one."""
-    if factor.value.dtype.kind == "f" and factor.transform is None:
+    if not factor.is_discrete and factor.transform is None:
         return pm.Flat.dist(shape=factor.value.shape)
-    if getattr(factor.transform, "name", None) == "log":
+    if factor.transform_name == "log":
         return pm.HalfFlat.dist(shape=factor.value.shape)
     return None
 
 
 def collapsed_model(plan: FitPlan, parts: Sequence[Part], deterministics: bool) -> pm.Model:
     network, source = plan.network, plan.network.model
-    model, dims = empty_copy(plan.model), plan.model.named_vars_to_dims
+    model = empty_copy(plan.model)
+    dims = plan.model.named_vars_to_dims
     kept = {f for part in parts for f in (*part.sampled, *part.rest)}
     consumed = {f for part in parts for f in part.consumed}
     # A variable that is gone can still lend its shape, or its data.
@@ -39,7 +40,8 @@ def collapsed_model(plan: FitPlan, parts: Sequence[Part], deterministics: bool) 
     terms = [part.log_marginal for part in parts]
     terms += [f.safe_logp.sum() for part in parts for f in part.rest if isinstance(f, Half)]
     for factor in (f for f in network.factors.values() if f in kept):
-        var, own_dims = source.named_vars[factor.name], dims.get(factor.name)
+        var = source.named_vars[factor.name]
+        own_dims = dims.get(factor.name)
         if not factor.free and factor.overflows_as_traced:  # frozen data would be folded as traced
             terms.append(factor.stable_logp.sum())
             copies[var] = pt.constant(factor.value.value.astype(var.dtype))

@@ -20,8 +20,10 @@ class _Inside:
     """Moves draws that would be stored on an end of their support to the nearest number inside."""
 
     def __init__(self, factor: Factor) -> None:
-        self.variable, self.dtype = factor.value, np.dtype(factor.rv.dtype)
-        ends, ndim = factor.bounds if self.dtype.kind == "f" else (), factor.value.ndim
+        self.variable = factor.value
+        self.dtype = np.dtype(factor.rv.dtype)
+        ends = factor.bounds if self.dtype.kind == "f" else ()
+        ndim = factor.value.ndim
         self.ends = Program([end.reshape(*(1,) * (ndim - end.ndim), *end.shape) for end in ends])
 
     def __call__(self, point: Point, draws: int) -> None:
@@ -111,7 +113,8 @@ class _Completion(Derived):
         self.cost = costs.DRAW * sum(x.size for x in drawn) + sum(step.cost for step in work)
 
     def _stable_outputs(self) -> list[Expr]:
-        pairs, stable = zip(self.names, self.program.outputs), self.network.stable_expression
+        pairs = zip(self.names, self.program.outputs)
+        stable = self.network.stable_expression
         return [x if RANDOMNESS in x.deps else stable(name) for name, x in pairs]
 
     def __call__(self, point: Point, rng: Rng, draws: int) -> Sequence[Array]:

@@ -43,7 +43,8 @@ def at_each_draw(
         return [owner[x].stable_logp if x in owner else x for x in program.outputs]
 
     given = stored_draws(posterior, (network.owner[v] for v in program.inputs))
-    outputs, rng = {name: (x, "float64") for name, x in exprs.items()}, np.random.default_rng(0)
+    outputs = {name: (x, "float64") for name, x in exprs.items()}
+    rng = np.random.default_rng(0)
     with Workers(default_cores(), progressbar) as workers:
         arrays = fill(outputs, Derived(program, stable), given, shape_of(posterior), workers, rng)
     return all_finished(arrays, posterior.sizes["draw"])

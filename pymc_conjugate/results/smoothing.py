@@ -15,7 +15,8 @@ _PRIOR_K, _PRIOR_DRAWS = 0.5, 10  # what the estimate of k is shrunk to, and how
 def _pareto_fit(excess: Array) -> tuple[Array, Array]:
     """The shape k and the scale of a generalised Pareto distribution, for each sorted row."""
     n = excess.shape[1]
-    grid, quartile = 30 + int(n**0.5), excess[:, [int(n / 4 - 0.5)]]
+    grid = 30 + int(n**0.5)
+    quartile = excess[:, [int(n / 4 - 0.5)]]
     steps = 1 - np.sqrt(grid / (np.arange(grid) + 0.5))
     slopes = steps / (3 * quartile) + 1 / excess[:, -1:]  # each is a value of -k / scale
     shapes = np.column_stack([np.log(1 - slope[:, None] * excess).mean(1) for slope in slopes.T])
@@ -38,7 +39,8 @@ def left_out(logs: Array) -> tuple[Array, Array]:
     logs = np.partition(logs, length, axis=1)
     least = logs[:, : length + 1].min(axis=1, keepdims=True)
     weights = np.exp(least - logs)
-    tail, cutoff = np.sort(weights[:, :length], axis=1), weights[:, [length]]
+    tail = np.sort(weights[:, :length], axis=1)
+    cutoff = weights[:, [length]]
     smoothed, k = tail, np.full(len(logs), np.nan)
     ordered = -np.sort(-logs[:, :length], axis=1)
     has_tail = (np.diff(ordered) != 0).sum(axis=1) >= min(20, max(length // 2, 4))

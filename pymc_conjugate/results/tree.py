@@ -1,11 +1,10 @@
 """Arrays as the groups of an ArviZ result, labelled as PyMC labels them."""
 
-from collections.abc import Hashable
 import copy
 import itertools
 import json
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -44,7 +43,8 @@ class Labels:
         self.first_coords, self.lengths = self.coords, dict(model.dim_lengths)
         """These two stay as they are when the coords are `updated`."""
         self.latent_dims = {d for rv in model.free_RVs for d in self.dims.get(rv.name, ()) if d}
-        observed, constant = converter.find_observations(model), converter.find_constants(model)
+        observed = converter.find_observations(model)
+        constant = converter.find_constants(model)
         self._data = {"observed_data": observed, "constant_data": constant}
 
     @property

@@ -86,7 +86,9 @@ def _random_walk(x: Expr, dist: Dist) -> Gaussian | None:
 
 
 def _autoregressive(x: Expr, dist: Dist) -> Gaussian | None:
-    (rho, sigma), order, shift = dist.params, dist.op.ar_order, int(dist.op.constant_term)
+    rho, sigma = dist.params
+    order = dist.op.ar_order
+    shift = int(dist.op.constant_term)
     deviation = x[..., order:] - (rho[..., :1] if shift else 0.0)
     for lag in range(1, order + 1):
         deviation = deviation - rho[..., lag - 1 + shift, None] * x[..., order - lag : -lag]
@@ -108,7 +110,9 @@ def _car(x: Expr, dist: Dist) -> Gaussian | None:
     if graph is None or alpha.size != 1 or tau.size != 1 or not graph.sum(axis=0).all():
         return None
     i, j = graph.nonzero()
-    delta, root, alpha = x - mu, np.sqrt(graph[i, j] / 4), alpha.reshape()
+    delta = x - mu
+    root = np.sqrt(graph[i, j] / 4)
+    alpha = alpha.reshape()
     unit = tau.reshape() ** -0.5
     differences = Residuals(root * (delta[i] - delta[j]), (1 + alpha) ** -0.5 * unit, False, False)
     sums = Residuals(root * (delta[i] + delta[j]), (1 - alpha) ** -0.5 * unit, False, False)

@@ -96,7 +96,8 @@ def halves(factor: Factor, missing: Array | None = None) -> list[Factor]:
     if not _is_scalar_family(inner.owner.op) or not inner.dtype.startswith("float"):
         return [factor]
     shares, *params = trace([weights, *inner.owner.op.dist_params(inner.owner)], scope)
-    psi, is_seen = _second(shares), np.ones(y.shape, bool) if missing is None else ~missing
+    psi = _second(shares)
+    is_seen = np.ones(y.shape, bool) if missing is None else ~missing
     if np.broadcast_shapes(y.shape, psi.shape, *(x.shape for x in params)) != y.shape:
         return [factor]
     found: list[Factor] = [

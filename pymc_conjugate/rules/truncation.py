@@ -18,7 +18,8 @@ _FAR = 1e30  # stands for an infinite bound, which would spoil gradients
 
 def _lower_side(mu: Value, sigma: Value, lower: Value, upper: Value) -> tuple[Value, Value, Value]:
     """A sign, and the log CDF at the two bounds after reflecting by it into the lower tail."""
-    a, b = (np.maximum(lower, -_FAR) - mu) / sigma, (np.minimum(upper, _FAR) - mu) / sigma
+    a = (np.maximum(lower, -_FAR) - mu) / sigma
+    b = (np.minimum(upper, _FAR) - mu) / sigma
     flip = a > 0
     low, high = np.where(flip, -b, a), np.where(flip, -a, b)
     return np.where(flip, -1.0, 1.0), log_ndtr(low), log_ndtr(high)
@@ -148,7 +149,8 @@ def _tail_quantile(base: Standard, level: Array, high: Array, *bounds_and_shape:
     """Newton's method on the mass from the edge, which is concave and so cannot overshoot."""
     shape = bounds_and_shape[2:]
     edge, span = _window(base, high, *bounds_and_shape)
-    total, share = _log_integral(base, edge, span, *shape), np.where(high, level, 1 - level)
+    total = _log_integral(base, edge, span, *shape)
+    share = np.where(high, level, 1 - level)
     reach = np.zeros_like(span)
     for _ in range(40):
         missing = share - np.exp(_log_integral(base, edge, reach * span, *shape) - total)

@@ -20,7 +20,8 @@ class VonMises(Family):
 
     def update(self, prior: Params, statistics: Params) -> Params:
         mu, kappa = prior
-        c, s = kappa * np.cos(mu) + statistics[0], kappa * np.sin(mu) + statistics[1]
+        c = kappa * np.cos(mu) + statistics[0]
+        s = kappa * np.sin(mu) + statistics[1]
         return np.arctan2(s, c), np.sqrt(c**2 + s**2)
 
     def log_kernel(self, z: Value, *params: Value) -> Value:

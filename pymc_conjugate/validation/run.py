@@ -134,7 +134,9 @@ def validate(
     idata, reference = (
         run if run is None else as_sampled(run, model) for run in (idata, reference)
     )
-    names, model, rng = names_to_store(model), pymc_model(model), stream(random_seed, "validate")
+    names = names_to_store(model)
+    model = pymc_model(model)
+    rng = stream(random_seed, "validate")
     for run in (idata, reference):
         if run is not None:
             require_same_model(run, model)
@@ -176,7 +178,8 @@ def validate(
         closed: Posterior | dict = posterior(model)
     except NotConjugateError:
         closed = {}
-    speedup, parameters = _speedup(seconds, sides), {name: found[name] for name in joint}
+    speedup = _speedup(seconds, sides)
+    parameters = {name: found[name] for name in joint}
     return Validation(
         verdict, reason, table, threshold, speedup, idata, reference, parameters, closed
     )

@@ -1,4 +1,4 @@
-"""Gaussian latents given weights and shifts, and at sizes that need a solver of their own."""
+"""Gaussian latents given their scales, and at sizes that need a solver of their own."""
 
 import numpy as np
 import pymc as pm
@@ -24,26 +24,23 @@ def block_of(model):
 
 
 @pytest.mark.parametrize("predictors", [3, 400])
-def test_weights_and_shifts(predictors, rng):
+def test_given_a_scale(predictors, rng):
     x, y = rng.normal(size=(12, predictors)), rng.normal(size=12)
     with pm.Model() as model:
         b = pm.Normal("b", 0.3, pm.HalfNormal("s"), shape=predictors)
         pm.Normal("y", x @ b, 0.5, observed=y)
     block, scales = block_of(model), np.array([0.4, 1.3])
     s, [b] = block.network.factors["s"].value, block.variables
-    weights, shifts = rng.uniform(0.2, 3, (2, predictors + 12)), rng.normal(size=predictors + 12)
-    weights[0, -1] = 0
-    found = block.gaussian.given({s: scales}, 2, weights, shifts)
+    found = block.gaussian.given({s: scales}, 2)
     for i, scale in enumerate(scales):
-        root = np.sqrt(weights[i])
-        a = root[:, None] * np.vstack([np.eye(predictors) / scale, -x / 0.5])
-        o = root * (np.append(np.full(predictors, -0.3 / scale), y / 0.5) + shifts)
+        a = np.vstack([np.eye(predictors) / scale, -x / 0.5])
+        o = np.append(np.full(predictors, -0.3 / scale), y / 0.5)
         mean, [squares], *_ = np.linalg.lstsq(a, -o)
         constant = -predictors * np.log(scale) + 12 * stats.norm.logpdf(0, scale=0.5)
         exact = constant - (np.linalg.slogdet(a.T @ a)[1] + squares) / 2
         assert found.log_integral[i] == pytest.approx(exact, abs=1e-7)
         np.testing.assert_allclose(found.mean[b][i], mean, atol=1e-9)
-    repeated = block.gaussian.given({s: np.full(2000, scale)}, 2000, weights[1], shifts)
+    repeated = block.gaussian.given({s: np.full(2000, scale)}, 2000)
     covariance = np.linalg.inv(a.T @ a)[:3, :3]
     assert_gaussian_draws(repeated.draw(rng)[b][:, :3], mean[:3], covariance)
 

@@ -40,7 +40,8 @@ class Options:
 
     def __init__(self, own: Coefficients) -> None:
         factor, self.variable = own.factor, own.factor.value
-        self.root, x = Program([own.sigma * own.multiplier]), factor.value
+        self.root = Program([own.sigma * own.multiplier])
+        x = factor.value
         self.scale = Conditional([factor], [factor.logp], x.size) if x.dtype.kind == "f" else None
         self.states = range(0) if self.scale else states_of(factor)
         prior = Elements([factor.logp], {x: core.positions_in([x])[0]}, factor.network.ranges)
@@ -65,12 +66,12 @@ class Options:
         axes (chain, element, option)."""
         x = self.variable
         shape = chains_of(state), x.size, self.count
-        values, roots, scores = np.empty(shape, x.dtype), np.empty(shape), rng.gumbel(size=shape)
+        values = np.empty(shape, x.dtype)
+        roots = np.empty(shape)
+        scores = rng.gumbel(size=shape)
         for k, (own, prior) in enumerate(self._with_priors(state, rng)):
-            values[..., k], [roots[..., k]] = (
-                own.reshape(-1, x.size),
-                self.root.unspread(state | {x: own}),
-            )
+            values[..., k] = own.reshape(-1, x.size)
+            [roots[..., k]] = self.root.unspread(state | {x: own})
             scores[..., k] += prior
         return values, roots, scores
 
@@ -83,7 +84,8 @@ class IndicatorMove(BlockMove):
     """With the whole block integrated out, which must be drawn next."""
 
     def __init__(self, own: Coefficients) -> None:
-        self.options, self.solver = Options(own), Variances(own.rows, own.z)
+        self.options = Options(own)
+        self.solver = Variances(own.rows, own.z)
         self.variables, self.width = [own.factor.value], self.solver.width
         self.cost = self.solver.cost + self.options.cost
         self.calls = 60 + 25 * own.z.size + self.options.calls
@@ -107,7 +109,8 @@ class CoefficientMove(BlockMove):
             raise Declined("its rows have noise of their own")
         self._design = form.at_setting(np.ones(rows.monomials.size), own.z.size)[:, :-1].tocsc()
         self._setting = Program([rows.monomials, own.multiplier])
-        self._sigma, self.variables = Program([own.sigma]), [own.factor.value, own.z]
+        self._sigma = Program([own.sigma])
+        self.variables = [own.factor.value, own.z]
         each = self.options.cost + 2 * costs.PASS * self._design.nnz
         self.passes = int(np.clip(budget / each, 1, _MOST_PASSES))
         self.cost, self.calls = self.passes * each, 40 + self.passes * (20 + self.options.calls)
@@ -116,15 +119,15 @@ class CoefficientMove(BlockMove):
     def step(self, state: Point, rng: Rng) -> tuple[Point, None]:
         from pymc_conjugate.gaussian import kernels  # only now is Numba worth loading
 
-        (_, z, _, _, rows), chains, design = self.own, chains_of(state), self._design
+        _, z, _, _, rows = self.own
+        chains = chains_of(state)
+        design = self._design
         monomials, multiplier = self._setting(state, chains)
         b = state[z].reshape(chains, -1) * multiplier
         unknowns = rows.unknowns_of(state | {z: b})
         residuals = rows.form.evaluate(monomials.T, unknowns).T.copy()
-        units, columns = (
-            monomials[:, self._form.monomial[0]],
-            (design.indptr, design.indices, design.data),
-        )
+        units = monomials[:, self._form.monomial[0]]
+        columns = (design.indptr, design.indices, design.data)
         for _ in range(self.passes):
             values, roots, scores = self.options.drawn(state, rng)
             orders = rng.permuted(np.tile(np.arange(z.size), (chains, 1)), axis=1)

@@ -37,7 +37,8 @@ class Conditional:
         terms = [core.replaced(term, values) for term in terms]
         density = Elements(terms, numbers, factors[0].network.ranges).by_unit()
         values |= {z: core.replaced(own, values) for z, own in (following or {}).items()}
-        self.variables, self._values = list(values), Program(list(values.values()))
+        self.variables = list(values)
+        self._values = Program(list(values.values()))
         self._forward = Program([m.forward for m in maps])
         self._held = dict(held or {})
         # What does not depend on the coordinates is computed once for all the tries.

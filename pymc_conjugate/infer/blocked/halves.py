@@ -22,7 +22,9 @@ class InHalves(BlockMove):
     def __init__(self, move: BlockMove, workers: Workers, rng: Rng) -> None:
         self.variables, self.width, self.is_reserve = move.variables, move.width, move.is_reserve
         self.cost, self.calls = move.cost / 2, 2 * move.calls
-        self._moves, self._workers, self._rngs = [move, move], workers, spawn(rng, 2)
+        self._moves = [move, move]
+        self._workers = workers
+        self._rngs = spawn(rng, 2)
 
     def _both[Other](
         self, state: Point, act: Callable[[BlockMove, Point, Rng], tuple[Point, Other]]

@@ -39,7 +39,8 @@ class LinkedMove(BlockMove):
         setting, unknowns = self._read(state)
         frame = chart.surrogate.frame(setting.monomials, unknowns)
         white = chart.surrogate.white(frame, setting.monomials, unknowns)
-        height, none = chart.joint.log_density(setting, unknowns), np.zeros((len(white.T), 0))
+        height = chart.joint.log_density(setting, unknowns)
+        none = np.zeros((len(white.T), 0))
         return Walkers(none, 0 * height, setting, unknowns, height, chart, frame, white)
 
     def step(self, state: Point, rng: Rng) -> tuple[Point, Array]:
@@ -51,7 +52,8 @@ class LinkedMove(BlockMove):
 
     def _started(self, state: Point, rng: Rng) -> Point:
         """With the latents drawn from a first surrogate."""
-        hyperparameters, joint = Hyperparameters(self.part), self.part.joint
+        hyperparameters = Hyperparameters(self.part)
+        joint = self.part.joint
         fitting = Fitting(
             self.part, hyperparameters, hyperparameters.target.start({}), joint.origin, rng
         )
@@ -76,7 +78,8 @@ class LinkedMove(BlockMove):
         return state, move
 
     def fitted(self, history: Sequence[Point], strands: int) -> Self:
-        move, some = copy(self), history[:: 1 + len(history) * chains_of(history[0]) // _DRAWS]
+        move = copy(self)
+        some = history[:: 1 + len(history) * chains_of(history[0]) // _DRAWS]
         move._refit({x: np.concatenate([state[x] for state in some]) for x in some[0]}, 0.5)
         move.kicks = kicks_for(float(np.mean(self._rates[-10:])), self.kicks)
         return move

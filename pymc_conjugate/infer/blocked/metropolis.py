@@ -43,7 +43,8 @@ class Spread(NamedTuple):
         """From draws with axes (time, chain, unit, coordinate)."""
         by_family = x.reshape(len(x), -1, strands, *x.shape[2:]).swapaxes(1, 2)
         draws = by_family.reshape(-1, *by_family.shape[2:])
-        deviations, size = draws - (centre := draws.mean(axis=0)), x.shape[-1]
+        deviations = draws - (centre := draws.mean(axis=0))
+        size = x.shape[-1]
         covariance = np.einsum("tfui,tfuj->fuij", deviations, deviations) / len(draws)
         trust = len(draws) / (len(draws) + 4 * size)
         covariance *= trust + (1 - trust) * np.eye(size)
@@ -98,7 +99,8 @@ class MetropolisMove(BlockMove):
                     is_finite, chance, np.where(is_remote | (new_height < 0), 0, np.nan)
                 )
             is_new = rng.random(chance.shape) < chance
-            x, height = np.where(is_new[..., None], new, x), np.where(is_new, new_height, height)
+            x = np.where(is_new[..., None], new, x)
+            height = np.where(is_new, new_height, height)
             tries.append((int(leaps), chance))
         return state | own.values(given, x), tries
 
@@ -108,7 +110,8 @@ class MetropolisMove(BlockMove):
 
     def learning(self, state: Point, rng: Rng) -> tuple[Point, Self]:
         (state, tries), move = self._tried(state, rng), copy(self)
-        wanted, rate = 0.44 if self.conditional.dimension == 1 else 0.3, 0.3 if self.spread else 1.0
+        wanted = 0.44 if self.conditional.dimension == 1 else 0.3
+        rate = 0.3 if self.spread else 1.0
         move.strides = np.array(np.broadcast_to(self.strides, (2, *tries[0][1].shape)))
         for kind, chance in tries:
             move.strides[kind] *= np.exp(rate * (np.nan_to_num(chance) - wanted))
@@ -116,11 +119,10 @@ class MetropolisMove(BlockMove):
         return state, move
 
     def fitted(self, history: Sequence[Point], strands: int) -> Self:
-        move, x = copy(self), np.array([self.conditional.coordinates(state) for state in history])
-        move.spread, move.walk_share = (
-            Spread.of(x, strands),
-            _WALKS[len(x) * strands < _LONG_HISTORY],
-        )
+        move = copy(self)
+        x = np.array([self.conditional.coordinates(state) for state in history])
+        move.spread = Spread.of(x, strands)
+        move.walk_share = _WALKS[len(x) * strands < _LONG_HISTORY]
         if self.spread is None:
             move.strides = np.array([2.4 / np.sqrt(x.shape[-1]), 0.8])[:, None, None]
         else:

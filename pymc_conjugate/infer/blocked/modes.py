@@ -19,10 +19,10 @@ class Survey:
     """Measures chains by the density of `part`, in its continuous variables' free coordinates."""
 
     def __init__(self, part: Part) -> None:
-        maps = [f.unconstrained for f in part.sampled if f.value.dtype.kind == "f"]
+        maps = [f.unconstrained for f in part.sampled if not f.is_discrete]
         height = add_all([part.log_marginal, part.log_rest, *(m.log_jacobian for m in maps)])
         self._height = Program([height], {m.free: m.forward for m in maps})
-        discrete = [f.value.ravel() for f in part.sampled if f.value.dtype.kind != "f"]
+        discrete = [f.value.ravel() for f in part.sampled if f.is_discrete]
         self._coordinates = Program([*(m.forward.ravel() for m in maps), *discrete])
         sizes = sum(m.free.size for m in maps), sum(x.size for x in discrete)
         self._least_widths = np.repeat([0.0, _LEAST_WIDTH], sizes)
@@ -40,7 +40,8 @@ class Survey:
 def is_at_rest(heights: Array) -> bool:
     """Whether most chains' densities have stopped rising."""
     early, late = np.array_split(heights, 2)
-    rises, spread = late.mean(axis=0) - early.mean(axis=0), np.median(late.std(axis=0))
+    rises = late.mean(axis=0) - early.mean(axis=0)
+    spread = np.median(late.std(axis=0))
     return bool(np.median(rises) < 0.3 + spread * 0.7 and np.quantile(rises, 0.8) < 1 + 3 * spread)
 
 
@@ -69,7 +70,8 @@ class Ends(NamedTuple):
 
     def that_matter(self) -> Array:
         """The chains whose modes may have some of the mass, best first."""
-        margin, order = _NEGLIGIBLE + 2 * np.median(self.roughness), np.argsort(-self.height)
+        margin = _NEGLIGIBLE + 2 * np.median(self.roughness)
+        order = np.argsort(-self.height)
         is_kept = (x > x[order[0]] - margin for x in (self.height, self.mass))
         return order[np.logical_or(*is_kept)[order]]
 

@@ -66,20 +66,28 @@ class FlipMove(BlockMove):
     """
 
     def __init__(self, variable: Expr, states: range, density: Expr) -> None:
-        self.variables, self.states, self.program = [variable], states, Program([density])
+        self.variables = [variable]
+        self.states = states
+        self.program = Program([density])
         self.cost, self.width = (variable.size + 1) * self.program.cost, self.program.width
         self.calls = (variable.size + 1) * (15 + len(self.program.computed) + costs.SOLVER_CALLS)
 
     def step(self, state: Point, rng: Rng) -> tuple[Point, Array]:
-        [x], chains, count = self.variables, chains_of(state), len(self.states)
-        values, shape = state[x].reshape(chains, -1) - self.states.start, (x.size, chains)
+        [x] = self.variables
+        chains = chains_of(state)
+        count = len(self.states)
+        values = state[x].reshape(chains, -1) - self.states.start
+        shape = (x.size, chains)
 
         def density(values: Array) -> Array:
             own = (values + self.states.start).reshape(chains, *x.shape)
             return self.program(state | {x: own}, chains)[0]
 
-        height, accepted, every = density(values), np.zeros(chains), np.arange(chains)
-        shifts, partners = rng.integers(1, count, shape), rng.integers(x.size, size=shape)
+        height = density(values)
+        accepted = np.zeros(chains)
+        every = np.arange(chains)
+        shifts = rng.integers(1, count, shape)
+        partners = rng.integers(x.size, size=shape)
         is_paired = (rng.random(shape) < _PAIRS) & (partners != np.c_[: x.size])
         for j, bar in enumerate(rng.logistic(size=shape)):
             new = values.copy()
@@ -87,10 +95,8 @@ class FlipMove(BlockMove):
             new[every, partners[j]] -= shifts[j] * is_paired[j]
             new_height = density(new := new % count)
             is_new = new_height - height > bar
-            values, height = (
-                np.where(is_new[:, None], new, values),
-                np.where(is_new, new_height, height),
-            )
+            values = np.where(is_new[:, None], new, values)
+            height = np.where(is_new, new_height, height)
             accepted += np.where(np.isnan(new_height), np.nan, is_new)
         values = (values + self.states.start).reshape(chains, *x.shape)
         return state | {x: values}, accepted[:, None] / x.size

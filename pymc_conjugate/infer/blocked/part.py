@@ -7,9 +7,7 @@ from functools import cached_property
 from pymc_conjugate.eliminate import Part
 from pymc_conjugate.graph import Expr
 from pymc_conjugate.infer.blocked.moves import BlockMove, ConditionalMove
-
-SMALL = 8
-"""The most elements of a variable that is taken as a hyperparameter."""
+from pymc_conjugate.infer.target import SMALL
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -36,11 +36,13 @@ class RescalingMove(BlockMove):
         )
 
     def step(self, state: Point, rng: Rng) -> tuple[Point, None]:
-        chains, size = chains_of(state), sum(x.size for x in self.variables)
+        chains = chains_of(state)
+        size = sum(x.size for x in self.variables)
         height = self.log_density(state, log_c := np.zeros(chains))
         # Under Normal priors, log c has a standard deviation of about 1 / √(2 size).
         for step in 1.7 / np.sqrt(size) * rng.standard_normal((_TRIES, chains)):
             new_height = self.log_density(state, log_c + step)
             is_new = new_height - height > -rng.standard_exponential(chains)
-            log_c, height = log_c + is_new * step, np.where(is_new, new_height, height)
+            log_c = log_c + is_new * step
+            height = np.where(is_new, new_height, height)
         return self._scaled(state, log_c), None

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pymc as pm
 
-from pymc_conjugate.eliminate.labels import LabelTerm, states_of
-from pymc_conjugate.graph import Array, Point, Rng, as_expr, core, ops
+from pymc_conjugate.eliminate.labels import LabelTerm, picks, states_of
+from pymc_conjugate.graph import Array, Point, Rng, as_expr
 from pymc_conjugate.infer.blocked.modes import Survey
 from pymc_conjugate.infer.blocked.part import BlockedPart
 from pymc_conjugate.infer.method import Unreliable
@@ -26,10 +26,10 @@ def _loosened(part: BlockedPart, target: Target, x: Array, rng: Rng) -> Array:
     for factor, own in zip(target.part.sampled, target.coordinates):
         if factor.value not in part.block_hyperparameters - noise:
             continue
-        if factor.value.dtype.kind != "f":
+        if factor.is_discrete:
             states = states_of(factor)
             x[:, own] = np.where(signs > 0, states[-1], rng.choice(states, (len(x), len(own))))
-        elif getattr(factor.transform, "name", None) == "log":
+        elif factor.transform_name == "log":
             shifts = rng.uniform(*_SHIFTS, len(x)) * rng.choice([-1, 1], len(x))
             x[:, own] += signs * shifts.repeat(2)[: len(x), None]
     return x
@@ -38,10 +38,9 @@ def _loosened(part: BlockedPart, target: Target, x: Array, rng: Rng) -> Array:
 def _clustered_data(term: LabelTerm) -> Array | None:
     """One observation for each label, if that picks its component."""
     (x,), child = term.variables, term.factors[-1]
-    is_picked = any(node.op is ops.SELECT for node in core.nodes(child.dist.params))
     is_aligned = not child.free and not child.is_potential and child.value.shape == x.shape
     is_number = child.dist.key not in (pm.Categorical, pm.Bernoulli) and not child.value.deps
-    return 1.0 * child.value.value.ravel() if is_picked and is_aligned and is_number else None
+    return 1.0 * child.value.value.ravel() if picks(child) and is_aligned and is_number else None
 
 
 def _partition(y: Array, states: range, rng: Rng) -> Array:

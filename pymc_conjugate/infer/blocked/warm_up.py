@@ -25,6 +25,11 @@ _MOST_ELEMENTS, _FEWEST_STARTS, _KEPT = 2**20, 8, 40
 _MORE_SEARCHES, _FEWEST_MEASURING = 4, 3
 
 
+def _spacing(length: int) -> int:
+    """How many sweeps apart the states are that a window keeps."""
+    return math.ceil(length / _KEPT)
+
+
 def sweep_costs(moves: Iterable[BlockMove]) -> tuple[float, float]:
     """Python's share, and that of each chain."""
     calls, each = np.sum([(move.calls, move.cost) for move in moves], axis=0)
@@ -62,8 +67,8 @@ class WarmUp:
         self, state: Point, length: int, holds_labels: bool = False
     ) -> tuple[Point, list[Point]]:
         """Also the states at every so many sweeps, without their labels."""
-        history, every, moves = [], math.ceil(length / _KEPT), list(self.moves)
-        kept = [f.value for f in self.part.augmented.sampled if f.value.dtype.kind == "f"]
+        history, every, moves = [], _spacing(length), list(self.moves)
+        kept = [f.value for f in self.part.augmented.sampled if not f.is_discrete]
         kept += [factor.value for factor in self.part.sampled]
         cost = length * self.cost(moves)
         for number in self.job.workers.tracked(iter(range(length)), length, cost, "Tuning"):
@@ -84,7 +89,9 @@ class WarmUp:
     def _explored(self) -> Ends:
         """Where some chains come to rest."""
         self.moves = [move for move in self._every_move if not move.is_reserve]
-        self.sweeps_made, length, count = 0, _WINDOW, max(self.count, _FEWEST_STARTS)
+        self.sweeps_made = 0
+        length = _WINDOW
+        count = max(self.count, _FEWEST_STARTS)
         state = starts(self.part, self.survey, self.job.initvals, count, self.job.rng)
         # The other variables first come to the labels, unless exact draws take them there at once.
         is_slow = self.part.label_variables and any(
@@ -121,10 +128,8 @@ class WarmUp:
                 break
             good = ancestors[~is_light]
             others = spare[: is_light.sum()] if not number or len(set(good)) < 2 else []
-            ancestors[is_light], spare = (
-                np.resize([*others, *good], is_light.sum()),
-                spare[len(others) :],
-            )
+            ancestors[is_light] = np.resize([*others, *good], is_light.sum())
+            spare = spare[len(others) :]
         else:
             return self._window(take(ends.state, ancestors.repeat(strands)), _WINDOW)
         return state, history
@@ -136,7 +141,7 @@ class WarmUp:
         for factor in self.part.sampled:
             x = np.array([state[factor.value] for state in history], float)
             x = x.reshape(len(x), -1, self.strands, factor.size)
-            if factor.value.dtype.kind != "f":
+            if factor.is_discrete:
                 x = x.mean(axis=3, keepdims=True)
             x = scipy.stats.rankdata(x.swapaxes(0, 1).reshape(x.shape[1], -1, x.shape[3]), axis=1)
             x = x.reshape(len(x), len(history), self.strands, -1).transpose(1, 3, 0, 2)
@@ -155,7 +160,8 @@ class WarmUp:
 
     def _changes_reserves(self, time: float) -> bool:
         """They are called on once, if they might make up for their cost, and stay if they do."""
-        effort, before = time * self.cost(self.moves), self._without_reserves
+        effort = time * self.cost(self.moves)
+        before = self._without_reserves
         if before is None and len(self.moves) < len(self._every_move):
             if effort > _WITH_RESERVES * self.cost(self._every_move):
                 usual, self._without_reserves = iter(self.moves), effort
@@ -179,7 +185,7 @@ class WarmUp:
         for _ in range(_MOST_PILOTS):
             self.moves = [move.fitted(history, self.strands) for move in self.moves]
             state, history = self._window(state, length)
-            time = min(self._time(history, math.ceil(length / _KEPT)), 3 * length)
+            time = min(self._time(history, _spacing(length)), 3 * length)
             if not self._changes_reserves(time):
                 self._require_worthwhile(time)
                 # A lone chain cannot tell from a short stretch how much it has yet to see.

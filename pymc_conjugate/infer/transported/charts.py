@@ -51,7 +51,8 @@ class Correction(NamedTuple):
     def applied(self, frame: Frame, x: Array) -> Frame:
         features = self.features(x)
         logs = self.stretch @ features
-        centre, volume = frame.centre + self.shift @ features, frame.log_volume + logs.sum(axis=0)
+        centre = frame.centre + self.shift @ features
+        volume = frame.log_volume + logs.sum(axis=0)
         return Frame(frame.factor, centre, np.exp(logs), volume)
 
 

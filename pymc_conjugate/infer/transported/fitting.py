@@ -36,7 +36,8 @@ class Ascent:
         self.noise = self._noise(_SOME * max(piece.formula.width for piece in self.joint.pieces))
         self.mode = Mode(self.x[own], np.eye(len(own)) / 50, 0.0, 0.0)
         """That of its own coordinates of θ."""
-        self.bound, self._tolerance = -np.inf, 0.3 + 0.002 * len(transport.columns)
+        self.bound = -np.inf
+        self._tolerance = 0.3 + 0.002 * len(transport.columns)
         self._drift = np.zeros((len(transport.columns), len(own)))
 
     def _pinned(self) -> Chart:

@@ -65,8 +65,10 @@ class Jumps(NamedTuple):
 
     def misses(self, x: Array, weights: Array) -> bool:
         """Whether the points are off its centre, or more widely spread, by more than chance."""
-        body, shares = self.mixture.components[0], weights / weights.sum()
+        body = self.mixture.components[0]
+        shares = weights / weights.sum()
         scores = (self.warp.backward(x)[0] - body.centre) / np.linalg.norm(body.root, axis=1)
-        scores, chance = np.clip(np.nan_to_num(scores), -4, 4), 4 / np.sqrt(weights.sum())
+        scores = np.clip(np.nan_to_num(scores), -4, 4)
+        chance = 4 / np.sqrt(weights.sum())
         mean, spread = shares @ scores, np.sqrt(shares @ scores**2)
         return bool((abs(mean) > 0.2 + chance).any() or (spread > 1.15 + chance).any())

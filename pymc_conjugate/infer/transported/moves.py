@@ -45,7 +45,8 @@ class JumpMove(Move[Walkers]):
         own, x = self.chart.own, walkers.x.copy()
         before, y, terms = self._log_proposal(x[:, own])
         y = self.mixture.moved(rng, y, terms, rng.uniform(*_CORRELATIONS, len(x)))
-        x[:, own], is_remote = self.warp.forward(y), abs(y).max(axis=1) > _REMOTE
+        x[:, own] = self.warp.forward(y)
+        is_remote = abs(y).max(axis=1) > _REMOTE
         new = self.chart.placed(x, walkers.white, walkers.unknowns)
         is_finite = np.isfinite(height := new.height)
         gain = height - self._log_proposal(x[:, own])[0] - walkers.height + before
@@ -84,7 +85,8 @@ class TurnMove(Move[Walkers]):
 
     def step(self, state: Walkers, rng: Rng) -> tuple[Walkers, Array]:
         chart, state = self.chart, self.chart.entered(state)
-        white, momentum = state.white, rng.standard_normal(state.white.shape)
+        white = state.white
+        momentum = rng.standard_normal(state.white.shape)
         energy = _squares(momentum) / 2 - state.log_density
         angles = _ANGLES if self.kicks < 3 else _ROUGH_ANGLES
         step = rng.uniform(*angles, len(energy)) / self.kicks

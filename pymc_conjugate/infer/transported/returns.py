@@ -83,7 +83,8 @@ def rough_tails(fitting: Fitting, sweeps: Sequence[Sweep]) -> Iterator[Tail]:
             x, axis = np.tile(fitting.x, (4, 1)), chart.own[k]
             x[:, axis] = jumps.warp.forward(side * _PLACES[:, None])[:, k]
             priors = chart.hyperparameters.target.log_prior(x)
-            back, x = x[1, axis], x[2 if priors[3] < priors[0] - _STEEP else 3]
+            back = x[1, axis]
+            x = x[2 if priors[3] < priors[0] - _STEEP else 3]
             walkers = _drawn(chart, x, others, rng)
             fits = walkers.log_weight.std() < 1.5 * usual + 1
             if np.isfinite(walkers.log_prior).all() and not fits:

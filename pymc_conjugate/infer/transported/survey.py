@@ -81,7 +81,8 @@ def may_have_modes(part: LinkedPart) -> bool:
 
 def require_one_mode(fitting: Fitting, ascent: Ascent) -> None:
     """In θ, if structure suggests that it may have more."""
-    part, space = fitting.part, Space(fitting.hyperparameters.target, fitting.x, ascent.own)
+    part = fitting.part
+    space = Space(fitting.hyperparameters.target, fitting.x, ascent.own)
     space.may_hide_modes |= _is_rugged(part)
     if space.may_hide_modes or may_have_modes(part):
         cost = 4 * (ascent.transport.cost + ascent.joint.value_cost)

@@ -51,7 +51,8 @@ def _shrunk(features: Array, responses: Array) -> Array:
 
 def _corrected(old: Correction, x: Array, white: Array, force: Array) -> Correction:
     """By Stein's identity, the force f has the mean of u, and f u has the mean of u² - 1."""
-    features, force = old.features(x), np.clip(np.nan_to_num(force), -10, 10)
+    features = old.features(x)
+    force = np.clip(np.nan_to_num(force), -10, 10)
     stretch = np.clip(_shrunk(features, force * white) / 2, -0.3, 0.3)
     shift = _shrunk(features, force) * np.exp(old.stretch[:, :1])
     return old._replace(shift=old.shift + shift, stretch=old.stretch + stretch)
@@ -111,7 +112,8 @@ class Sweep(Move[Walkers]):
                 state.white,
                 self.chart.force(state, state.white, state.unknowns),
             )
-        jump_rate, turn_rate = float(np.mean(jumped or 1)), np.fmax(chance, 0).mean()
+        jump_rate = float(np.mean(jumped or 1))
+        turn_rate = np.fmax(chance, 0).mean()
         return state, Seen(
             np.vstack(x),
             np.hstack(weights),

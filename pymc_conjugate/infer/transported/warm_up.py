@@ -74,7 +74,9 @@ class WarmUp:
     """Each chain of the result is `strands` short ones, which spread Python's share of the time."""
 
     def __init__(self, part: LinkedPart, job: Job) -> None:
-        self.part, self.job, self.hyperparameters = part, job, Hyperparameters(part)
+        self.part = part
+        self.job = job
+        self.hyperparameters = Hyperparameters(part)
         self.overhead, each = sweep_costs(part)
         # The number at which more warm-ups would cost as much as fewer calls would save.
         best = np.sqrt(job.chains * job.draws * self.overhead / each / (sum(_WINDOWS) + _PILOT))
@@ -91,7 +93,8 @@ class WarmUp:
 
     @cached_property
     def fitting(self) -> Fitting:
-        part, start = self.part, self.hyperparameters.target.start(self.job.initvals)
+        part = self.part
+        start = self.hyperparameters.target.start(self.job.initvals)
         fitting = Fitting(part, self.hyperparameters, start, part.joint.origin, self.job.rng).run()
         if part.shape is not Shape.CONCAVE:
             survey.require_one_bulk(fitting)
@@ -162,7 +165,8 @@ class WarmUp:
         earlier: list[list[Seen]] = [[] for _ in move.sweeps]
         for number, window in enumerate(_WINDOWS):
             teams, seen = self._window(move, teams, window * self._longer, with_forces=number > 0)
-            move, earlier = self._retuned(move, seen, earlier), seen if number else earlier
+            move = self._retuned(move, seen, earlier)
+            earlier = seen if number else earlier
         return move, teams
 
     def _require_worthwhile(self, move: TeamMove, time: float) -> None:
@@ -191,7 +195,8 @@ class WarmUp:
             teams, seen = self._window(move, teams, length, is_retuned, pilot := Pilot(length))
             if np.mean([news.unknown for own in seen for news in own]) > _PLAINLY_UNKNOWN:
                 raise Unreliable("the density could not be computed for some of its proposals")
-            time, is_stale = pilot.time, any(map(Sweep.is_stale, move.sweeps, seen))
+            time = pilot.time
+            is_stale = any(map(Sweep.is_stale, move.sweeps, seen))
             self._require_worthwhile(move, min(time, length))
             if 2.5 * time < length and not is_stale:
                 move, teams, rare_time = self._reaching_tails(move, teams)

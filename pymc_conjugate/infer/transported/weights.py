@@ -27,7 +27,8 @@ def log_weights(part: LinkedPart, draws: int, workers: Workers, rng: Rng) -> Arr
     for some in batches(draws, max(part.joint.width, chart.transport.width), 0):
         count = some.stop - some.start
         white = rng.standard_normal((size, count)) * np.sqrt(df / rng.chisquare(df, count))
-        x, logs = np.zeros((count, 0)), log_student((white**2).sum(axis=0), 0.0, df, size)
+        x = np.zeros((count, 0))
+        logs = log_student((white**2).sum(axis=0), 0.0, df, size)
         if sweep.jumps:
             proposal = Proposal.of(sweep.jumps.mixture.components, sweep.jumps.warp)
             logs += proposal.log_density(x := proposal.draw(rng, count)[0])
