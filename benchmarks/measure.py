@@ -1,5 +1,6 @@
 """Measurements, each made in a new process so that nothing is warm but the disk."""
 
+import json
 import multiprocessing
 import os
 import re
@@ -18,6 +19,12 @@ CHAINS, DRAWS = 4, 1000
 def in_new_process(function, *args):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *args).result()
+
+
+def in_new_processes(function, items):
+    """As many at a time as there are cores, and so not for timing."""
+    with ProcessPoolExecutor(max_tasks_per_child=1) as pool:
+        return list(pool.map(function, items))
 
 
 def timed(function, *args, **kwargs):
@@ -42,6 +49,14 @@ def peak_megabytes():
 def smallest_ess(idata, model):
     ess = az.ess(idata, var_names=[rv.name for rv in model.free_RVs]).to_dataset()
     return min(CHAINS * DRAWS, *(float(x.min()) for x in ess.values()))
+
+
+def plan_of(idata):
+    """The samplers that a fit used."""
+    plan = idata["posterior"].attrs.get("conjugate_plan")
+    if plan is None:
+        return "none"
+    return ", ".join(sorted(set(json.loads(plan)["methods"].values()))) or "exact"
 
 
 def settings(model):

@@ -28,6 +28,10 @@ class Entry:
         model.build()
         return model.backend.model
 
+    def var_names(self, model):
+        """Bambi stores none of its Deterministics."""
+        return [rv.name for rv in model.free_RVs] if self.project == "Bambi" else None
+
 
 REGISTERED: dict[str, Entry] = {}
 

@@ -6,7 +6,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
-from .entry import from_bambi
+from benchmarks.gallery.entry import from_bambi
 
 
 @from_bambi("wald_gamma_glm", "Gamma, with three factors", "Ecdat::MedExp")

@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from .entry import from_pymc, standardised
+from benchmarks.gallery.entry import from_pymc, standardised
 
 
 @from_pymc("GP-Marginal", "Gaussian process, marginal", "datasets::Nile")

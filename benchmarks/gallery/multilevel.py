@@ -6,7 +6,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy.spatial import KDTree
 
-from .entry import from_pymc, standardised
+from benchmarks.gallery.entry import from_pymc, standardised
 
 STATES = "AER::Fatalities, datasets::state.center"
 

@@ -5,7 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import stats
 
-from .entry import from_pymc, standardised
+from benchmarks.gallery.entry import from_pymc, standardised
 
 
 @from_pymc("Bayes_factor", "One proportion", "HistData::GaltonFamilies")
