@@ -57,6 +57,10 @@ HARD_MIXING = 11  # draws for each effective one
 FIELD_MIXING = 1e2  # the same for a time series or a map, with its longer trajectories
 EFFECTIVE_SHARE = 0.73  # of the draws of our samplers
 
+# Chosen: NUTS.
+NUTS_FIRST_FIT = 2e9  # less than a first fit in a process takes beyond a second one
+NUTS_FACTORISATION = 4  # times the estimate for a dense one, with its gradient
+
 # Chosen: the transported sampler.
 LINKED_SWEEPS = 8e3  # of all chains together
 LINKED_CALLS = 100  # of a batch of chains

@@ -20,9 +20,12 @@ def medical_costs(bmb, data):
 
 @from_bambi("quantile_regression", "Linear, on a spline", "Stat2Data::Kids198")
 def body_mass(bmb, data):
+    """The spline has an alias, since nutpie splits a dim's name at its commas."""
     data = data.assign(bmi=703 * data["Weight"] / data["Height"] ** 2, age=data["Age"] / 12)
     knots = np.quantile(data["age"], np.arange(1, 9) / 9)
-    return bmb.Model("bmi ~ bs(age, knots=knots)", data, extra_namespace={"knots": knots})
+    model = bmb.Model("bmi ~ bs(age, knots=knots)", data, extra_namespace={"knots": knots})
+    model.set_alias({"bs(age, knots=knots)": "spline"})
+    return model
 
 
 @from_bambi("ordinal_regression", "Ordinal, by stopping ratios", "modeldata::attrition")

@@ -18,6 +18,7 @@ from pymc_conjugate.eliminate.update import Sign, Update, Updates
 from pymc_conjugate.errors import Declined
 from pymc_conjugate.graph import Array, Expr, Program, Shape, Value, as_expr, cast, core, ops
 from pymc_conjugate.graph.classes import classify
+from pymc_conjugate.graph.kernels import Rng
 from pymc_conjugate.graph.special import xlogy
 from pymc_conjugate.match import Product, Products, sum_by, total
 from pymc_conjugate.read import Factor, Network, conditions, refuse, within
@@ -67,6 +68,15 @@ def _picked_from(u: Expr) -> Expr | None:
     return u.args[0][pick.positions] if pick.positions.ndim > len(pick.args) else None
 
 
+def _of_unit_size(shape: Shape, is_simplex: bool, rng: Rng) -> Array:
+    """One draw of complex numbers z for which |z| is near 1, and either |1 - z| is too, or Σz is 1."""
+    if is_simplex:
+        z = np.exp(2j * np.pi * rng.random((1, *shape)))
+        return z + (1 - z.sum(-1, keepdims=True)) / shape[-1]
+    angles = rng.choice([-1, 1], (1, *shape)) * np.pi / 3 + rng.uniform(-0.03, 0.03, shape)
+    return rng.uniform(0.97, 1.03, shape) * np.exp(1j * angles)
+
+
 def _of_data(
     row: Likelihood, latents: Sequence[Expr], factors: Sequence[Factor], network: Network
 ) -> Term:
@@ -113,7 +123,8 @@ class LikelihoodTerm(Term):
     def _require_simplex(self, form: Product) -> None:
         """The probabilities must be polynomials that sum to 1.
 
-        Polynomials that agree at a random point are equal, with probability one.
+        Polynomials that agree at a random point are equal, with probability one. That point is
+        complex, since at a real one a long product is too small to show, as the last piece of a stick is.
         """
         u, owner = self.reading.u, self.factor.network.owner
         place(self.products, form, self.conjugates)  # for its more telling refusals
@@ -125,12 +136,10 @@ class LikelihoodTerm(Term):
         plain &= all(s.op is ops.VARIABLE or s.args[1].op is ops.VARIABLE for s in sources)
         polynomial = all(p > 0 and p % 1 == 0 for p, _ in form.slots)
         if plain and polynomial and (form.coefficient >= 0).all():
-            rng = np.random.default_rng(0)
-            point = {v: rng.uniform(0.1, 0.9, (1, *v.shape)) for v in core.in_order(u.deps)}
-            for v in point:
-                if owner[v].dist.facts.simplex:
-                    point[v] /= point[v].sum(-1, keepdims=True)
-            if np.allclose(Program([u.sum(-1)])(point, 1)[0], 1, rtol=0, atol=1e-7):
+            rng, variables = np.random.default_rng(0), core.in_order(u.deps)
+            point = {v: _of_unit_size(v.shape, owner[v].dist.facts.simplex, rng) for v in variables}
+            cells = core.broadcast(self.products.atoms.expression(form), u.shape)
+            if np.allclose(Program([cells])(point, 1)[0].sum(-1), 1, rtol=0, atol=1e-7):
                 return
         raise Declined("its probabilities are not plain products that sum to 1", self.conjugates)
 

@@ -160,12 +160,15 @@ class _Builder:
         ends = np.cumsum([0, *(matrix.shape[1] for matrix, _ in self.embeddings)])
         self.columns = {f.value: slice(a, b) for f, a, b in zip(latents, ends, ends[1:])}
         self.size = int(ends[-1])
+        parents = frozenset().union(*(factor.parents for factor in gaussians))
+        self.has_hyperparameters = bool(parents - {*self.columns, *self.scales})
+        """Then it is factorised very often. Otherwise its unknowns are part of a stored format."""
         self.monomials, self.totals = Monomials(products), list[int]()
 
     def forms(
         self, basis: Sparse | None, summable: Array
     ) -> tuple[Affine, list[AffineForm], list[Span]]:
-        affine = Affine(self.monomials, self.columns, summable)
+        affine = Affine(self.monomials, self.columns, summable, thorough=self.has_hyperparameters)
         depth = dict.fromkeys(self.columns, 0)
         for latent, (embedding, _) in zip(self.latents, self.embeddings):
             x, columns = latent.value, self.columns[latent.value]
@@ -326,6 +329,7 @@ def build_rows(
     if builder.matrices and len(scales) > 1:
         raise Declined("it shares its Gaussian terms with another scale", builder.scales)
     summable = np.full(builder.size, basis is None and not plain and not builder.matrices)
+    is_changed = np.zeros(builder.size, bool)
     while True:
         try:
             affine, forms, spans = builder.forms(basis, summable)
@@ -334,7 +338,11 @@ def build_rows(
         except LongSum as found:
             change = _running_sums(found, builder.size)
             basis = change if basis is None else basis @ change
-            summable[found.columns] = False
+            # A sum of sums takes a second change, which keeps the basis triangular if both run forwards.
+            runs_forwards = (np.diff(found.columns) > 0)[found.follows[1:]].all()
+            summable[found.columns] = runs_forwards and builder.has_hyperparameters
+            summable[found.columns[is_changed[found.columns]]] = False
+            is_changed[found.columns] = True
     empty = AffineForm(scipy.sparse.csr_array((0, 0)), np.zeros(0, int), np.zeros(0, np.uint64))
     form = stack([empty, *forms])
     form.matrix.sum_duplicates()
@@ -344,7 +352,7 @@ def build_rows(
     values = [affine.forms[latent.value].pruned() for latent in latents]
     (form, *values), monomials, tag, power = _numbered(builder, [form.pruned(), *values, *asked])
     log_jacobian = sum(volume for _, volume in builder.embeddings)
-    if basis is not None:  # each change is triangular, and touches unknowns of its own
+    if basis is not None:  # which is triangular, in some order of the unknowns
         log_jacobian += np.log(np.abs(basis.diagonal())).sum()
     else:
         basis = scipy.sparse.eye_array(builder.size, format="csr")

@@ -219,6 +219,18 @@ def solve_lower(roots: Array, right: Array, transposed: bool = False) -> Array:
     return x
 
 
+def inverse(matrices: Array) -> Array:
+    """A large lower triangle, such as a Cholesky factor, takes a sixth of the usual work."""
+    size = matrices.shape[-1]
+    is_lower = size > 32 and not matrices[..., *np.triu_indices(size, 1)].any()
+    if not is_lower or not np.diagonal(matrices, axis1=-2, axis2=-1).all():
+        return or_nan(np.linalg.inv, matrices)
+    found = np.array(matrices, float, order="C")
+    for at in np.ndindex(found.shape[:-2]):  # LAPACK sees the transpose, and inverts it in place
+        scipy.linalg.lapack.dtrtri(found[at].T, overwrite_c=True)
+    return found
+
+
 def namespace(x: Value) -> ModuleType:
     return np if isinstance(x, np.ndarray) else pt
 

@@ -386,7 +386,7 @@ CHOLESKY = Op(
 )
 INVERSE = Op(
     "inverse()",
-    lambda node, x: kernels.or_nan(np.linalg.inv, x),
+    lambda node, x: kernels.inverse(x),
     lambda node, x: pt.linalg.inv(x),
     lambda node, slope, i: -(node.mT @ slope @ node.mT),
     cost=_factorisation_cost,

@@ -13,6 +13,7 @@ from pymc_conjugate.match.monomials import UNIT, Monomials
 from pymc_conjugate.match.product import Product
 
 _LONG = 48  # sums of fewer unknowns are cheap enough as they are
+_MANY_SHORT = 6  # unless many such running sums stand side by side, as the seasons of a series do
 
 
 class LongSum(Exception):
@@ -29,10 +30,18 @@ class LongSum(Exception):
 class Affine:
     """Finds forms, given those of the latents in `forms`.
 
-    `summable` marks the unknowns for which `LongSum` may be raised.
+    `summable` marks the unknowns for which `LongSum` may be raised. If `thorough`, it is also raised
+    for many short running sums.
     """
 
-    def __init__(self, monomials: Monomials, latents: Collection[Expr], summable: Array) -> None:
+    def __init__(
+        self,
+        monomials: Monomials,
+        latents: Collection[Expr],
+        summable: Array,
+        thorough: bool = False,
+    ) -> None:
+        self._shortest_run = _MANY_SHORT if thorough else _LONG
         self.monomials, self.products = monomials, monomials.products
         self.latents, self.summable = frozenset(latents), summable
         self.forms: dict[Expr, AffineForm] = {}
@@ -155,7 +164,7 @@ class Affine:
         return self.forms[node].take(order), order, int(np.prod([node.shape[a] for a in axes]))
 
     def _look_for_long_sums(self, form: AffineForm, length: int, uniform: bool) -> None:
-        if length < _LONG:
+        if length < (_LONG if uniform else self._shortest_run) or len(form) < _LONG:
             return
         column = form.column[form.matrix.indices]
         private = (column != OFFSET) & (np.bincount(column + 1)[column + 1] == 1)

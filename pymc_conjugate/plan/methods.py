@@ -119,8 +119,9 @@ def _fastest(part: Part, nuts: Nuts, kept: Collection[Expr]) -> tuple[Choice, st
     if isinstance(choice.part, LinkedPart):
         is_doubtful, cost = is_mixture and choice.part.may_swap, 0.0
     else:
-        # Where a block is too large to factorise whole, it is as slow to draw whole.
-        is_slow = cost > costs.LONGEST_BATCH and not isinstance(choice.method, Gibbs)
+        # A block that is too slow to integrate out of a few dimensions is as slow to draw.
+        is_one_block = isinstance(choice.method, Gibbs) or (part.blocks and _is_small(part))
+        is_slow = cost > costs.LONGEST_BATCH and not is_one_block
         is_doubtful = is_slow or (is_mixture and not _is_small(part))
     other = _by_blocks(part, nuts, cost, kept) if is_doubtful else None
     return other if other and (other.method or not choice.obstacle) else choice, why

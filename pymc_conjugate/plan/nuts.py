@@ -7,12 +7,18 @@ import numpy as np
 from pymc_conjugate import costs
 from pymc_conjugate.eliminate import Part
 from pymc_conjugate.gaussian.solver import TooExpensive
-from pymc_conjugate.graph import Program
+from pymc_conjugate.graph import Program, ops
 from pymc_conjugate.infer.blocked import BlockedPart
 from pymc_conjugate.links import LinkedPart
 from pymc_conjugate.match.linearity import linearity
 
-_MANY_SCALES = 100
+_MANY_SCALES, _SMALL_MATRIX = 100, 16
+
+
+def _factorisations(density: Program) -> float:
+    """Their time, which compilation does not shorten."""
+    dense = (node for node in density.computed if node.op in (ops.CHOLESKY, ops.INVERSE))
+    return sum(node.op.cost(node) for node in dense if node.shape[-1] > _SMALL_MATRIX)
 
 
 class Nuts:
@@ -39,6 +45,7 @@ class Nuts:
         self.hard = self.is_field or (in_hierarchy and not self.noise_varies)
         self.gradients = costs.HARD_GRADIENTS if self.hard else costs.EASY_GRADIENTS
         self.plain = self._run(self.density.cost, self.density.data_size)
+        self.plain += self.gradients * costs.NUTS_FACTORISATION * _factorisations(self.density)
 
     def _run(self, density: float, data_size: int = 0) -> float:
         gradient = costs.NUTS_STEP + costs.NUTS_GRADIENT * density + costs.NUTS_DATUM * data_size
@@ -50,7 +57,7 @@ class Nuts:
         mixing = costs.FIELD_MIXING if self.is_field else costs.HARD_MIXING if self.hard else 1
         if any(f.is_discrete for f in self.part.sampled):
             mixing = max(mixing, costs.METROPOLIS_MIXING)
-        return costs.EFFECTIVE_SHARE * mixing * self.plain
+        return costs.EFFECTIVE_SHARE * (mixing * self.plain + costs.NUTS_FIRST_FIT)
 
     def by_blocks(self, blocked: BlockedPart) -> float:
         """The same for mixtures, scale mixtures and products of latents, which are hard for it.

@@ -151,6 +151,16 @@ def test_truncated_draws_far_into_a_tail(case):
     pmc.testing.check_model(model)
 
 
+@pytest.mark.parametrize("pieces", [3, 60])
+def test_a_stick_without_its_last_piece_is_not_conjugate(pieces):
+    """PyMC confines the breaks to where that piece is tiny, which under this prior it seldom is."""
+    with pm.Model() as model:
+        v = pm.Beta("v", 1, 8, shape=pieces, initval=np.full(pieces, 0.5 if pieces > 3 else 0.99))
+        left = pm.math.concatenate([[1.0], pm.math.cumprod(1 - v)[:-1]])
+        pm.Categorical("y", v * left, observed=[0, 2, 1, 1])
+    assert "sum to 1" in pmc.explain(model).reasons["v"]
+
+
 def test_stick_breaking_by_hand():
     y = np.array([0, 2, 3, 3, 1, 3])
     with pm.Model() as model:
