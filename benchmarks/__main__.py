@@ -4,7 +4,17 @@ import argparse
 import importlib
 from pathlib import Path
 
-SUITES = ["fits", "links", "conditional", "analysis", "batches", "calls", "scale", "solvers"]
+SUITES = [
+    "fits",
+    "unseen",
+    "links",
+    "conditional",
+    "analysis",
+    "batches",
+    "calls",
+    "scale",
+    "solvers",
+]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,82 +1,116 @@
-"""Effective draws per second, beside `pm.sample` with nutpie and beside the floor."""
+"""Effective draws per second, beside nutpie, nutpie with a low-rank mass matrix, and JAGS."""
+
+import shutil
+from functools import partial
 
 import matplotlib.pyplot as plt
-import numpy as np
-import pymc as pm
+from scipy.stats import gmean
 
-import pymc_conjugate as pmc
-from benchmarks import models
-from benchmarks.measure import (
-    DRAWS,
-    in_new_process,
-    peak_megabytes,
-    settings,
-    smallest_ess,
-    table,
-    timed,
-)
+from benchmarks import glmms, jags, models
+from benchmarks.jags_models import TEXTS
+from benchmarks.measure import CHAINS, DRAWS, in_new_processes, table
+from benchmarks.race import LOW_RANK, NUTPIE, OURS, Run, run_of, times, warm_the_disk_cache
 
-CASES = {
-    "Gamma-Poisson, 10,000 rows": models.counts,
-    "Conjugate regression": models.regression,
-    "Normal-Wishart": models.covariance,
-    "Beta-binomial, 200 groups": models.conversions,
-    "Cattle disease (lme4)": models.cattle_disease,
-    "Sleep study (lme4)": models.sleep_study,
-    "Exam scores (mlmRev)": models.exam_scores,
-    "Varying slopes, 100 groups": models.varying_slopes,
-    "Random walk, 500 steps": models.random_walk,
-    "Course ratings (lme4)": models.course_ratings,
-    "Noise that varies by row": models.uneven_noise,
-    "Logistic regression": models.logistic,
-    "Logistic, 200 groups": models.logistic_groups,
-    "Logistic horseshoe": models.horseshoe,
+GROUPS = {
+    "Conjugate and Gaussian": {
+        "Gamma-Poisson, 10,000 rows": models.counts,
+        "Conjugate regression": models.regression,
+        "Normal-Wishart": models.covariance,
+        "Beta-binomial, 200 groups": models.conversions,
+        "Cattle disease (`lme4::cbpp`)": models.cattle_disease,
+        "Varying intercepts (`lme4::sleepstudy`)": models.sleep_study,
+        "Correlated slopes (`lme4::sleepstudy`)": models.correlated_slopes,
+        "Exam scores (`mlmRev::Exam`)": models.exam_scores,
+        "Varying slopes, 100 groups": models.varying_slopes,
+        "Crossed ratings (`lme4::InstEval`)": models.course_ratings,
+        "Random walk, 500 steps": models.random_walk,
+        "Trend and season (`datasets::AirPassengers`)": models.structural_series,
+        "Latent Gaussian process": models.gaussian_process,
+        "Noise that varies by row": models.uneven_noise,
+    },
+    "Under a link": {
+        "Logistic regression": models.logistic,
+        "Logistic, 200 groups": models.logistic_groups,
+        **{
+            f"{case} (`{package}::{name}`)": partial(glmms.build, case)
+            for case, (package, name, _) in glmms.MODELS.items()
+        },
+    },
+    "Labels and shrinkage": {
+        "Mixture with labels (`datasets::faithful`)": models.eruptions,
+        "Horseshoe (`ISLR::Hitters`)": models.salaries,
+        "Logistic horseshoe": models.horseshoe,
+    },
 }
+_LONGEST_JAGS = 120  # seconds
 
 
-def _warm_the_disk_cache(case):
-    pm.sample(5, tune=5, **settings(CASES[case]()))
+def jags_text(build):
+    define = glmms.MODELS[build.args[0]][2] if isinstance(build, partial) else build
+    return TEXTS.get(define.__name__)
 
 
-def _fit(case, ours):
-    model, sample = CASES[case](), pmc.sample if ours else pm.sample
-    idata, first = timed(sample, DRAWS, **settings(model))
-    megabytes = peak_megabytes()
-    refit = timed(sample, DRAWS, **settings(model))[1]
-    numbers = sum(x.size for x in idata["posterior"].data_vars.values())
-    floor = timed(np.random.default_rng(0).standard_normal, numbers)[1]
-    smallest = smallest_ess(idata, model)
-    return {"first": first, "refit": refit, "ess": smallest, "megabytes": megabytes, "floor": floor}
+def _by_jags(build, best):
+    """It is stopped once it could not beat the `best` other peer, even if every draw were effective."""
+    if not (text := jags_text(build)) or not shutil.which("jags"):
+        return "not run"
+    limit = min(CHAINS * DRAWS * best.first / best.ess, _LONGEST_JAGS)
+    if (found := jags.fit(build(), text, limit)) is None:
+        return f"over {limit:.0f}"
+    return Run(found[0], found[0], jags.smallest_ess(found[1]))
 
 
-def _chart(ratios, path):
-    figure, axis = plt.subplots(figsize=(7.5, 4.4), layout="constrained")
-    order = sorted(ratios, key=ratios.get)
-    bars = axis.barh(order, [ratios[case] for case in order], color="#2b7bba", log=True)
-    axis.bar_label(
-        bars, [f"{ratios[case]:,.{int(ratios[case] < 10)}f}×" for case in order], padding=3
+def _raced(case, build):
+    """A row of the table, and the gains over nutpie and over the best peer, first and on a refit."""
+    peers = [run_of(NUTPIE, build)]
+    has_nuts_alone = not build().discrete_value_vars
+    peers.append(run_of(LOW_RANK, build) if has_nuts_alone else "not run")
+    peers.append(
+        _by_jags(build, max(peers[: 1 + has_nuts_alone], key=lambda run: run.ess / run.first))
     )
+    ours, finished = run_of(OURS, build), [run for run in peers if isinstance(run, Run)]
+    gains = [ours.gain(peers[0])]
+    gains += [min(ours.gain(run, refit) for run in finished) for refit in (False, True)]
+    print(row := [case, *map(str, [*peers, ours]), *map(times, gains)], flush=True)
+    return row, gains
+
+
+def _chart(gains, path):
+    figure, axis = plt.subplots(figsize=(8, 7.5), layout="constrained")
+    for group, own in gains.items():
+        order = sorted(own, key=lambda case: -own[case][1])
+        labels = [case.replace("`", "") for case in order]
+        bars = axis.barh(labels, [own[case][1] for case in order], log=True, label=group)
+        axis.bar_label(bars, [f"{times(own[case][1])}×" for case in order], padding=2, fontsize=8)
     axis.axvline(1, color="0.3", linewidth=0.8)
-    axis.set_xlim(0.5, 3 * max(ratios.values()))
-    axis.set_xlabel("Effective draws per second, relative to pm.sample with nutpie")
+    axis.invert_yaxis()
+    axis.margins(y=0.01)
+    axis.set_xlim(0.5, 2 * axis.get_xlim()[1])
+    axis.tick_params(axis="y", labelsize=8)
     axis.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=120)
+    figure.suptitle("Effective draws per second, relative to the best of three peers", fontsize=11)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    figure.savefig(path, dpi=110)
 
 
 def run(folder):
-    rows, ratios = [], {}
-    for case in CASES:
-        in_new_process(_warm_the_disk_cache, case)
-        theirs, ours = (in_new_process(_fit, case, side) for side in (False, True))
-        first, refit = (
-            ours["ess"] / ours[k] / (theirs["ess"] / theirs[k]) for k in ("first", "refit")
-        )
-        ratios[case] = first
-        sides = [
-            f"{x['first']:.2f} / {x['ess']:.0f} / {x['megabytes']:.0f}" for x in (theirs, ours)
-        ]
-        rows.append([case, *sides, f"{first:,.1f}", f"{refit:,.1f}", f"{1e3 * ours['floor']:.1f}"])
-        print(*rows[-1], sep="  ", flush=True)
-    _chart(ratios, folder / "speed.png")
-    header = ["Model", "`pm.sample` s / ESS / MB", "`pmc.sample` s / ESS / MB"]
-    return table([*header, "First fit ×", "Refit ×", "Floor ms"], rows)
+    builders = [build for cases in GROUPS.values() for build in cases.values()]
+    in_new_processes(warm_the_disk_cache, builders)
+    rows, gains = [], {}
+    for group, cases in GROUPS.items():
+        own, found = zip(*map(_raced, cases, cases.values()))
+        gains[group] = dict(zip(cases, found))
+        means = (f"**{times(mean)}**" for mean in gmean(found))
+        rows += [[f"**{group}**, geometric mean", *[""] * 4, *means], *own]
+    _chart(gains, folder / "speed.png")
+    header = [
+        "Seconds / ESS",
+        NUTPIE,
+        LOW_RANK,
+        "JAGS",
+        OURS,
+        "× nutpie",
+        "× best",
+        "× best, refit",
+    ]
+    return table(header, rows)

@@ -23,6 +23,7 @@ from pymc_conjugate.infer.target import Target
 from pymc_conjugate.workers import Workers
 
 _MOST_THINNING, _FEW_MODES = 30, 8
+_MOST_FITTED = 12_000  # points
 _LEAST_CHECKED = 4000  # steps, if the run has as many
 
 
@@ -58,6 +59,15 @@ def autocorrelation_times(batch: Batch) -> Array:
         if times[k] < 1.05:
             break
     return times
+
+
+def _fewer(x: Array, weights: Array, rng: Rng) -> tuple[Array, Array]:
+    """Of very many points, the light ones are kept at random, and weigh more to make up for that."""
+    if len(x) <= _MOST_FITTED:
+        return x, weights
+    least = weights.sum() / _MOST_FITTED
+    kept = weights > least * rng.random(len(x))
+    return x[kept], np.maximum(weights[kept], least)
 
 
 class Adaptation:
@@ -112,8 +122,9 @@ class Adaptation:
             shares.append(max(w.sum() / weights.sum(), min(0.01, 0.1 / len(regions.components))))
             if len(w) > least:
                 w = np.minimum(w, np.partition(w, -least)[-least] * 5)
-                warp = mixture.fit_warp(x[own], w)
-                components = mixture.fit(warp.backward(x[own])[0], w, most, self.rng)
+                points, w = _fewer(x[own], w, self.rng)
+                warp = mixture.fit_warp(points, w)
+                components = mixture.fit(warp.backward(points)[0], w, most, self.rng)
             else:
                 components = mixture.defended([mode._replace(weight=1.0)], mode.centre, mode.root)
             fitted.append((warp, Mixture(components)))

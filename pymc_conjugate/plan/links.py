@@ -75,7 +75,8 @@ def _scales_at(node: Expr, latents: set[Expr], likelihood: Factor) -> Set[Expr]:
     is_bent = any(side and i not in node.op.linear_in for i, side in enumerate(sides))
     is_small = max(node.size, _size(node.deps)) <= min(SMALL, likelihood.logp.size - 1)
     if is_bent and is_small and node.op.function:
-        return node.deps
+        owner = likelihood.network.owner  # a vector with sampled parents would make a funnel
+        return {x for x in node.deps if x.size == 1 or not owner[x].parents}
     if not (node.op.bilinear and all(sides)) or node.args[0] is node.args[1]:
         return set()
     are_affine = [linearity([arg]).is_affine_in(latents) for arg in node.args]

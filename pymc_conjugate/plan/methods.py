@@ -76,7 +76,10 @@ def _through_links(part: Part, nuts: Nuts, rival: float) -> Choice | None:
         cost = TRANSPORTED.cost(linked, np.inf)
         may_mislead = may_have_modes(linked)
         is_plain = linked.shape is Shape.CONCAVE and not may_mislead
-        has_funnel = bool(linked.rows.monomials.deps) and not part.eliminated
+        is_centred = any(
+            f.size > 1 and f.parents and f.value in linked.latents for f in part.sampled
+        )
+        has_funnel = bool(linked.rows.monomials.deps) and (is_centred or not part.eliminated)
         is_better = is_plain and (has_funnel or cost < rival)
         if rival < np.inf and _is_small(part) and not is_better:
             return None

@@ -29,6 +29,7 @@ from pymc_conjugate.validation.compare import (
     in_words,
     unreliability,
 )
+from pymc_conjugate.validation.modes import missed_by
 from pymc_conjugate.validation.report import Validation, Verdict
 from pymc_conjugate.workers import stream
 
@@ -164,6 +165,15 @@ def validate(
     failed = table[~table["agrees"]]
     if not causes and failed.empty:
         causes = unreliability("This library's run", sides[0], _divergences(idata))
+    suspects = failed[failed["variable"].isin(joint)]
+    if finite and not causes and len(suspects) and not np.isnan(their_time):
+        name, label = suspects.iloc[0][["variable", "element"]]
+        free = [rv.name for rv in model.free_RVs]
+        place = missed_by(reference, idata, free, name, found[name][0].index(label), by_nuts)
+        if place is not None:
+            causes = [
+                f"NUTS missed a mode with {label} near {place:.3g}, where it stays if it starts there"
+            ]
     verdict: Verdict = "inconclusive" if causes else "agree" if failed.empty else "disagree"
     worst = table.iloc[0]
     if causes:

@@ -121,3 +121,13 @@ def test_planning_builds_nothing_large(case):
     finally:
         tracemalloc.stop()
     assert reason in str(plan) and peak < 2e8
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (2, 4)])
+def test_a_small_centred_hierarchy_is_sampled_without_its_funnel(shape, rng):
+    group = np.arange(40) % shape[0]
+    with pm.Model() as model:
+        a = pm.Normal("a", pm.Normal("mu", shape=shape[1]), pm.HalfNormal("s"), shape=shape)
+        y = rng.multinomial(5, np.ones(shape[1]) / shape[1], 40)
+        pm.Multinomial("y", 5, pm.math.softmax(a, axis=-1)[group], observed=y)
+    assert set(pmc.explain(model).methods.values()) == {"transported"}

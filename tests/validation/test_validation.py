@@ -97,6 +97,19 @@ def test_planted_faults_are_caught(fit, fault, statistics, rng):
         found.raise_for_disagreement()
 
 
+@pytest.mark.parametrize("mean, verdict", [(0, "inconclusive"), (4, "disagree")])
+def test_a_mode_that_nuts_missed_counts_only_if_it_has_mass(mean, verdict, rng):
+    """The data fix only x², and the prior may rule out one sign, which the given draws ignore."""
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", mean, 1, initval=4) ** 2, 0.8, observed=16)
+    x = rng.choice([-1, 1], (4, 1000)) * rng.normal(3.96, 0.1, (4, 1000))
+    ours = az.from_dict({"posterior": {"x": x}})
+    ours["posterior"].attrs["conjugate_plan"] = "{}"
+    result = pmc.validate(model, ours, draws=1000, random_seed=1, predictive=False)
+    assert result.verdict == verdict
+    assert ("missed a mode with x near -3.9" in result.reason) == (not mean)
+
+
 def test_a_funnel_is_inconclusive():
     with pm.Model() as model:
         theta = pm.Normal("theta", pm.Normal("mu", 0, 5), pm.HalfCauchy("tau", 5), shape=8)
