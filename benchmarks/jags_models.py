@@ -1,6 +1,7 @@
 """The raced models in JAGS's language, by their builders' names.
 
 They have the same posteriors. Effects are centred, which is the form that the glm module takes.
+JAGS has no sampler for the Normal-Wishart model, and no kernels for the Gaussian process.
 """
 
 
@@ -57,9 +58,6 @@ TEXTS = {
     + """precision ~ dgamma(2, 2)
     variance <- 1 / precision
     for (j in 1:length(x[1,])) { b[j] ~ dnorm(0, precision / 4) }""",
-    "covariance": """for (i in 1:length(y[, 1])) { y[i,] ~ dmnorm(mu, precision) }
-    precision ~ dwish(identity, length(y[1,]) + 2)
-    mu ~ dmnorm(0 * identity[1,], 0.1 * precision)""",
     "conversions": _rows(
         "y[i] ~ dbin(p[i], trials[i])\np[i] ~ dbeta(mean * size, (1 - mean) * size)"
     )
@@ -90,6 +88,22 @@ TEXTS = {
     for (i in 2:length(y)) { level[i] ~ dnorm(level[i - 1], 1 / drift^2) }
     drift ~ dnorm(0, 1) T(0,)
     sigma ~ dnorm(0, 1) T(0,)""",
+    "structural_series": _rows(
+        "y[i] ~ dnorm(z_level[i] + month[of_month[i]] + z_season[i], 1 / sigma^2)"
+    )
+    + """for (k in 1:12) { raw[k] ~ dnorm(0, 1 / 0.09)
+      month[k] <- raw[k] - sum(raw) / 12
+      z_season[k] ~ dnorm(0, 1 / sd_season^2) }
+    for (i in 13:length(y)) { z_season[i] ~ dnorm(z_season[i - 12], 1 / sd_season^2) }
+    z_slope[1] ~ dnorm(0, 1 / sd_slope^2)
+    z_level[1] ~ dnorm(start + z_slope[1], 1 / sd_level^2)
+    for (i in 2:length(y)) { z_slope[i] ~ dnorm(z_slope[i - 1], 1 / sd_slope^2)
+      z_level[i] ~ dnorm(z_level[i - 1] + z_slope[i], 1 / sd_level^2) }
+    start ~ dnorm(5, 1)
+    sd_slope ~ dnorm(0, 1.0E4) T(0,)
+    sd_level ~ dnorm(0, 100) T(0,)
+    sd_season ~ dnorm(0, 100) T(0,)
+    sigma ~ dnorm(0, 100) T(0,)""",
     "uneven_noise": _rows("y[i] ~ dnorm(inprod(x_b[i,], b), exp(-2 * (level + trend * x_b[i, 1])))")
     + "level ~ dnorm(0, 1)\ntrend ~ dnorm(0, 1)"
     + _coefficients(sd=1),

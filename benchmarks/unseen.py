@@ -12,7 +12,7 @@ from scipy.stats import gmean
 
 import pymc_conjugate as pmc
 from benchmarks.gallery import MODELS, quantiles
-from benchmarks.measure import in_new_processes, table, timed
+from benchmarks.measure import in_new_processes, plan_of, table, timed
 from benchmarks.race import NUTPIE, OURS, run_of, times
 
 REFERENCES = Path(__file__).parent.parent / "tests" / "gallery_quantiles.json"
@@ -25,11 +25,14 @@ def _validated(name):
     model = MODELS[name].build()
     keywords = {"random_seed": 1, "cores": 1, "var_names": MODELS[name].var_names(model)}
     found, seconds = timed(pmc.validate, model, **keywords)
-    if found.verdict == "inconclusive" and seconds < _QUICK:
+    if found.verdict == "inconclusive" and seconds < _QUICK and "mode" not in found.reason:
         found = pmc.validate(model, draws=4000, target_accept=0.995, **keywords)
     print(name, found.verdict, found.reason, sep=": ", flush=True)
     if found.verdict != "inconclusive":
-        return found.verdict, quantiles.summarised(found.reference, model)
+        is_ours = plan_of(found.idata) not in ("none", "pymc")
+        return found.verdict, quantiles.summarised(found.reference, model) if is_ours else None
+    if "missed a mode" in found.reason:
+        return "inconclusive (NUTS missed a mode)", None
     differ = (~found.table["agrees"]).sum()
     return f"inconclusive ({differ or 'none'} of {len(found.table):,} differ)", None
 

@@ -160,7 +160,8 @@ class _Builder:
         ends = np.cumsum([0, *(matrix.shape[1] for matrix, _ in self.embeddings)])
         self.columns = {f.value: slice(a, b) for f, a, b in zip(latents, ends, ends[1:])}
         self.size = int(ends[-1])
-        parents = frozenset().union(*(factor.parents for factor in gaussians))
+        residuals = (r for gaussian in gaussians.values() for r in gaussian.residuals)
+        parents = frozenset().union(*(r.deviation.deps | r.scale.deps for r in residuals))
         self.has_hyperparameters = bool(parents - {*self.columns, *self.scales})
         """Then it is factorised very often. Otherwise its unknowns are part of a stored format."""
         self.monomials, self.totals = Monomials(products), list[int]()

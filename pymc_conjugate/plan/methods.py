@@ -22,6 +22,7 @@ from pymc_conjugate.plan.blocks import blocked_part
 from pymc_conjugate.plan.links import linked_part
 from pymc_conjugate.plan.nuts import Nuts
 from pymc_conjugate.plan.verify import require_right_moves, require_same_density
+from pymc_conjugate.rules.gaussian import READERS
 from pymc_conjugate.rules.mixtures import has_components
 
 METHODS: list[Method] = [Enumeration(), Gibbs(), Independence()]
@@ -67,6 +68,12 @@ def _is_small(part: Part) -> bool:
     return sum(f.size - f.dist.facts.simplex for f in part.sampled) <= _SEARCHED
 
 
+def _leaves_effects(part: Part) -> bool:
+    """Whether effects may be among its sampled variables, where they would make a funnel."""
+    centred = (f for f in part.sampled if f.size > 1 and f.parents and f.dist.key in READERS)
+    return not part.eliminated or any(centred)
+
+
 def _through_links(part: Part, nuts: Nuts, rival: float) -> Choice | None:
     """`rival` is the cost of another method. In a few dimensions that one searches harder for
     modes, and so it stays unless nothing suggests a second one."""
@@ -76,10 +83,7 @@ def _through_links(part: Part, nuts: Nuts, rival: float) -> Choice | None:
         cost = TRANSPORTED.cost(linked, np.inf)
         may_mislead = may_have_modes(linked)
         is_plain = linked.shape is Shape.CONCAVE and not may_mislead
-        is_centred = any(
-            f.size > 1 and f.parents and f.value in linked.latents for f in part.sampled
-        )
-        has_funnel = bool(linked.rows.monomials.deps) and (is_centred or not part.eliminated)
+        has_funnel = bool(linked.rows.monomials.deps) and _leaves_effects(part)
         is_better = is_plain and (has_funnel or cost < rival)
         if rival < np.inf and _is_small(part) and not is_better:
             return None
@@ -116,7 +120,7 @@ def _fastest(part: Part, nuts: Nuts, kept: Collection[Expr]) -> tuple[Choice, st
         choice = Choice(part, method)
     except Declined as refusal:
         why, cost = str(refusal), np.inf
-    if cost > costs.WORTH_A_RIVAL or not (part.eliminated and _is_small(part)):
+    if cost > costs.WORTH_A_RIVAL or _leaves_effects(part) or not _is_small(part):
         choice = _through_links(part, nuts, cost) or choice
     is_mixture = bool(part.labels) or any(map(has_components, part.factors))
     if isinstance(choice.part, LinkedPart):

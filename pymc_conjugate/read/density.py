@@ -18,6 +18,7 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.graph.traversal import ancestors
 from pytensor.graph.type import Type
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.type_other import NoneConst
 
@@ -49,14 +50,23 @@ def _has_template(op: Op) -> bool:
     return isinstance(op, RandomVariable) and class_of(op) not in (None, pm.Interpolated)
 
 
+def _is_literal(var: Variable) -> bool:
+    while var.owner and type(var.owner.op) is DimShuffle:
+        [var] = var.owner.inputs
+    return isinstance(var, pt.TensorConstant)
+
+
 @lru_cache(maxsize=512)
 def _template(
     function: Callable[..., Variable], op: Op, kinds: tuple[Type, ...], float_type: str
-) -> tuple[list[Variable], Variable]:
-    """Building a graph takes longer than the rest of a small fit, so each is built once."""
+) -> tuple[list[Variable], Variable, Scope]:
+    """Building a graph takes longer than the rest of a small fit, so each is built once. So are the
+    expressions for its literals, which are half of its nodes."""
     inputs = [kind() for kind in kinds]
     with foreign.with_flags(traceback__limit=0):  # where each variable was made is slow to note
-        return inputs, function(op, *inputs)
+        output = function(op, *inputs)
+    trace([var for var in ancestors([output]) if _is_literal(var)], literals := Scope())
+    return inputs, output, literals
 
 
 def _logp_of(op: Op, value: Variable, *inputs: Variable) -> Variable:
@@ -70,8 +80,10 @@ def _from_template(
 ) -> Expr:  # fmt: skip
     """`given` are a random variable's inputs, of which the second is its size."""
     kinds = [x.type if i == 1 else _loose(x.type) for i, x in enumerate(given)]
-    inputs, output = _template(function, op, (kind, *kinds), pytensor.config.floatX)
-    return trace([output], scope.inner(inputs, [first, *trace(given, scope)]))[0]
+    inputs, output, literals = _template(function, op, (kind, *kinds), pytensor.config.floatX)
+    inner = scope.inner(inputs, [first, *trace(given, scope)])
+    inner.update(literals)
+    return trace([output], inner)[0]
 
 
 def _templated_logp(rv: Variable, value: Expr, scope: Scope) -> Expr:

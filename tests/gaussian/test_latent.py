@@ -128,3 +128,24 @@ def test_an_intrinsic_map_in_any_order(rng):
     field = pmc.posterior(model)["field"]
     np.testing.assert_allclose(field.mean(), covariance @ (4 * y), atol=1e-9)
     np.testing.assert_allclose(field.params["cov"], covariance, atol=1e-9)
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+def test_sums_of_sums_and_seasons_stay_sparse(backwards, rng):
+    """The marginal is that of the dense covariance, constants included."""
+    n, y = 72, rng.normal(size=72).cumsum()
+    order = slice(None, None, -1 if backwards else 1)
+    with pm.Model() as model:
+        s = pm.HalfNormal("s", shape=3)
+        slope = (s[0] * pm.Normal("a", shape=n))[order].cumsum()[order]
+        level = (slope + s[1] * pm.Normal("b", shape=n)).cumsum()
+        season = (s[2] * pm.Normal("c", shape=(n // 6, 6))).cumsum(axis=0).ravel()
+        pm.Normal("y", level + season, 0.7, observed=y)
+    block, scales, once = block_of(model), np.array([0.05, 0.8, 0.3]), np.tri(n)
+    designs = once @ once[order, order], once, np.kron(np.tri(n // 6), np.eye(6))
+    covariance = 0.49 * np.eye(n) + sum(k**2 * x @ x.T for k, x in zip(scales, designs))
+    found = block.gaussian.given({block.network.factors["s"].value: scales[None]}, 1)
+    assert found.log_integral[0] == pytest.approx(
+        stats.multivariate_normal(cov=covariance).logpdf(y)
+    )
+    assert backwards or block.rows.form.matrix.nnz < 15 * n

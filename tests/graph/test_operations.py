@@ -8,9 +8,10 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 import scipy
+import scipy.special
 from pytensor.tensor.elemwise import Elemwise
 
-from pymc_conjugate.graph import core, ops
+from pymc_conjugate.graph import core, kernels, ops
 from pymc_conjugate.graph.derivatives import gradient
 from pymc_conjugate.graph.op import Op
 from pymc_conjugate.graph.program import Program, to_pytensor
@@ -245,3 +246,21 @@ def test_equal_subexpressions_are_one_node(rng):
     other = np.append(data[:-1], 0.0)
     a, b, c = trace([pt.exp(x * values.copy())[::2] for values in (data, data, other)], scope)
     assert a is b and a is not c
+
+
+@pytest.mark.parametrize("kind", ["counts", "fractions", "negative"])
+def test_log_gamma_of_many_values(kind, rng):
+    x = 1.0 * rng.integers(40, size=(3, 2000))
+    x[0, 0] = {"counts": 0, "fractions": 0.5, "negative": -2}[kind]
+    np.testing.assert_array_equal(kernels.gammaln(x), scipy.special.gammaln(x))
+
+
+@pytest.mark.parametrize("kind", ["lower", "full", "singular"])
+def test_inverse_of_large_matrices(kind, rng):
+    x = rng.normal(0, 0.1, (2, 3, 40, 40)) + np.eye(40)
+    x = x if kind == "full" else np.tril(x)
+    x[0, 0, 5] *= kind != "singular"
+    given, products = x.copy(), (kernels.inverse(x) @ x).reshape(-1, 40, 40)
+    np.testing.assert_array_equal(x, given)
+    assert np.isnan(products[0]).all() == (kind == "singular")
+    np.testing.assert_allclose(products[1:] - np.eye(40), 0, atol=1e-12)

@@ -64,7 +64,7 @@ def test_gibbs_notices_when_it_does_not_mix(islands, monkeypatch, caplog):
     monkeypatch.setattr(IslandMove, "step", lambda self, state, rng: (state, None))
     with caplog.at_level(logging.WARNING), pytest.raises(HandedOver):
         posterior_of(islands[0], quiet=False, progressbar=False)
-    assert "were effective" in caplog.text
+    assert "did not agree" in caplog.text
 
 
 def crossed(monkeypatch, rng, extra, signal, intercept=0.0):
