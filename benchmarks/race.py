@@ -46,8 +46,8 @@ def run_of(side, build, refits=True, **keywords):
     return in_new_process(_run, side, build, refits, keywords)
 
 
-def warm_the_disk_cache(build):
-    pm.sample(2, tune=2, **settings(build()))
+def warm_the_disk_cache(build, **keywords):
+    pm.sample(2, tune=2, **settings(build()), **keywords)
 
 
 def times(ratio):

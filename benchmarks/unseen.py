@@ -13,7 +13,7 @@ from scipy.stats import gmean
 import pymc_conjugate as pmc
 from benchmarks.gallery import MODELS, quantiles
 from benchmarks.measure import in_new_processes, plan_of, table, timed
-from benchmarks.race import NUTPIE, OURS, run_of, times
+from benchmarks.race import NUTPIE, OURS, run_of, times, warm_the_disk_cache
 
 REFERENCES = Path(__file__).parent.parent / "tests" / "gallery_quantiles.json"
 _QUICK = 60  # seconds, within which a validation is worth a second try
@@ -23,6 +23,10 @@ def _validated(name):
     """NUTS gets a second try with shorter steps, if its own run is at fault."""
     warnings.simplefilter("ignore", FutureWarning)
     model = MODELS[name].build()
+    plan = pmc.explain(model)
+    if set(plan.methods.values()) == {"pymc"} and not plan.exact + plan.collapsed:
+        warm_the_disk_cache(MODELS[name].build, var_names=MODELS[name].var_names(model))
+        return "is `pm.sample`", None
     keywords = {"random_seed": 1, "cores": 1, "var_names": MODELS[name].var_names(model)}
     found, seconds = timed(pmc.validate, model, **keywords)
     if found.verdict == "inconclusive" and seconds < _QUICK and "mode" not in found.reason:

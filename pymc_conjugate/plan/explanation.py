@@ -66,7 +66,7 @@ class Plan:
 
     def __repr__(self) -> str:
         rows = self._rows()
-        width = min(max([0, *(len(names) for names, _, _ in rows)]), _WIDEST)
+        width = max((len(names) for names, _, _ in rows if len(names) <= _WIDEST), default=0)
         return "\n".join(f"{names:{width}}  {fate:9}  {why}" for names, fate, why in rows)
 
     def _repr_html_(self) -> str:
