@@ -20,6 +20,7 @@ import numpy as np
 import scipy
 
 from pymc_conjugate.errors import Declined
+from pymc_conjugate.gaussian.running_sums import Changes
 from pymc_conjugate.gaussian.wishart import wishart_whitening
 from pymc_conjugate.graph import Array, Expr, Point, Shape, Sparse, Value, core, ops
 from pymc_conjugate.graph.classes import classify, row_hashes, row_of_entries
@@ -229,16 +230,6 @@ class _Builder:
         return affine.times(deviation, weight, shape), replace(weight, shape=shape)
 
 
-def _running_sums(found: LongSum, size: int) -> Sparse:
-    """The change of unknowns after which each is a running sum: old = (new - previous) / weight."""
-    scale = np.ones(size)
-    scale[found.columns] = 1 / found.weights
-    later = found.columns[found.follows]
-    earlier = found.columns[np.flatnonzero(found.follows) - 1]
-    previous = scipy.sparse.csr_array((scale[later], (later, earlier)), (size, size))
-    return scipy.sparse.diags_array(scale, format="csr") - previous
-
-
 def _require_plain(products: Products, atoms: Array, scales: Sequence[Expr]) -> None:
     for source in products.atoms.sources_of(atoms) if scales else ():
         if source not in scales and source.deps & set(scales):
@@ -329,21 +320,15 @@ def build_rows(
     )
     if builder.matrices and len(scales) > 1:
         raise Declined("it shares its Gaussian terms with another scale", builder.scales)
-    summable = np.full(builder.size, basis is None and not plain and not builder.matrices)
-    is_changed = np.zeros(builder.size, bool)
+    allowed = basis is None and not plain and not builder.matrices
+    changes = Changes(builder.size, basis, allowed, builder.has_hyperparameters)
     while True:
         try:
-            affine, forms, spans = builder.forms(basis, summable)
+            affine, forms, spans = builder.forms(basis := changes.basis, changes.summable)
             asked = [affine.of(node).pruned() for node in predictors]
             break
         except LongSum as found:
-            change = _running_sums(found, builder.size)
-            basis = change if basis is None else basis @ change
-            # A sum of sums takes a second change, which keeps the basis triangular if both run forwards.
-            runs_forwards = (np.diff(found.columns) > 0)[found.follows[1:]].all()
-            summable[found.columns] = runs_forwards and builder.has_hyperparameters
-            summable[found.columns[is_changed[found.columns]]] = False
-            is_changed[found.columns] = True
+            changes.consider(found)
     empty = AffineForm(scipy.sparse.csr_array((0, 0)), np.zeros(0, int), np.zeros(0, np.uint64))
     form = stack([empty, *forms])
     form.matrix.sum_duplicates()

@@ -49,7 +49,9 @@ def _bottleneck(value: Expr, predictors: Sequence[Expr]) -> Expr | None:
     stand_in = core.variable("inner", np.zeros(()))
     wanted = set(predictors)
     for node in core.nodes([value], skip=lambda node: not wanted <= node.deps):
-        if core.replaced(value, {node: stand_in}).deps.isdisjoint(wanted):
+        if node.dtype.kind == "f" and core.replaced(value, {node: stand_in}).deps.isdisjoint(
+            wanted
+        ):
             return node if node.op is ops.MULTIPLY and node is not value else None
     return None
 

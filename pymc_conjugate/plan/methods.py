@@ -68,10 +68,9 @@ def _is_small(part: Part) -> bool:
     return sum(f.size - f.dist.facts.simplex for f in part.sampled) <= _SEARCHED
 
 
-def _leaves_effects(part: Part) -> bool:
-    """Whether effects may be among its sampled variables, where they would make a funnel."""
-    centred = (f for f in part.sampled if f.size > 1 and f.parents and f.dist.key in READERS)
-    return not part.eliminated or any(centred)
+def _is_centred(part: Part) -> bool:
+    """Whether a vector of effects is sampled with its parents, which makes a funnel."""
+    return any(f.size > 1 and f.parents and f.dist.key in READERS for f in part.sampled)
 
 
 def _through_links(part: Part, nuts: Nuts, rival: float) -> Choice | None:
@@ -82,9 +81,12 @@ def _through_links(part: Part, nuts: Nuts, rival: float) -> Choice | None:
             return None
         cost = TRANSPORTED.cost(linked, np.inf)
         may_mislead = may_have_modes(linked)
-        is_plain = linked.shape is Shape.CONCAVE and not may_mislead
-        has_funnel = bool(linked.rows.monomials.deps) and _leaves_effects(part)
-        is_better = is_plain and (has_funnel or cost < rival)
+        is_hierarchy = bool(linked.rows.monomials.deps)
+        is_easier = cost < rival or (is_hierarchy and not part.eliminated)
+        has_funnel = is_hierarchy and _is_centred(part)
+        is_better = not may_mislead and (
+            has_funnel or (is_easier and linked.shape is Shape.CONCAVE)
+        )
         if rival < np.inf and _is_small(part) and not is_better:
             return None
         if may_mislead and not _is_small(linked.gaussian):
@@ -120,7 +122,7 @@ def _fastest(part: Part, nuts: Nuts, kept: Collection[Expr]) -> tuple[Choice, st
         choice = Choice(part, method)
     except Declined as refusal:
         why, cost = str(refusal), np.inf
-    if cost > costs.WORTH_A_RIVAL or _leaves_effects(part) or not _is_small(part):
+    if cost > costs.WORTH_A_RIVAL or _is_centred(part) or not (part.eliminated and _is_small(part)):
         choice = _through_links(part, nuts, cost) or choice
     is_mixture = bool(part.labels) or any(map(has_components, part.factors))
     if isinstance(choice.part, LinkedPart):

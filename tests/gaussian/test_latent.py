@@ -130,22 +130,23 @@ def test_an_intrinsic_map_in_any_order(rng):
     np.testing.assert_allclose(field.params["cov"], covariance, atol=1e-9)
 
 
-@pytest.mark.parametrize("backwards", [False, True])
-def test_sums_of_sums_and_seasons_stay_sparse(backwards, rng):
+@pytest.mark.parametrize("inner, outer, decay", [(1, 1, 1), (-1, 1, 1), (1, -1, 1), (1, 1, 0.7)])
+def test_sums_of_sums_and_seasons(inner, outer, decay, rng):
     """The marginal is that of the dense covariance, constants included."""
     n, y = 72, rng.normal(size=72).cumsum()
-    order = slice(None, None, -1 if backwards else 1)
+    weights = decay ** np.arange(n)
     with pm.Model() as model:
         s = pm.HalfNormal("s", shape=3)
-        slope = (s[0] * pm.Normal("a", shape=n))[order].cumsum()[order]
-        level = (slope + s[1] * pm.Normal("b", shape=n)).cumsum()
+        slope = weights * (s[0] * weights * pm.Normal("a", shape=n))[::inner].cumsum()[::inner]
+        level = (slope + s[1] * pm.Normal("b", shape=n))[::outer].cumsum()
         season = (s[2] * pm.Normal("c", shape=(n // 6, 6))).cumsum(axis=0).ravel()
         pm.Normal("y", level + season, 0.7, observed=y)
     block, scales, once = block_of(model), np.array([0.05, 0.8, 0.3]), np.tri(n)
-    designs = once @ once[order, order], once, np.kron(np.tri(n // 6), np.eye(6))
+    twice = once[:, ::outer] @ (weights[:, None] * once[::inner, ::inner] * weights)
+    designs = twice, once, np.kron(np.tri(n // 6), np.eye(6))
     covariance = 0.49 * np.eye(n) + sum(k**2 * x @ x.T for k, x in zip(scales, designs))
     found = block.gaussian.given({block.network.factors["s"].value: scales[None]}, 1)
     assert found.log_integral[0] == pytest.approx(
         stats.multivariate_normal(cov=covariance).logpdf(y)
     )
-    assert backwards or block.rows.form.matrix.nnz < 15 * n
+    assert (inner, outer, decay) != (1, 1, 1) or block.rows.form.matrix.nnz < 15 * n

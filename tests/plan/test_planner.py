@@ -131,3 +131,12 @@ def test_a_small_centred_hierarchy_is_sampled_without_its_funnel(shape, rng):
         y = rng.multinomial(5, np.ones(shape[1]) / shape[1], 40)
         pm.Multinomial("y", 5, pm.math.softmax(a, axis=-1)[group], observed=y)
     assert set(pmc.explain(model).methods.values()) == {"transported"}
+
+
+def test_a_softmax_with_one_row_of_counts():
+    with pm.Model() as model:
+        pm.Multinomial("y", 8, pm.math.softmax(pm.Normal("x", shape=2)), observed=[3, 5])
+    gap = np.linspace(-8, 8, 2001)  # between the two logits
+    weights = np.exp(-(gap**2) / 4 + 3 * gap - 8 * np.logaddexp(0, gap))
+    x = pmc.sample(model=model, chains=4, random_seed=1, quiet=True)["posterior"]["x"].values
+    assert_follows(x[..., 0] - x[..., 1], gap, weights.cumsum() / weights.sum())
