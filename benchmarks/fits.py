@@ -42,7 +42,7 @@ GROUPS = {
         "Logistic horseshoe": models.horseshoe,
     },
 }
-_LONGEST_JAGS = 120  # seconds
+_LONGEST_JAGS = 60  # seconds
 
 
 def jags_text(build):

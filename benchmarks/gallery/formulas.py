@@ -93,11 +93,13 @@ def doctor_visits(bmb, data):
 
 @from_bambi("lss_examples", "Gamma, with splines for both parameters", "nycflights13::weather")
 def wind(bmb, data):
-    """Every 70th hour with any wind."""
+    """Every 70th hour with any wind. The splines have aliases, for nutpie."""
     data = data.loc[data["wind_speed"] > 0, ["wind_speed", "hour"]][::70]
-    spline = "0 + bs(hour, 8, intercept=True)"
-    formula = bmb.Formula(f"wind_speed ~ {spline}", f"alpha ~ {spline}")
-    return bmb.Model(formula, data, family="gamma", link={"mu": "log", "alpha": "log"})
+    spline = "bs(hour, 8, intercept=True)"
+    formula = bmb.Formula(f"wind_speed ~ 0 + {spline}", f"alpha ~ 0 + {spline}")
+    model = bmb.Model(formula, data, family="gamma", link={"mu": "log", "alpha": "log"})
+    model.set_alias({"mu": {spline: "level"}, "alpha": {spline: "shape"}})
+    return model
 
 
 @from_bambi("Prior_sensitivity", "Linear, with thirteen predictors", "openintro::bdims")
