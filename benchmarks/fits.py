@@ -42,7 +42,7 @@ GROUPS = {
         "Logistic horseshoe": models.horseshoe,
     },
 }
-_LONGEST_JAGS = 60  # seconds
+_LONGEST = 60  # seconds
 
 
 def jags_text(build):
@@ -50,11 +50,15 @@ def jags_text(build):
     return TEXTS.get(define.__name__)
 
 
-def _by_jags(build, best):
-    """It is stopped once it could not beat the `best` other peer, even if every draw were effective."""
+def _limit(peers):
+    """The time past which a run could not beat these even if every draw were effective, or a minute."""
+    times_for_all = (CHAINS * DRAWS * run.first / run.ess for run in peers if isinstance(run, Run))
+    return min(_LONGEST, *times_for_all)
+
+
+def _by_jags(build, limit):
     if not (text := jags_text(build)) or not shutil.which("jags"):
         return "not run"
-    limit = min(CHAINS * DRAWS * best.first / best.ess, _LONGEST_JAGS)
     if (found := jags.fit(build(), text, limit)) is None:
         return f"over {limit:.0f}"
     return Run(found[0], found[0], jags.smallest_ess(found[1]))
@@ -63,11 +67,9 @@ def _by_jags(build, best):
 def _raced(case, build):
     """A row of the table, and the gains over nutpie and over the best peer, first and on a refit."""
     peers = [run_of(NUTPIE, build)]
-    has_nuts_alone = not build().discrete_value_vars
-    peers.append(run_of(LOW_RANK, build) if has_nuts_alone else "not run")
-    peers.append(
-        _by_jags(build, max(peers[: 1 + has_nuts_alone], key=lambda run: run.ess / run.first))
-    )
+    is_continuous = not build().discrete_value_vars
+    peers.append(run_of(LOW_RANK, build, limit=_limit(peers)) if is_continuous else "not run")
+    peers.append(_by_jags(build, _limit(peers)))
     ours, finished = run_of(OURS, build), [run for run in peers if isinstance(run, Run)]
     gains = [ours.gain(peers[0])]
     gains += [min(ours.gain(run, refit) for run in finished) for refit in (False, True)]

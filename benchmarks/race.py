@@ -1,5 +1,8 @@
 """One sampler's run on one model, in a new process."""
 
+import math
+import signal
+from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from typing import NamedTuple
 
@@ -34,16 +37,24 @@ class Run(NamedTuple):
         return ours / theirs
 
 
-def _run(side, build, refits, keywords):
+def _run(side, build, refits, limit, keywords):
     model = build()
     fit = partial(timed, SAMPLERS[side], DRAWS, **settings(model), **keywords)
+    signal.alarm(math.ceil(limit))  # which ends the process
     idata, first = fit()
+    signal.alarm(0)
     refit = fit()[1] if refits and first < _LONG else first
     return Run(first, refit, smallest_ess(idata, model), plan_of(idata))
 
 
-def run_of(side, build, refits=True, **keywords):
-    return in_new_process(_run, side, build, refits, keywords)
+def run_of(side, build, refits=True, limit=0, **keywords):
+    """Or some text, if the first fit passes a `limit` in seconds."""
+    try:
+        return in_new_process(_run, side, build, refits, limit, keywords)
+    except BrokenProcessPool:
+        if not limit:
+            raise
+        return f"over {limit:.0f}"
 
 
 def warm_the_disk_cache(build, **keywords):
