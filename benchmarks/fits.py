@@ -78,7 +78,9 @@ def _raced(case, build):
 
 
 def _chart(gains, path):
-    figure, axis = plt.subplots(figsize=(8, 7.5), layout="constrained")
+    figure, axis = plt.subplots(
+        figsize=(8, 1.2 + 0.22 * sum(map(len, gains.values()))), layout="constrained"
+    )
     for group, own in gains.items():
         order = sorted(own, key=lambda case: -own[case][1])
         labels = [case.replace("`", "") for case in order]
